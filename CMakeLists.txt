@@ -1,0 +1,74 @@
+cmake_minimum_required(VERSION 3.22)
+project(puna VERSION 0.1.0 DESCRIPTION "LLM inference engine" LANGUAGES C)
+
+option(PUNA_TESTS "Build the tests" OFF)
+option(PUNA_WERROR "Treat warnings as errors" OFF)
+set(PUNA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+include(GNUInstallDirs)
+
+# A fused multiply-add that the compiler chose would round differently in a loop's body and its tail.
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wconversion;-Wshadow;-Wvla;-ffp-contract=off>")
+if(PUNA_WERROR)
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)
+endif()
+if(PUNA_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${PUNA_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer;-g1>")
+  add_link_options(-fsanitize=${PUNA_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+set(PUNA_PACKAGES jansson libpcre2-8 libutf8proc libxxhash)
+pkg_check_modules(PUNA_DEPS REQUIRED IMPORTED_TARGET ${PUNA_PACKAGES})
+
+# The library is all of src/ but the program's own folders and the run-time modules.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|hub|backend/(check|cuda))/[^/]+$")
+set(avx2_sources ${library_sources})
+list(FILTER avx2_sources INCLUDE REGEX "/cpu/avx2/[^/]+$")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+else()
+  list(REMOVE_ITEM library_sources ${avx2_sources})
+endif()
+
+add_library(puna_objects OBJECT ${library_sources})
+target_include_directories(puna_objects PRIVATE include src)
+target_compile_definitions(puna_objects PRIVATE PUNA_VERSION="${PROJECT_VERSION}" PUNA_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
+target_link_libraries(puna_objects PRIVATE PkgConfig::PUNA_DEPS)
+
+add_library(puna_static STATIC $<TARGET_OBJECTS:puna_objects>)
+add_library(puna_shared SHARED $<TARGET_OBJECTS:puna_objects>)
+foreach(library puna_static puna_shared)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME puna)
+  target_include_directories(${library} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PRIVATE PkgConfig::PUNA_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
+endforeach()
+set_target_properties(puna_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# For the program, modules and tests, which use the library's inner headers.
+add_library(puna_internal INTERFACE)
+target_include_directories(puna_internal INTERFACE src)
+target_link_libraries(puna_internal INTERFACE puna_static PkgConfig::PUNA_DEPS m)
+
+include(cmake/program.cmake OPTIONAL)
+include(cmake/cuda.cmake OPTIONAL)
+include(cmake/install.cmake OPTIONAL)
+
+if(PUNA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

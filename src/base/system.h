@@ -1,0 +1,26 @@
+/* What the machine offers: clock, processors, memory, modules. */
+#pragma once
+
+#include "base/error.h"
+
+/* Monotonic. */
+int64_t puna_now_ns(void);
+uint64_t puna_random_seed(void);
+
+/* Physical cores that this process may use, within its affinity and cgroup quota. */
+int puna_default_threads(void);
+void puna_cpu_name(char *name, size_t capacity);
+
+/* In bytes, within the cgroup's limit. `available` counts what the system could reclaim. */
+typedef struct {
+    uint64_t total, available;
+} puna_memory;
+puna_memory puna_host_memory(void);
+
+/* Zeroed, page-aligned memory that takes no RAM until it is touched; NULL on failure. */
+void *puna_pages_alloc(size_t bytes, bool prefer_huge);
+void puna_pages_free(void *pages, size_t bytes);
+
+/* Loads the run-time module libpuna-NAME, from beside this binary or its library folder, and finds
+ * `symbol` in it. Modules stay loaded. */
+puna_status puna_module_find(const char *name, const char *symbol, const void **out, puna_error *err);

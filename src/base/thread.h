@@ -1,0 +1,27 @@
+/* Locks, and a pool of threads that work in lockstep. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct puna_mutex puna_mutex;
+
+puna_mutex *puna_mutex_create(void); /* NULL when out of memory */
+void puna_mutex_lock(puna_mutex *mutex);
+void puna_mutex_unlock(puna_mutex *mutex);
+void puna_mutex_free(puna_mutex *mutex);
+
+enum { PUNA_MAX_THREADS = 512 };
+
+/* Waiting threads spin briefly and then sleep. */
+typedef struct puna_pool puna_pool;
+
+/* `threads` counts the caller. */
+puna_status puna_pool_create(int threads, puna_pool **out, puna_error *err);
+int puna_pool_threads(const puna_pool *pool);
+/* Runs `work` on every thread, the caller being number 0, and returns when all have. */
+void puna_pool_run(puna_pool *pool, void (*work)(void *user, int thread), void *user);
+/* Inside `work`: waits for all threads, and restarts the tickets. */
+void puna_pool_barrier(puna_pool *pool);
+/* Inside `work`: 0, 1, 2... each to one thread, for dividing tasks. */
+size_t puna_pool_ticket(puna_pool *pool);
+void puna_pool_free(puna_pool *pool);

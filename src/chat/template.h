@@ -1,0 +1,31 @@
+/* A model's chat template: from a conversation to its prompt. Immutable, so threads may share it. */
+#pragma once
+
+#include "base/json.h"
+#include "tokenizer/tokenizer.h"
+
+typedef struct puna_chat_template puna_chat_template;
+
+typedef struct {
+    const char *override;          /* Jinja source, or NULL for the model's own */
+    const puna_metadata *metadata; /* where a GGUF keeps it */
+    const char *folder;            /* where a Hugging Face model does, else NULL */
+    const puna_tokenizer *tokenizer;
+} puna_chat_template_origin;
+
+/* `*out` is NULL, with no error, if the model has no template. The tokenizer must outlive it. */
+puna_status puna_chat_template_load(const puna_chat_template_origin *origin, puna_chat_template **out, puna_error *err);
+void puna_chat_template_free(puna_chat_template *chat_template);
+
+/* Zeroed is empty. */
+struct puna_prompt {
+    puna_buf text;
+    puna_tokens tokens;
+    int32_t *boundaries; /* rising token indices at which messages start, for cache checkpoints */
+    size_t n_boundaries;
+};
+void puna_prompt_clear(puna_prompt *prompt);
+
+/* `variables` is as puna_prompt_from_chat describes. Fills an empty prompt. */
+puna_status puna_chat_template_apply(const puna_chat_template *chat_template, const json_t *variables, puna_prompt *out,
+                                     puna_error *err);

@@ -1,0 +1,43 @@
+/* What the program needs of an engine beyond the public API. */
+#pragma once
+
+#include "backend/devices.h"
+#include "engine/model.h"
+
+/* llama.cpp's placement flags. Zeroed: fit everything automatically. */
+typedef struct {
+    bool has_gpu_layers;
+    int32_t gpu_layers;           /* -ngl: the last so many layers, the output counting as one */
+    int32_t cpu_expert_layers;    /* --n-cpu-moe; INT32_MAX for --cpu-moe */
+    const char *tensor_overrides; /* --override-tensor: "REGEX=DEVICE,..." or NULL */
+    bool has_margin;
+    uint64_t margin_bytes; /* --fit-target: left free on a GPU */
+} puna_placement_options;
+
+/* puna_engine_create with placement flags. */
+puna_status puna_engine_create_placed(const puna_model *model, const puna_engine_options *options,
+                                      const puna_placement_options *placement, puna_engine **out, puna_error *err);
+
+/* Appends the plan that puna_engine_create_placed would follow, as lines of text. Loads nothing. */
+puna_status puna_engine_describe_fit(const puna_model *model, const puna_engine_options *options,
+                                     const puna_placement_options *placement, puna_buf *out, puna_error *err);
+
+/* The options in force, with no default left open. `device` is the GPU if one is used. */
+const puna_engine_options *puna_engine_settings(const puna_engine *engine);
+const puna_device *puna_engine_device(const puna_engine *engine);
+
+/* A timed test on fresh random tokens, through the ordinary scheduler and with no prefix reuse. Every sequence is
+ * filled to `depth` untimed, reads `prompt` tokens, and then takes `generated` steps of one token with its logits. */
+typedef struct {
+    int32_t sequences, depth, prompt, generated;
+    bool shared_prompt;   /* the prompt is computed once for all sequences */
+    bool generate_singly; /* one sequence after another */
+    uint64_t seed;
+} puna_workload;
+
+typedef struct {
+    int64_t prompt_ns, generation_ns;
+} puna_timing;
+
+/* The engine must be idle. */
+puna_status puna_engine_measure(puna_engine *engine, const puna_workload *workload, puna_timing *out, puna_error *err);

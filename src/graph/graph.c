@@ -1,0 +1,51 @@
+#include "graph/graph.h"
+
+puna_value puna_graph_add_value(puna_graph *graph, puna_shape shape) {
+    const size_t value = PUNA_MAX(graph->n_values, 1);
+    if (!PUNA_RESERVE(graph->shapes, graph->value_capacity, value + 1)) return 0;
+    graph->shapes[0] = (puna_shape){0};
+    graph->shapes[value] = shape;
+    graph->n_values = value + 1;
+    return (puna_value)value;
+}
+
+bool puna_graph_add_op(puna_graph *graph, const puna_op *op) {
+    if (!PUNA_RESERVE(graph->ops, graph->op_capacity, graph->n_ops + 1)) return false;
+    graph->ops[graph->n_ops++] = *op;
+    return true;
+}
+
+void puna_graph_free(puna_graph *graph) {
+    puna_free(graph->ops);
+    puna_free(graph->shapes);
+    puna_arena_free(&graph->vectors);
+    *graph = (puna_graph){0};
+}
+
+const char *puna_op_name(puna_op_kind kind) {
+    static const char *const names[PUNA_OP_KINDS] = {
+        [PUNA_OP_EMBED] = "embed",   [PUNA_OP_SELECT_ROWS] = "select_rows", [PUNA_OP_NORM] = "norm",
+        [PUNA_OP_MATMUL] = "matmul", [PUNA_OP_ROPE_STORE] = "rope_store",   [PUNA_OP_ATTENTION] = "attention",
+        [PUNA_OP_ROUTE] = "route",   [PUNA_OP_EXPERTS] = "experts",         [PUNA_OP_CANDIDATES] = "candidates",
+    };
+    return names[kind];
+}
+
+int puna_op_tensors(const puna_op *op, const puna_tensor *tensors[PUNA_MAX_PARTS]) {
+    switch (op->kind) {
+    case PUNA_OP_EMBED:
+        tensors[0] = op->embed.table;
+        tensors[1] = op->embed.positions;
+        return op->embed.positions ? 2 : 1;
+    case PUNA_OP_MATMUL:
+        for (int i = 0; i < op->matmul.n_parts; i++) tensors[i] = op->matmul.parts[i].weight;
+        return op->matmul.n_parts;
+    case PUNA_OP_ROUTE: tensors[0] = op->route.router; return 1;
+    case PUNA_OP_EXPERTS:
+        tensors[0] = op->experts.gate;
+        tensors[1] = op->experts.up;
+        tensors[2] = op->experts.down;
+        return 3;
+    default: return 0;
+    }
+}

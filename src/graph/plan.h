@@ -1,0 +1,35 @@
+/* One device's share of a graph, with its limits and the place of each value in scratch memory. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* What no batch will exceed. */
+typedef struct {
+    int32_t tokens, runs, outputs;
+    int32_t context;                      /* tokens in one sequence */
+    int32_t pages[PUNA_MAX_CACHE_GROUPS]; /* page ids are below these; low ones are used first */
+    puna_type key_type, value_type;       /* PUNA_F16 or PUNA_Q8_0 */
+} puna_limits;
+
+typedef enum {
+    PUNA_RUNS_ELSEWHERE,
+    PUNA_RUNS_HERE,
+    /* Runs here for large batches only. Its weights stay in host memory and stream to the device. */
+    PUNA_RUNS_STREAMED
+} puna_site;
+
+typedef struct {
+    const puna_graph *graph;
+    puna_limits limits;
+    puna_site *sites; /* by op. A device holds only the cache layers that its own ops use */
+    /* By value, in floats, a multiple of 64. Rows are dense. Values whose lives overlap never share memory: an op's
+     * `out` is apart from all that it reads. */
+    size_t *offsets;
+    size_t scratch_floats;
+} puna_plan;
+
+/* Copies `sites`; NULL runs every op here. A value that no op writes is an input, and one that no op reads is a
+ * result: both keep their memory throughout, as do the graph's `hidden` and `logits`. */
+puna_status puna_plan_make(const puna_graph *graph, const puna_limits *limits, const puna_site *sites, puna_plan *out,
+                           puna_error *err);
+void puna_plan_free(puna_plan *plan);

@@ -1,0 +1,30 @@
+/* A model's files, read into a graph. */
+#pragma once
+
+#include "format/metadata.h"
+#include "graph/graph.h"
+
+typedef struct {
+    const puna_type_info *quant; /* NULL: a GGUF's own types, Q8_0 for safetensors */
+    const puna_reporter *reporter;
+} puna_network_options;
+
+typedef struct {
+    struct puna_source *source;
+    const puna_metadata *metadata;
+    const char *folder; /* of a Hugging Face model, which holds the tokenizer's files; NULL for GGUF */
+    puna_graph graph;   /* ends in CANDIDATES */
+
+    const char *arch;
+    char description[96]; /* "llama 1.2B Q4_K_M" */
+    int layers;
+    size_t vocab_size;       /* rows of logits */
+    int32_t trained_context; /* positive */
+    int32_t max_context;     /* the size of a learned position table, else INT32_MAX */
+    uint64_t parameters, weight_bytes;
+} puna_network;
+
+/* Checks every key and shape. Reads vectors but no matrix. */
+puna_status puna_network_open(const char *path, const puna_network_options *options, puna_network **out,
+                              puna_error *err);
+void puna_network_close(puna_network *network);
