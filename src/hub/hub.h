@@ -1,0 +1,26 @@
+/* Finds models on a Hugging Face hub, and keeps them in the cache that its other clients use.
+ *
+ * The hub is MODEL_ENDPOINT, else HF_ENDPOINT, else huggingface.co. The cache is the first that is set of LLAMA_CACHE,
+ * HF_HUB_CACHE, HUGGINGFACE_HUB_CACHE, $HF_HOME/hub, $XDG_CACHE_HOME/huggingface/hub and ~/.cache/huggingface/hub.
+ * The usual proxy variables apply. */
+#pragma once
+
+#include "puna.h"
+
+typedef struct {
+    const char *repo;  /* "user/repo" or "user/repo:quant" */
+    const char *file;  /* an exact path in the repository, which beats the tag; may be NULL */
+    const char *token; /* NULL: HF_TOKEN, else the one that `hf auth login` saved */
+    bool offline;      /* use only the cache; HF_HUB_OFFLINE=1 does the same */
+    /* May be NULL. Progress names the file; cancelling keeps what has arrived for the next try. */
+    const puna_reporter *reporter;
+} puna_hub_request;
+
+typedef struct {
+    char *path; /* for puna_model_load; release with puna_free */
+    /* For a safetensors repository, the type that its tag names, as puna_model_options.quant takes it. Else NULL. */
+    const char *quant;
+} puna_hub_model;
+
+/* Downloads whatever of the model the cache lacks. */
+puna_status puna_hub_resolve(const puna_hub_request *request, puna_hub_model *out, puna_error *err);
