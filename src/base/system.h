@@ -11,6 +11,9 @@ uint64_t puna_random_seed(void);
 int puna_default_threads(void);
 void puna_cpu_name(char *name, size_t capacity);
 
+enum { PUNA_CPU_AVX2 = 1 /* with FMA and F16C */ };
+unsigned puna_cpu_features(void);
+
 /* In bytes, within the cgroup's limit. `available` counts what the system could reclaim. */
 typedef struct {
     uint64_t total, available;

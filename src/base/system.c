@@ -1,0 +1,145 @@
+#define _GNU_SOURCE
+#include "base/system.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/thread.h"
+
+int64_t puna_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+uint64_t puna_random_seed(void) {
+    uint64_t seed;
+    return getentropy(&seed, sizeof seed) == 0 ? seed : (uint64_t)puna_now_ns();
+}
+
+enum { LINE = 512 };
+
+/* The rest of the first line of a system file that starts with `prefix`. */
+static bool find_line(const char *folder, const char *name, const char *prefix, char rest[LINE]) {
+    char path[2 * LINE], line[LINE];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file) return false;
+    bool found = false;
+    while (!found && fgets(line, sizeof line, file)) found = strncmp(line, prefix, strlen(prefix)) == 0;
+    fclose(file);
+    if (!found) return false;
+    line[strcspn(line, "\n")] = '\0';
+    snprintf(rest, LINE, "%s", line + strlen(prefix));
+    return true;
+}
+
+/* `otherwise` also stands for "max" and -1, which mean no limit. */
+static uint64_t find_number(const char *folder, const char *name, const char *prefix, uint64_t otherwise) {
+    char rest[LINE], *end;
+    if (!find_line(folder, name, prefix, rest)) return otherwise;
+    const long long number = strtoll(rest, &end, 10);
+    return end == rest || number < 0 ? otherwise : (uint64_t)number;
+}
+
+typedef struct {
+    uint64_t cores, memory, free_memory;
+} cgroup_limits;
+
+static void limit_cores(cgroup_limits *limits, uint64_t quota, uint64_t period) {
+    if (quota && period) limits->cores = PUNA_MIN(limits->cores, PUNA_CEIL_DIV(quota, period));
+}
+
+static void limit_memory(cgroup_limits *limits, uint64_t most, uint64_t held) {
+    limits->memory = PUNA_MIN(limits->memory, most);
+    limits->free_memory = PUNA_MIN(limits->free_memory, most - PUNA_MIN(held, most));
+}
+
+/* The tightest limits of this process's group and its parents (version 2), or of its container (version 1). */
+static cgroup_limits read_cgroup(void) {
+    static const char root[] = "/sys/fs/cgroup";
+    cgroup_limits limits = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+    char group[LINE] = "", folder[LINE + sizeof root], quota[LINE];
+    find_line("/proc/self", "cgroup", "0::", group);
+    snprintf(folder, sizeof folder, "%s%s", root, group);
+    for (; strlen(folder) >= strlen(root); *strrchr(folder, '/') = '\0') {
+        if (find_line(folder, "cpu.max", "", quota) && strchr(quota, ' '))
+            limit_cores(&limits, strtoull(quota, NULL, 10), strtoull(strchr(quota, ' '), NULL, 10));
+        limit_memory(&limits, find_number(folder, "memory.max", "", UINT64_MAX),
+                     find_number(folder, "memory.stat", "anon ", 0));
+    }
+    limit_cores(&limits, find_number(root, "cpu/cpu.cfs_quota_us", "", 0),
+                find_number(root, "cpu/cpu.cfs_period_us", "", 0));
+    limit_memory(&limits, find_number(root, "memory/memory.limit_in_bytes", "", UINT64_MAX),
+                 find_number(root, "memory/memory.stat", "total_rss ", 0));
+    return limits;
+}
+
+static uint64_t count_cores(void) {
+#if defined(__linux__)
+    cpu_set_t allowed, cores;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        CPU_ZERO(&cores);
+        for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+            if (!CPU_ISSET(cpu, &allowed)) continue;
+            char folder[LINE];
+            snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
+            const uint64_t first_sibling = find_number(folder, "thread_siblings_list", "", cpu);
+            CPU_SET(first_sibling, &cores);
+        }
+        return (uint64_t)CPU_COUNT(&cores);
+    }
+#endif
+    return (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+int puna_default_threads(void) {
+    const uint64_t present = count_cores(), allowed = read_cgroup().cores;
+    const uint64_t cores = PUNA_MIN(present, allowed);
+    return (int)PUNA_MAX(1, PUNA_MIN(cores, PUNA_MAX_THREADS));
+}
+
+void puna_cpu_name(char *name, size_t capacity) {
+    char rest[LINE];
+    const bool found = find_line("/proc", "cpuinfo", "model name", rest);
+    snprintf(name, capacity, "%s", found ? rest + strspn(rest, " \t:") : "CPU");
+}
+
+unsigned puna_cpu_features(void) {
+    unsigned features = 0;
+#if defined(__x86_64__)
+    /* Every processor with these two has F16C, which older compilers cannot ask about. */
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) features |= PUNA_CPU_AVX2;
+#endif
+    return features;
+}
+
+puna_memory puna_host_memory(void) {
+    const uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    const uint64_t available = find_number("/proc", "meminfo", "MemAvailable:", total / 1024) * 1024;
+    const cgroup_limits limits = read_cgroup();
+    return (puna_memory){PUNA_MIN(total, limits.memory), PUNA_MIN(available, limits.free_memory)};
+}
+
+void *puna_pages_alloc(size_t bytes, bool prefer_huge) {
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *pages = mmap(NULL, PUNA_MAX(bytes, 1), PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (pages == MAP_FAILED) return NULL;
+#if defined(MADV_HUGEPAGE)
+    madvise(pages, bytes, prefer_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#else
+    (void)prefer_huge;
+#endif
+    return pages;
+}
+
+void puna_pages_free(void *pages, size_t bytes) {
+    if (pages) munmap(pages, PUNA_MAX(bytes, 1));
+}

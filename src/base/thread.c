@@ -1,0 +1,178 @@
+#define _POSIX_C_SOURCE 200809L
+#include "base/thread.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/system.h"
+
+struct puna_mutex {
+    pthread_mutex_t lock;
+};
+
+puna_mutex *puna_mutex_create(void) {
+    puna_mutex *mutex = puna_malloc(1, sizeof *mutex);
+    if (mutex && pthread_mutex_init(&mutex->lock, NULL) == 0) return mutex;
+    puna_free(mutex);
+    return NULL;
+}
+
+void puna_mutex_lock(puna_mutex *mutex) { pthread_mutex_lock(&mutex->lock); }
+
+void puna_mutex_unlock(puna_mutex *mutex) { pthread_mutex_unlock(&mutex->lock); }
+
+void puna_mutex_free(puna_mutex *mutex) {
+    if (mutex) pthread_mutex_destroy(&mutex->lock);
+    puna_free(mutex);
+}
+
+enum {
+    CACHE_LINE = 128,
+    SPINS_PER_YIELD = 256, /* yielding lets a thread that shares this core finish the work we wait for */
+    SPIN_NS = 1000000,     /* outlasts the engine's work between two steps */
+    STACK_BYTES = 1 << 20,
+};
+
+typedef struct {
+    atomic_size_t value;
+    char apart[CACHE_LINE - sizeof(atomic_size_t)];
+} counter;
+
+typedef struct {
+    puna_pool *pool;
+    pthread_t handle;
+    int number;
+} worker;
+
+struct puna_pool {
+    counter job, round, arrived, tickets, sleepers;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    void (*work)(void *user, int thread); /* NULL tells the workers to leave */
+    void *user;
+    int threads;
+    worker workers[];
+};
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void wait_for_change(puna_pool *pool, counter *watched, size_t old) {
+    for (int64_t deadline = 0;;) {
+        for (int i = 0; i < SPINS_PER_YIELD; i++) {
+            if (atomic_load_explicit(&watched->value, memory_order_acquire) != old) return;
+            relax();
+        }
+        const int64_t now = puna_now_ns();
+        if (!deadline) deadline = now + SPIN_NS;
+        if (now > deadline) break;
+        sched_yield();
+    }
+    pthread_mutex_lock(&pool->lock);
+    atomic_fetch_add(&pool->sleepers.value, 1);
+    while (atomic_load(&watched->value) == old) pthread_cond_wait(&pool->wake, &pool->lock);
+    atomic_fetch_sub(&pool->sleepers.value, 1);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void advance(puna_pool *pool, counter *watched) {
+    atomic_fetch_add(&watched->value, 1);
+    if (atomic_load(&pool->sleepers.value) == 0) return;
+    pthread_mutex_lock(&pool->lock);
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void puna_pool_barrier(puna_pool *pool) {
+    const size_t round = atomic_load(&pool->round.value);
+    if (atomic_fetch_add(&pool->arrived.value, 1) + 1 < (size_t)pool->threads) {
+        wait_for_change(pool, &pool->round, round);
+        return;
+    }
+    atomic_store_explicit(&pool->arrived.value, 0, memory_order_relaxed);
+    atomic_store_explicit(&pool->tickets.value, 0, memory_order_relaxed);
+    advance(pool, &pool->round);
+}
+
+size_t puna_pool_ticket(puna_pool *pool) {
+    return atomic_fetch_add_explicit(&pool->tickets.value, 1, memory_order_relaxed);
+}
+
+static void *worker_main(void *argument) {
+    const worker *self = argument;
+    puna_pool *pool = self->pool;
+    for (size_t job = 0;; job++) {
+        wait_for_change(pool, &pool->job, job);
+        if (!pool->work) return NULL;
+        pool->work(pool->user, self->number);
+        puna_pool_barrier(pool);
+    }
+}
+
+void puna_pool_run(puna_pool *pool, void (*work)(void *user, int thread), void *user) {
+    pool->work = work;
+    pool->user = user;
+    advance(pool, &pool->job);
+    work(user, 0);
+    puna_pool_barrier(pool);
+}
+
+/* Returns an errno value. Workers block signals, so that the application's handlers run on its own threads. */
+static int start_workers(puna_pool *pool, int threads) {
+    pthread_attr_t attributes;
+    int code = pthread_attr_init(&attributes);
+    if (code) return code;
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    while (!code && pool->threads < threads) {
+        worker *next = &pool->workers[pool->threads];
+        *next = (worker){.pool = pool, .number = pool->threads};
+        code = pthread_create(&next->handle, &attributes, worker_main, next);
+        pool->threads += !code;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return code;
+}
+
+puna_status puna_pool_create(int threads, puna_pool **out, puna_error *err) {
+    *out = NULL;
+    if (threads < 1 || threads > PUNA_MAX_THREADS)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "the thread count must be from 1 to %d, not %d", PUNA_MAX_THREADS,
+                         threads);
+    puna_pool *pool = puna_calloc(1, sizeof *pool + (size_t)threads * sizeof(worker));
+    if (!pool) return puna_fail_memory(err);
+    pool->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pool->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pool->threads = 1;
+    const int code = start_workers(pool, threads);
+    if (code) {
+        puna_pool_free(pool);
+        return puna_fail(err, PUNA_ERR_MEMORY, "cannot start %d threads: %s", threads, strerror(code));
+    }
+    *out = pool;
+    return PUNA_OK;
+}
+
+int puna_pool_threads(const puna_pool *pool) { return pool->threads; }
+
+void puna_pool_free(puna_pool *pool) {
+    if (!pool) return;
+    pool->work = NULL;
+    advance(pool, &pool->job);
+    for (int i = 1; i < pool->threads; i++) pthread_join(pool->workers[i].handle, NULL);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->lock);
+    puna_free(pool);
+}

@@ -1,0 +1,3 @@
+#include "puna.h"
+
+const char *puna_version(void) { return PUNA_VERSION; }
