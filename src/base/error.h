@@ -19,7 +19,7 @@
 void puna_error_set(puna_error *err, puna_status status, const char *format, ...) PUNA_PRINTF(3);
 
 /* Fills `err`, which may be NULL, and yields `status`. A macro, so that analysers see the result. */
-#define puna_fail(err, status, ...) (puna_error_set((err), (status), __VA_ARGS__), (status))
+#define puna_fail(err, status, ...) (puna_error_set((err), (status), __VA_ARGS__), (puna_status)(status))
 #define puna_fail_memory(err) puna_fail((err), PUNA_ERR_MEMORY, "out of memory")
 
 /* Puts "CONTEXT: " before the message, for a caller that knows which file was being read. */
