@@ -25,11 +25,18 @@ typedef struct {
     /* `count` is in weights, a multiple of block_weights. */
     void (*decode)(float *weights, const void *blocks, size_t count);
     void (*encode)(void *blocks, const float *weights, size_t count);
+    puna_type fallback; /* at least as precise, with a smaller block */
 } puna_type_info;
 
 /* NULL for an id or a name (in any case) that is not implemented. */
 const puna_type_info *puna_type_of(uint32_t id);
 const puna_type_info *puna_type_named(puna_str name);
 const puna_type_info *puna_types(size_t *count);
+
+/* The name of a type that GGUF has and Puna lacks, else NULL. */
+const char *puna_unimplemented_type_name(uint32_t id);
+
+/* `type`, or its first fallback whose blocks divide a row of `weights`. */
+const puna_type_info *puna_type_for_width(const puna_type_info *type, size_t weights);
 
 size_t puna_row_bytes(puna_type type, size_t weights);
