@@ -1,11 +1,16 @@
 /* Reads GGUF versions 2 and 3, whole or in shards. */
 #pragma once
 
+#include "format/catalog.h"
 #include "format/metadata.h"
 
+/* `path` may be any shard. A file with no tensors (a vocabulary) is valid. The metadata and the catalog start empty,
+ * and need freeing even after a failure. The metadata's strings lie in the catalog's files. */
+puna_status puna_gguf_read(const char *path, puna_metadata *metadata, puna_catalog *catalog, puna_error *err);
+
+/* The same, for a caller that wants only the metadata. */
 typedef struct puna_gguf puna_gguf;
 
-/* `path` may be any shard. A file with no tensors (a vocabulary) is valid. */
 puna_status puna_gguf_open(const char *path, puna_gguf **out, puna_error *err);
 const puna_metadata *puna_gguf_metadata(const puna_gguf *gguf);
 void puna_gguf_close(puna_gguf *gguf);

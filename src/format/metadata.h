@@ -1,9 +1,43 @@
 /* A model's keys and values, under GGUF's names. */
 #pragma once
 
-#include "base/str.h"
+#include "base/alloc.h"
+#include "base/map.h"
 
-typedef struct puna_metadata puna_metadata;
+/* The values are GGUF's. */
+typedef enum {
+    PUNA_KEY_U8,
+    PUNA_KEY_I8,
+    PUNA_KEY_U16,
+    PUNA_KEY_I16,
+    PUNA_KEY_U32,
+    PUNA_KEY_I32,
+    PUNA_KEY_F32,
+    PUNA_KEY_BOOL,
+    PUNA_KEY_STRING,
+    PUNA_KEY_ARRAY,
+    PUNA_KEY_U64,
+    PUNA_KEY_I64,
+    PUNA_KEY_F64,
+    PUNA_KEY_TYPES
+} puna_key_type;
+
+/* A zeroed one is empty. */
+typedef struct puna_metadata {
+    struct puna_metadata_entry *entries; /* in the order of their adding */
+    size_t count, capacity;
+    puna_map by_key;
+    puna_arena arena;
+} puna_metadata;
+
+/* In memory: a bool is a byte, and a string a puna_str. */
+size_t puna_key_type_size(puna_key_type type);
+
+/* Both copy the key, which takes the place of an equal one, and return zeroed room for the value or its items.
+ * NULL when out of memory. */
+void *puna_metadata_add(puna_metadata *m, puna_str key, puna_key_type type);
+void *puna_metadata_add_array(puna_metadata *m, puna_str key, puna_key_type type, size_t count);
+void puna_metadata_free(puna_metadata *m);
 
 bool puna_metadata_has(const puna_metadata *m, const char *key);
 
@@ -24,3 +58,5 @@ puna_status puna_metadata_ints(const puna_metadata *m, const char *key, const in
 puna_status puna_metadata_floats(const puna_metadata *m, const char *key, const float **items, size_t *count,
                                  puna_error *err);
 puna_status puna_metadata_bytes(const puna_metadata *m, const char *key, puna_str *out, puna_error *err);
+puna_status puna_metadata_bools(const puna_metadata *m, const char *key, const uint8_t **items, size_t *count,
+                                puna_error *err);

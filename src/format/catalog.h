@@ -1,0 +1,50 @@
+/* A model's open files and the tensors in them, under the names and in the layouts that the files use. */
+#pragma once
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/map.h"
+#include "quant/type.h"
+
+enum { PUNA_MAX_RANK = 4, PUNA_MAX_TENSORS = 1 << 20 };
+
+/* No size or offset is larger, so sums of a few cannot overflow. */
+#define PUNA_MAX_FILE_BYTES ((uint64_t)1 << 50)
+
+/* Ends the message about a file that contradicts itself. */
+#define PUNA_DAMAGED "; the file is damaged, so download or convert it again"
+
+typedef struct {
+    const char *name;
+    const puna_type_info *type; /* NULL: one that is not implemented, which matters only if the tensor is needed */
+    const char *type_name;
+    uint64_t dims[PUNA_MAX_RANK]; /* fastest first, padded with ones */
+    const puna_file *file;
+    uint64_t offset, bytes;
+    bool claimed; /* by the model, which must account for every tensor */
+} puna_stored;
+
+/* A zeroed catalog is empty. */
+typedef struct {
+    puna_file **files;
+    size_t n_files, file_capacity;
+    puna_stored *tensors;
+    size_t n_tensors, tensor_capacity;
+    puna_map by_name;
+    puna_arena text;
+} puna_catalog;
+
+/* Refuses what a failed download leaves. The file belongs to the catalog. */
+puna_status puna_catalog_open(puna_catalog *catalog, const char *path, const puna_file **out, puna_error *err);
+
+/* Sets `bytes` from the type and the dimensions. Here and in puna_catalog_add, the caller names the file. */
+puna_status puna_stored_measure(puna_stored *tensor, puna_str name, puna_error *err);
+/* Copies the tensor, its name and its type's name. */
+puna_status puna_catalog_add(puna_catalog *catalog, puna_str name, puna_stored tensor, puna_error *err);
+
+/* Moves the tensors from `first` on, which share a file, by `data_start`. They must then lie apart and inside it. */
+puna_status puna_catalog_place(puna_catalog *catalog, size_t first, uint64_t data_start, puna_error *err);
+
+/* NULL if absent. Valid until the next tensor is added. */
+puna_stored *puna_catalog_find(const puna_catalog *catalog, const char *name);
+void puna_catalog_free(puna_catalog *catalog);
