@@ -1,0 +1,87 @@
+#define _POSIX_C_SOURCE 200809L
+#include "base/terminal.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+
+bool puna_is_terminal(FILE *stream) { return isatty(fileno(stream)); }
+
+int puna_terminal_width(FILE *stream) {
+    struct winsize size;
+    return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+}
+
+bool puna_stdin_wait(int milliseconds) {
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    return poll(&input, 1, milliseconds) > 0;
+}
+
+/* A shell with job control gives each pipeline a process group, which its first command leads. */
+bool puna_is_in_typed_pipeline(void) {
+    const pid_t group = getpgrp(), parents_group = getpgid(getppid());
+    return group != getpid() && group != parents_group && getsid(0) == getsid(getppid());
+}
+
+puna_status puna_stdin_read_all(size_t limit, puna_buf *out, puna_error *err) {
+    for (size_t total = 0; total <= limit;) {
+        char chunk[16384];
+        const ssize_t length = read(STDIN_FILENO, chunk, sizeof chunk);
+        if (length > 0) {
+            puna_buf_add(out, chunk, (size_t)length);
+            total += (size_t)length;
+        } else if (length == 0 || errno == EBADF) { /* closed, or open for writing only as nohup leaves it */
+            return out->failed ? puna_fail_memory(err) : PUNA_OK;
+        } else if (errno == EAGAIN || errno == EINTR) {
+            puna_stdin_wait(-1);
+        } else {
+            return puna_fail(err, PUNA_ERR_IO, "cannot read standard input: %s", strerror(errno));
+        }
+    }
+    return puna_fail(err, PUNA_ERR_LIMIT, "standard input is longer than the limit of %s", puna_size(limit).text);
+}
+
+/* A signal handler has nowhere else to write. */
+static volatile sig_atomic_t interrupted;
+
+static void note_interrupt(int number) {
+    (void)number;
+    interrupted = 1;
+}
+
+void puna_interrupt_catch(void) {
+    struct sigaction action = {.sa_handler = note_interrupt};
+    sigemptyset(&action.sa_mask);
+    sigaction(SIGINT, &action, NULL);
+}
+
+bool puna_interrupt_take(void) {
+    if (!interrupted) return false;
+    interrupted = 0;
+    return true;
+}
+
+void puna_sleep_seconds(int seconds) { sleep((unsigned)seconds); }
+
+char *puna_state_path(const char *name) {
+    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    char *path = NULL;
+    if (state && state[0] == '/')
+        path = puna_format("%s/puna/%s", state, name);
+    else if (home && home[0] == '/')
+        path = puna_format("%s/.local/state/puna/%s", home, name);
+    if (!path) return NULL;
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0700); /* a failure shows when the file is opened */
+        *slash = '/';
+    }
+    return path;
+}
