@@ -1,0 +1,88 @@
+/* What the command line and the environment asked for. options.c says which flag fills which field. */
+#pragma once
+
+#include "base/alloc.h"
+#include "cli/console.h"
+
+typedef struct {
+    bool given;
+    int32_t value;
+} puna_int_arg;
+
+typedef struct {
+    bool given;
+    float value;
+} puna_real_arg;
+
+/* Something that one flag gives directly and another by reference: a text or its file, a path or a repository. */
+typedef struct {
+    const char *text;
+    bool is_reference;
+} puna_source_arg;
+
+enum { PUNA_MAX_LIST = 256 };
+
+typedef struct {
+    size_t count;
+    int32_t items[PUNA_MAX_LIST];
+} puna_int_list;
+
+static inline puna_int_list puna_list_or(const puna_int_list *list, int32_t fallback) {
+    return list->count ? *list : (puna_int_list){1, {fallback}};
+}
+
+typedef struct puna_option puna_option;
+
+typedef struct {
+    const puna_option *option;
+    const char *text;
+} puna_setting;
+
+typedef struct {
+    puna_arena *arena; /* holds whatever the fields point to, other than the program's arguments */
+    puna_console *console;
+    const char *operand;
+    const char *filter;
+
+    /* `bench` varies these, the first most slowly. */
+    puna_source_arg model;
+    const char *quant;
+    puna_int_arg fit_target, gpu_layers, cpu_expert_layers;
+    const char *device, *tensor_overrides;
+    puna_int_arg batch, ubatch;
+    const char *cache_type_k, *cache_type_v;
+    puna_int_arg threads;
+
+    const char *hf_file, *hf_token;
+    bool offline;
+    puna_int_arg context, parallel;
+
+    const char *prompt, *prompt_file;
+    puna_source_arg system_prompt, chat_template;
+    const char *template_variables, *reasoning;
+    bool raw, expand_escapes, display_prompt, show_timings, keep_history;
+
+    uint64_t seed;
+    puna_int_arg max_tokens, top_k, penalty_window;
+    puna_real_arg temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
+    bool ignore_eos;
+
+    struct {
+        bool from_stdin, ids_only, show_count, no_bos, no_parse_special, expand_escapes;
+    } tokenize;
+
+    struct {
+        puna_int_list prompt, generated, pairs, depth, sequences;
+        puna_int_arg repetitions, delay;
+        const char *format, *stderr_format;
+        bool warm_up, progress, shared_prompt, generate_singly, unified_cache;
+        /* Every value of the flags that take lists, in the order of their fields above. */
+        puna_setting sweep[PUNA_MAX_LIST];
+        size_t n_sweep;
+    } bench;
+
+    bool help, version, list_devices, verbose, log_disable;
+    puna_int_arg verbosity;
+    const char *log_file;
+    const char *notices; /* a line for each flag that was ignored, or NULL */
+} puna_args;

@@ -1,0 +1,45 @@
+#include "cli/commands.h"
+
+#include <string.h>
+
+#include "cli/words.h"
+
+static const puna_command commands[] = {
+    {"run", PUNA_CMD_RUN, puna_run_main, NULL, "Answer a prompt or piped input, or chat in the terminal",
+     "-m model.gguf -p \"Why is the sky blue?\""},
+    {"bench", PUNA_CMD_BENCH, puna_bench_main, NULL, "Time prompts and generation, as llama-bench does",
+     "-m model.gguf -p 512 -n 128 -t 4,8"},
+    {"batched-bench", PUNA_CMD_BATCHED_BENCH, puna_batched_bench_main, NULL,
+     "Time several sequences at once, as llama-batched-bench does", "-m model.gguf -npp 128 -ntg 128 -npl 1,4,16"},
+    {"tokenize", PUNA_CMD_TOKENIZE, puna_tokenize_main, NULL, "Show the tokens of a text",
+     "-m model.gguf -p \"Hello world\" --ids"},
+    {"fit", PUNA_CMD_FIT, puna_fit_main, NULL, "Show how a model would be placed in memory, without loading it",
+     "-m model.gguf -c 32768"},
+    {"devices", PUNA_CMD_DEVICES, puna_devices_main, NULL, "List the GPUs and CPU instruction sets", NULL},
+    {"check", PUNA_CMD_CHECK, puna_check_main, NULL, "Compare every operation on every device with the reference code",
+     "--device CPU --filter matmul"},
+    {"completions", PUNA_CMD_ABOUT, puna_completions_main, "bash|zsh|fish", "Print the completion script for a shell",
+     "bash"},
+    {"manual", PUNA_CMD_ABOUT, puna_manual_main, NULL, "Print the source of the manual page", "| man -l -"},
+    {"help", PUNA_CMD_ABOUT, puna_help_main, "COMMAND", "Describe a command and its flags", "run"},
+};
+
+const puna_command *puna_commands(size_t *count) {
+    *count = PUNA_COUNT(commands);
+    return commands;
+}
+
+puna_status puna_command_named(const char *name, const puna_command **out, puna_error *err) {
+    puna_guess guess = {.typed = puna_str_of(name)};
+    for (size_t i = 0; i < PUNA_COUNT(commands); i++) {
+        if (strcmp(name, commands[i].name) == 0) {
+            *out = &commands[i];
+            return PUNA_OK;
+        }
+        puna_guess_consider(&guess, puna_str_of(commands[i].name));
+    }
+    if (guess.best.length)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "unknown command '%.200s'; did you mean '%.*s'?", name,
+                         PUNA_STR_ARG(guess.best));
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "unknown command '%.200s'; 'puna help' lists the commands", name);
+}

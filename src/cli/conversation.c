@@ -1,0 +1,159 @@
+#include "cli/conversation.h"
+
+#include <string.h>
+
+#include "cli/load.h"
+#include "cli/reply.h"
+#include "cli/text.h"
+
+void puna_conversation_add_typed(const puna_args *args, const char *text, puna_buf *out) {
+    puna_buf typed = {0};
+    puna_buf_add_text(&typed, text);
+    if (args->expand_escapes) puna_text_expand_escapes(&typed);
+    puna_text_add_valid(out, puna_buf_str(&typed), "the prompt", &args->console->reporter);
+    out->failed |= typed.failed;
+    puna_buf_free(&typed);
+}
+
+static puna_status add_message(puna_conversation *c, const char *role, puna_str content, puna_error *err) {
+    json_t *message = json_pack("{s:s, s:s%}", "role", role, "content", content.data, content.length);
+    return json_array_append_new(c->messages, message) == 0 ? PUNA_OK : puna_fail_memory(err);
+}
+
+static puna_str content_of(const json_t *message) { return puna_json_str(json_object_get(message, "content")); }
+
+static void keep_messages(puna_conversation *c, size_t count) {
+    while (json_array_size(c->messages) > count) json_array_remove(c->messages, count);
+}
+
+static puna_status read_variables(puna_conversation *c, puna_error *err) {
+    const puna_args *args = c->args;
+    const char *json = args->template_variables ? args->template_variables : "{}";
+    PUNA_TRY(puna_json_parse(puna_str_of(json), "--chat-template-kwargs", &c->variables, err));
+    if (!json_is_object(c->variables))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "--chat-template-kwargs: '%.200s' is not a JSON object", json);
+    if (args->reasoning && strcmp(args->reasoning, "auto") != 0 &&
+        json_object_set_new(c->variables, "enable_thinking", json_boolean(strcmp(args->reasoning, "on") == 0)) != 0)
+        return puna_fail_memory(err);
+    c->messages = json_array();
+    return json_object_set_new(c->variables, "messages", c->messages) == 0 ? PUNA_OK : puna_fail_memory(err);
+}
+
+static puna_status read_system_prompt(puna_conversation *c, puna_error *err) {
+    const puna_source_arg source = c->args->system_prompt;
+    if (!source.text) return PUNA_OK;
+    puna_buf text = {0};
+    puna_status status = PUNA_OK;
+    if (source.is_reference)
+        status = puna_text_read(source.text, &c->args->console->reporter, &text, err);
+    else
+        puna_conversation_add_typed(c->args, source.text, &text);
+    if (status == PUNA_OK)
+        status = text.failed ? puna_fail_memory(err) : add_message(c, "system", puna_buf_str(&text), err);
+    puna_buf_free(&text);
+    return status;
+}
+
+static puna_request_options request_options(const puna_args *args, puna_request_options options) {
+    options.seed = args->seed;
+    options.ignore_eos = args->ignore_eos;
+    if (args->max_tokens.given) options.max_tokens = PUNA_MAX(args->max_tokens.value, -1);
+    if (args->temperature.given) options.temperature = PUNA_MAX(args->temperature.value, 0);
+    if (args->top_k.given) options.top_k = PUNA_MAX(args->top_k.value, 0);
+    if (args->top_p.given) options.top_p = args->top_p.value;
+    if (args->min_p.given) options.min_p = args->min_p.value;
+    if (args->repeat_penalty.given) options.repeat_penalty = args->repeat_penalty.value;
+    if (args->presence_penalty.given) options.presence_penalty = args->presence_penalty.value;
+    if (args->frequency_penalty.given) options.frequency_penalty = args->frequency_penalty.value;
+    if (args->penalty_window.given) options.penalty_window = args->penalty_window.value;
+    return options;
+}
+
+static puna_status choose_format(puna_conversation *c, puna_error *err) {
+    c->is_raw = c->args->raw || !c->model->chat_template;
+    if (c->args->raw || c->model->chat_template) return PUNA_OK;
+    const puna_error *why = &c->model->template_error;
+    if (why->status != PUNA_ERR_ARGUMENT)
+        return puna_fail(err, why->status, "%s; give another with --chat-template-file, or use --raw", why->message);
+    puna_log(&c->args->console->reporter, PUNA_LOG_INFO,
+             "This model has no chat template, so it continues the text instead of answering it.");
+    return PUNA_OK;
+}
+
+puna_status puna_conversation_open(puna_conversation *c, puna_error *err) {
+    PUNA_TRY(read_variables(c, err));
+    PUNA_TRY(read_system_prompt(c, err));
+    PUNA_TRY(puna_load_model(c->args, &c->model, NULL, err));
+    c->request = request_options(c->args, c->model->request_defaults);
+    return choose_format(c, err);
+}
+
+puna_status puna_conversation_start_engine(puna_conversation *c, puna_error *err) {
+    return puna_load_engine(c->args, c->model, c->args->context.value, 1, &c->engine, err);
+}
+
+void puna_conversation_close(puna_conversation *c) {
+    puna_engine_free(c->engine);
+    puna_model_free(c->model);
+    json_decref(c->variables);
+}
+
+static size_t system_messages(const puna_conversation *c) { return c->args->system_prompt.text ? 1 : 0; }
+
+void puna_conversation_clear(puna_conversation *c) { keep_messages(c, system_messages(c)); }
+
+/* Only the latest turn, after the system prompt. */
+static puna_status raw_prompt(const puna_conversation *c, puna_prompt **out, puna_error *err) {
+    puna_buf text = {0};
+    if (system_messages(c)) {
+        const puna_str system = content_of(json_array_get(c->messages, 0));
+        puna_buf_add(&text, system.data, system.length);
+        puna_buf_add_text(&text, "\n\n");
+    }
+    const puna_str turn = content_of(json_array_get(c->messages, json_array_size(c->messages) - 1));
+    puna_buf_add(&text, turn.data, turn.length);
+    const puna_status status = text.failed ? puna_fail_memory(err)
+                                           : puna_prompt_from_text(c->model, puna_buf_str(&text).data, text.length,
+                                                                   PUNA_ADD_SPECIAL | PUNA_PARSE_SPECIAL, out, err);
+    puna_buf_free(&text);
+    return status;
+}
+
+static puna_status chat_prompt(const puna_conversation *c, puna_prompt **out, puna_error *err) {
+    *out = puna_calloc(1, sizeof **out);
+    if (!*out) return puna_fail_memory(err);
+    return puna_chat_template_apply(c->model->chat_template, c->variables, *out, err);
+}
+
+/* Adds the model's turn. */
+static puna_status answer(puna_conversation *c, puna_error *err) {
+    puna_prompt *prompt = NULL;
+    puna_buf reply = {0};
+    puna_status status = c->is_raw ? raw_prompt(c, &prompt, err) : chat_prompt(c, &prompt, err);
+    if (status == PUNA_OK) status = puna_reply_print(c->args, c->engine, prompt, &c->request, &reply, err);
+    if (status == PUNA_OK) status = add_message(c, "assistant", puna_buf_str(&reply), err);
+    puna_buf_free(&reply);
+    puna_prompt_free(prompt);
+    return status;
+}
+
+puna_status puna_conversation_say(puna_conversation *c, puna_str text, puna_error *err) {
+    const size_t before = json_array_size(c->messages);
+    PUNA_TRY(add_message(c, "user", text, err));
+    const puna_status status = answer(c, err);
+    if (status != PUNA_OK) keep_messages(c, before);
+    return status;
+}
+
+puna_status puna_conversation_retry(puna_conversation *c, puna_error *err) {
+    const size_t count = json_array_size(c->messages);
+    if (count == system_messages(c)) return puna_fail(err, PUNA_ERR_ARGUMENT, "there is no reply to redo yet");
+    if (c->request.seed != PUNA_RANDOM_SEED) c->request.seed++; /* the same seed would give the same reply */
+
+    json_t *old_reply = json_incref(json_array_get(c->messages, count - 1));
+    keep_messages(c, count - 1);
+    const puna_status status = answer(c, err);
+    if (status != PUNA_OK) json_array_append(c->messages, old_reply);
+    json_decref(old_reply);
+    return status;
+}

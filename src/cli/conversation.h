@@ -1,0 +1,35 @@
+/* The turns between a user and a model, with the model's printed as they come. */
+#pragma once
+
+#include "base/json.h"
+#include "cli/args.h"
+
+/* Set `args` and zero the rest. */
+typedef struct {
+    const puna_args *args;
+    json_t *variables; /* for the chat template */
+    json_t *messages;  /* in `variables`: the system prompt if there is one, then the user and the model in turn */
+    puna_model *model;
+    puna_engine *engine;
+    bool is_raw; /* no template: the model continues each text on its own */
+    puna_request_options request;
+} puna_conversation;
+
+/* Reads the system prompt and opens the model, but loads no weights. */
+puna_status puna_conversation_open(puna_conversation *c, puna_error *err);
+puna_status puna_conversation_start_engine(puna_conversation *c, puna_error *err);
+void puna_conversation_close(puna_conversation *c);
+
+/* Adds the user's turn and the model's reply, which Ctrl-C cuts short if it is being caught. After a failure the
+ * conversation is as it was. */
+puna_status puna_conversation_say(puna_conversation *c, puna_str text, puna_error *err);
+/* Replaces the last reply. */
+puna_status puna_conversation_retry(puna_conversation *c, puna_error *err);
+/* Forgets all but the system prompt. */
+void puna_conversation_clear(puna_conversation *c);
+
+/* Appends the text of -p or -sys. */
+void puna_conversation_add_typed(const puna_args *args, const char *text, puna_buf *out);
+
+/* Takes turns from the terminal until the user leaves. */
+puna_status puna_chat(puna_conversation *c, puna_error *err);

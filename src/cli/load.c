@@ -1,0 +1,103 @@
+#include "cli/load.h"
+
+#include <string.h>
+
+#include "cli/text.h"
+#include "cli/words.h"
+
+#define DEFAULT_REPO "HuggingFaceTB/SmolLM2-135M-Instruct"
+#define LARGER_REPO "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M"
+
+puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err) {
+    const puna_reporter *reporter = &args->console->reporter;
+    *out = (puna_hub_model){0};
+    if (args->model.text && !args->model.is_reference) {
+        if (args->hf_file) puna_log(reporter, PUNA_LOG_WARNING, "ignoring --hf-file, since -m names the model");
+        out->path = puna_strdup(args->model.text);
+        return out->path ? PUNA_OK : puna_fail_memory(err);
+    }
+    if (!args->model.text) {
+        puna_log(reporter, PUNA_LOG_INFO, "No model named, so using " DEFAULT_REPO ", which is tiny.");
+        puna_log(reporter, PUNA_LOG_INFO, "For better answers try -hf " LARGER_REPO ", or -m FILE.gguf.");
+    }
+    const puna_hub_request request = {.repo = args->model.text ? args->model.text : DEFAULT_REPO,
+                                      .file = args->hf_file,
+                                      .token = args->hf_token,
+                                      .offline = args->offline,
+                                      .reporter = reporter};
+    const puna_status status = puna_hub_resolve(&request, out, err);
+    puna_console_end_progress(args->console);
+    return status;
+}
+
+static puna_status read_template(const puna_args *args, puna_buf *out, puna_error *err) {
+    const puna_source_arg source = args->chat_template;
+    if (!source.text) return PUNA_OK;
+    if (source.is_reference)
+        PUNA_TRY(puna_text_read(source.text, &args->console->reporter, out, err));
+    else
+        puna_buf_add_text(out, source.text);
+    if (out->failed) return puna_fail_memory(err);
+    /* llama.cpp also takes names such as "llama3", which as Jinja would make that one word the whole prompt. */
+    if (!strchr(puna_buf_str(out).data, '{'))
+        return puna_fail(err, PUNA_ERR_ARGUMENT,
+                         "'%.200s' holds no Jinja, and there are no built-in templates: give the source with "
+                         "--chat-template or its file with --chat-template-file, or use the model's own",
+                         source.text);
+    return PUNA_OK;
+}
+
+puna_status puna_load_model(const puna_args *args, puna_model **out, char **path, puna_error *err) {
+    *out = NULL;
+    puna_buf chat_template = {0};
+    puna_hub_model found = {0};
+    puna_status status = read_template(args, &chat_template, err);
+    if (status == PUNA_OK) status = puna_load_find(args, &found, err);
+    if (status == PUNA_OK) {
+        puna_model_options options = PUNA_MODEL_OPTIONS_INIT;
+        options.quant = args->quant ? args->quant : found.quant;
+        options.chat_template = chat_template.data;
+        options.reporter = args->console->reporter;
+        status = puna_model_load(found.path, &options, out, err);
+    }
+    if (path)
+        *path = found.path;
+    else
+        puna_free(found.path);
+    puna_buf_free(&chat_template);
+    return status;
+}
+
+/* llama.cpp cuts a batch into smaller steps; Puna has only the steps. */
+static int32_t chunk_tokens(const puna_args *args) {
+    if (args->batch.given && args->ubatch.given) return PUNA_MIN(args->batch.value, args->ubatch.value);
+    return args->batch.given ? args->batch.value : args->ubatch.value;
+}
+
+puna_load_options puna_load_options_of(const puna_args *args) {
+    puna_engine_options engine = PUNA_ENGINE_OPTIONS_INIT;
+    if (args->device && !puna_is_among(puna_str_of(args->device), "auto")) engine.device = args->device;
+    engine.cache_type_k = args->cache_type_k;
+    engine.cache_type_v = args->cache_type_v;
+    engine.threads = PUNA_MAX(args->threads.value, 0);
+    engine.context = args->context.value;
+    engine.max_sequences = PUNA_MAX(args->parallel.value, 1);
+    engine.chunk_tokens = chunk_tokens(args);
+    const puna_placement_options placement = {.has_gpu_layers = args->gpu_layers.given && args->gpu_layers.value >= 0,
+                                              .gpu_layers = PUNA_MAX(args->gpu_layers.value, 0),
+                                              .cpu_expert_layers = args->cpu_expert_layers.value,
+                                              .tensor_overrides = args->tensor_overrides,
+                                              .has_margin = args->fit_target.given,
+                                              .margin_bytes = (uint64_t)args->fit_target.value << 20};
+    return (puna_load_options){engine, placement};
+}
+
+puna_status puna_load_engine(const puna_args *args, const puna_model *model, int32_t context, int32_t sequences,
+                             puna_engine **out, puna_error *err) {
+    puna_load_options options = puna_load_options_of(args);
+    options.engine.context = context;
+    options.engine.max_sequences = sequences;
+    const puna_status status = puna_engine_create_placed(model, &options.engine, &options.placement, out, err);
+    puna_console_end_progress(args->console);
+    return status;
+}

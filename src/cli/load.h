@@ -1,0 +1,23 @@
+/* From flags to a model and an engine. */
+#pragma once
+
+#include "cli/args.h"
+#include "engine/engine.h"
+#include "hub/hub.h"
+
+/* Finds the model's files, downloading them if need be. Release `out->path` with puna_free. */
+puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err);
+
+/* `path`, unless NULL, receives where the model was found, for puna_free. */
+puna_status puna_load_model(const puna_args *args, puna_model **out, char **path, puna_error *err);
+
+typedef struct {
+    puna_engine_options engine;
+    puna_placement_options placement;
+} puna_load_options;
+
+puna_load_options puna_load_options_of(const puna_args *args);
+
+/* An engine for `sequences` at once, of `context` tokens each; 0 leaves that to the engine. */
+puna_status puna_load_engine(const puna_args *args, const puna_model *model, int32_t context, int32_t sequences,
+                             puna_engine **out, puna_error *err);

@@ -1,0 +1,62 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/options.h"
+#include "cli/words.h"
+
+static puna_status start_logging(const puna_args *args, puna_error *err) {
+    puna_console *console = args->console;
+    console->verbosity = args->verbosity.value;
+    if (args->verbose) console->verbosity = PUNA_LOG_DEBUG;
+    if (args->log_disable) console->verbosity = 0;
+    if (args->log_file) PUNA_TRY(puna_console_open_log(console, args->log_file, err));
+
+    const char *rest = args->notices;
+    for (puna_str notice; puna_next_word(&rest, '\n', &notice);)
+        puna_log(&console->reporter, PUNA_LOG_INFO, "%.*s", PUNA_STR_ARG(notice));
+    return PUNA_OK;
+}
+
+/* The few flags that need no command. */
+static puna_status read_lone_flag(const char *flag, puna_args *args, puna_error *err) {
+    args->version = strcmp(flag, "--version") == 0;
+    args->help = puna_is_among(puna_str_of(flag), "-h|--help|--usage");
+    args->list_devices = puna_is_among(puna_str_of(flag), "--list-devices|--list_devices");
+    if (args->version || args->help || args->list_devices) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "a command goes before the flags, as in 'puna run %.200s ...'", flag);
+}
+
+static puna_status dispatch(int argc, char **argv, puna_args *args, puna_error *err) {
+    const char *first = argc > 1 ? argv[1] : "--help";
+    const puna_command *command = NULL;
+    if (first[0] == '-') {
+        PUNA_TRY(read_lone_flag(first, args, err));
+    } else {
+        PUNA_TRY(puna_command_named(first, &command, err));
+        PUNA_TRY(puna_args_parse(args, command, argc - 2, argv + 2, err));
+        PUNA_TRY(start_logging(args, err));
+    }
+    if (args->help)
+        puna_help_print(command);
+    else if (args->version)
+        fprintf(stderr, "version: %s (build %d, commit puna-%s)\n", puna_version(), PUNA_LLAMA_BUILD, puna_version());
+    else
+        return command && !args->list_devices ? command->main(args, err) : puna_devices_main(args, err);
+    return PUNA_OK;
+}
+
+int main(int argc, char **argv) {
+    puna_console console;
+    puna_console_init(&console);
+    puna_arena arena = {0};
+    puna_args args = {.arena = &arena, .console = &console};
+    puna_error error = {0};
+
+    puna_status status = dispatch(argc, argv, &args, &error);
+    if (status == PUNA_OK) status = puna_console_flush(&error);
+    if (status != PUNA_OK) puna_console_error(&console, &error);
+
+    puna_console_close(&console);
+    puna_arena_free(&arena);
+    return status == PUNA_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,295 @@
+#include "cli/options.h"
+
+#include "base/thread.h"
+
+enum {
+    RUN = PUNA_CMD_RUN,
+    BENCH = PUNA_CMD_BENCH,
+    BATCHED = PUNA_CMD_BATCHED_BENCH,
+    TOKENIZE = PUNA_CMD_TOKENIZE,
+    FIT = PUNA_CMD_FIT,
+    CHECK = PUNA_CMD_CHECK,
+    ENGINE = RUN | BENCH | BATCHED | FIT, /* the commands that place a model on devices */
+    MODEL = ENGINE | TOKENIZE,            /* those that read one */
+    ALL = PUNA_CMD_ALL
+};
+
+enum { MAX_TOKENS = 1 << 28, MAX_SEQUENCES = 1 << 16 };
+
+#define FIELD(kind_name, field) .kind = PUNA_OPT_##kind_name, .offset = offsetof(puna_args, field)
+#define RANGE(kind_name, field, least, most) FIELD(kind_name, field), .min = (least), .max = (most)
+#define IGNORED(reason) .kind = PUNA_OPT_IGNORED, .help = (reason)
+#define REFUSED(feature) .kind = PUNA_OPT_REFUSED, .help = (feature)
+
+static const puna_option model_options[] = {
+    {"-m --model", "PATH", MODEL, FIELD(DIRECT, model), .env = "MODEL", .swept = true,
+     .help = "A GGUF file or a Hugging Face folder"},
+    {"-hf -hfr --hf-repo", "USER/REPO[:QUANT]", MODEL, FIELD(REFERENCE, model), .env = "HF_REPO", .swept = true,
+     .help = "A model on the Hugging Face hub, downloaded once"},
+    {"-hff --hf-file", "NAME", MODEL, FIELD(TEXT, hf_file), .env = "HF_FILE",
+     .help = "The exact file to take from that repository"},
+    {"-hft --hf-token", "TOKEN", MODEL, FIELD(TEXT, hf_token),
+     .help = "The token for a gated repository (default: HF_TOKEN, which other users cannot see)"},
+    {"--offline", NULL, MODEL, FIELD(SWITCH, offline), .env = "OFFLINE", .help = "Use only what is downloaded already"},
+    {"--quant", "TYPE", ENGINE, FIELD(TEXT, quant), .swept = true,
+     .help = "Convert weights to f32, f16, q8_0, q4_0... while loading (default: q8_0 for safetensors)"},
+};
+
+static const puna_option prompt_options[] = {
+    {"-p --prompt", "TEXT", RUN | TOKENIZE, FIELD(TEXT, prompt), .help = "The prompt"},
+    {"-f --file", "FILE", RUN | TOKENIZE, FIELD(TEXT, prompt_file),
+     .help = "Read the prompt from a file, or from standard input for -"},
+    {"-sys --system-prompt", "TEXT", RUN, FIELD(DIRECT, system_prompt), .help = "The system prompt"},
+    {"-sysf --system-prompt-file", "FILE", RUN, FIELD(REFERENCE, system_prompt),
+     .help = "Read the system prompt from a file"},
+    {"-e --escape", NULL, RUN, FIELD(SWITCH, expand_escapes), .negative = "--no-escape",
+     .help = "Expand \\n, \\t, \\xNN and the like in -p and -sys (default: off)"},
+    {"--raw -no-cnv --no-conversation", NULL, RUN, FIELD(SWITCH, raw), .negative = "-cnv --conversation",
+     .help = "Continue the text as it is, with no chat template (default: off)"},
+    {"--chat-template", "JINJA", RUN, FIELD(DIRECT, chat_template), .env = "CHAT_TEMPLATE",
+     .help = "A template to use in place of the model's"},
+    {"--chat-template-file", "FILE", RUN, FIELD(REFERENCE, chat_template), .env = "CHAT_TEMPLATE_FILE",
+     .help = "Read that template from a file"},
+    {"--chat-template-kwargs", "JSON", RUN, FIELD(TEXT, template_variables), .env = "CHAT_TEMPLATE_KWARGS",
+     .help = "An object of further variables for the template"},
+    {"-rea --reasoning", "on|off|auto", RUN, FIELD(CHOICE, reasoning), .env = "REASONING",
+     .help = "Whether the model thinks first, if its template has the choice (default: auto)"},
+    {"--display-prompt", NULL, RUN, FIELD(SWITCH, display_prompt), .negative = "--no-display-prompt",
+     .help = "Print the prompt as the model gets it before the reply (default: off)"},
+    {"--show-timings", NULL, RUN, FIELD(SWITCH, show_timings), .negative = "--no-show-timings", .env = "SHOW_TIMINGS",
+     .help = "Report the speed after each reply (default: on)"},
+    {"--history", NULL, RUN, FIELD(SWITCH, keep_history), .negative = "--no-history",
+     .help = "Keep the lines typed in a chat for later runs (default: on)"},
+    {"--stdin", NULL, TOKENIZE, FIELD(SWITCH, tokenize.from_stdin), .help = "Read the prompt from standard input"},
+    {"-e --escape", NULL, TOKENIZE, FIELD(SWITCH, tokenize.expand_escapes), .negative = "--no-escape",
+     .help = "Expand \\n, \\t, \\xNN and the like (default: on)"},
+    {"--no-bos", NULL, TOKENIZE, FIELD(SWITCH, tokenize.no_bos), .help = "Add no start or end token"},
+    {"--no-parse-special", NULL, TOKENIZE, FIELD(SWITCH, tokenize.no_parse_special),
+     .help = "Treat control tokens in the prompt as text"},
+    {"--ids", NULL, TOKENIZE, FIELD(SWITCH, tokenize.ids_only), .help = "Print only the ids, as [1, 2, 3]"},
+    {"--show-count", NULL, TOKENIZE, FIELD(SWITCH, tokenize.show_count), .help = "Print the number of tokens too"},
+};
+
+static const puna_option sampling_options[] = {
+    {"-n --predict --n-predict", "N", RUN, RANGE(INT, max_tokens, -2, INT32_MAX), .env = "N_PREDICT",
+     .help = "The most tokens in a reply (default: -1, no limit)"},
+    {"-s --seed", "N", RUN, FIELD(SEED, seed), .help = "The random seed (default: -1, a new one each time)"},
+    {"--temp --temperature", "X", RUN, RANGE(REAL, temperature, -1000, 1000),
+     .help = "Temperature; 0 takes the likeliest token (default: the model's, or 0.8)"},
+    {"--top-k", "N", RUN, RANGE(INT, top_k, -1, INT32_MAX), .env = "TOP_K",
+     .help = "Keep the N likeliest tokens; 0 is off (default: the model's, or 40)"},
+    {"--top-p", "X", RUN, RANGE(REAL, top_p, 0, 1),
+     .help = "Keep the likeliest tokens that add up to X; 1 is off (default: the model's, or 0.95)"},
+    {"--min-p", "X", RUN, RANGE(REAL, min_p, 0, 1),
+     .help = "Drop tokens under X times the likeliest; 0 is off (default: the model's, or 0.05)"},
+    {"--repeat-penalty", "X", RUN, RANGE(REAL, repeat_penalty, 0.001, 1000),
+     .help = "Scale down the logits of recent tokens; 1 is off (default: the model's, or 1)"},
+    {"--presence-penalty", "X", RUN, RANGE(REAL, presence_penalty, -1000, 1000),
+     .help = "Subtract X from the logits of recent tokens (default: 0)"},
+    {"--frequency-penalty", "X", RUN, RANGE(REAL, frequency_penalty, -1000, 1000),
+     .help = "Subtract X for each time that a token was seen (default: 0)"},
+    {"--repeat-last-n", "N", RUN, RANGE(INT, penalty_window, -1, INT32_MAX),
+     .help = "How many tokens count as recent; -1 is all (default: the model's, or 64)"},
+    {"--ignore-eos", NULL, RUN, FIELD(SWITCH, ignore_eos), .help = "Never let the model end its reply"},
+};
+
+static const puna_option test_options[] = {
+    {"-p --n-prompt", "N", BENCH, RANGE(INTS, bench.prompt, 0, MAX_TOKENS),
+     .help = "Time a prompt of N tokens; 0 for none (default: 512)"},
+    {"-n --n-gen", "N", BENCH, RANGE(INTS, bench.generated, 0, MAX_TOKENS),
+     .help = "Time generating N tokens; 0 for none (default: 128)"},
+    {"-pg", "PP,TG", BENCH, RANGE(PAIR, bench.pairs, 0, MAX_TOKENS),
+     .help = "Time a prompt and the generation after it as one test"},
+    {"-d --n-depth", "N", BENCH, RANGE(INTS, bench.depth, 0, MAX_TOKENS),
+     .help = "Tokens already in the context, which are not timed (default: 0)"},
+    {"-r --repetitions", "N", BENCH, RANGE(INT, bench.repetitions, 1, 100000),
+     .help = "Runs of each test (default: 5)"},
+    {"--delay", "SECONDS", BENCH, RANGE(INT, bench.delay, 0, 86400), .help = "Rest before each test (default: 0)"},
+    {"-o --output", "md|csv|json|jsonl|sql|none", BENCH, FIELD(CHOICE, bench.format),
+     .help = "The format of the results (default: md)"},
+    {"-oe --output-err", "md|csv|json|jsonl|sql|none", BENCH, FIELD(CHOICE, bench.stderr_format),
+     .help = "A second copy, on standard error (default: none)"},
+    {"--progress", NULL, BENCH, FIELD(SWITCH, bench.progress), .help = "Report each run as it starts"},
+    {"-npp", "N", BATCHED, RANGE(INTS, bench.prompt, 0, MAX_TOKENS),
+     .help = "Prompt tokens in each sequence (default: 128)"},
+    {"-ntg", "N", BATCHED, RANGE(INTS, bench.generated, 0, MAX_TOKENS),
+     .help = "Tokens generated in each sequence (default: 128)"},
+    {"-npl", "N", BATCHED, RANGE(INTS, bench.sequences, 1, MAX_SEQUENCES), .help = "Sequences (default: 1)"},
+    {"-pps", NULL, BATCHED, FIELD(SWITCH, bench.shared_prompt), .help = "All sequences share one prompt"},
+    {"-tgs", NULL, BATCHED, FIELD(SWITCH, bench.generate_singly), .help = "Generate one sequence after another"},
+    {"-c --ctx-size", "N", BATCHED, RANGE(INT, context, 0, INT32_MAX), .env = "CTX_SIZE",
+     .help = "Skip tests whose N_KV is above N (default: 0, skip none)"},
+    {"-kvu --kv-unified", NULL, BATCHED, FIELD(SWITCH, bench.unified_cache), .negative = "-no-kvu --no-kv-unified",
+     .env = "KV_UNIFIED", .help = "Count a shared prompt once in N_KV (default: off)"},
+    {"--output-format", "md|jsonl", BATCHED, FIELD(CHOICE, bench.format),
+     .help = "The format of the results (default: md)"},
+    {"--filter", "NAMES", CHECK, FIELD(TEXT, filter),
+     .help = "Only the cases with one of these names, such as matmul/Q4_0,norm"},
+    {"--warmup", NULL, BENCH | BATCHED, FIELD(SWITCH, bench.warm_up), .negative = "--no-warmup",
+     .help = "Make an untimed run before each test (default: on)"},
+};
+
+static const puna_option engine_options[] = {
+    {"-t --threads", "N", ENGINE | CHECK, RANGE(INT, threads, -1, PUNA_MAX_THREADS), .env = "THREADS", .swept = true,
+     .help = "CPU threads (default: one for each core)"},
+    {"-c --ctx-size", "N", RUN | FIT, RANGE(INT, context, 0, INT32_MAX), .env = "CTX_SIZE",
+     .help = "The most tokens in a conversation (default: 0, the trained length if it fits in memory)"},
+    {"-np --parallel", "N", FIT, RANGE(INT, parallel, -1, MAX_SEQUENCES), .env = "N_PARALLEL",
+     .help = "Sequences that run at once (default: 1)"},
+    {"-ub --ubatch-size", "N", ENGINE, RANGE(INT, ubatch, 1, MAX_TOKENS), .env = "UBATCH", .swept = true,
+     .help = "The most tokens in one step (default: what suits the device)"},
+    {"-b --batch-size", "N", ENGINE, RANGE(INT, batch, 1, MAX_TOKENS), .env = "BATCH", .swept = true,
+     .help = "The same; given both, the smaller counts"},
+    {"-ctk --cache-type-k", "f16|q8_0", ENGINE, FIELD(CHOICE, cache_type_k), .env = "CACHE_TYPE_K", .swept = true,
+     .help = "The type of cached keys (default: f16)"},
+    {"-ctv --cache-type-v", "f16|q8_0", ENGINE, FIELD(CHOICE, cache_type_v), .env = "CACHE_TYPE_V", .swept = true,
+     .help = "The type of cached values (default: f16)"},
+};
+
+static const puna_option placement_options[] = {
+    {"-dev --device", "NAME", ENGINE, FIELD(TEXT, device), .env = "DEVICE", .swept = true,
+     .help = "A device that 'puna devices' lists, or none for the CPU (default: auto, the best)"},
+    {"-dev --device", "NAME", CHECK, FIELD(TEXT, device), .help = "Check only this device (default: all)"},
+    {"-ngl --gpu-layers --n-gpu-layers", "N", ENGINE, RANGE(LAYERS, gpu_layers, -2, INT32_MAX), .env = "N_GPU_LAYERS",
+     .swept = true, .help = "Layers on the GPU: a number, all, or auto (default: auto, as many as fit)"},
+    {"-cmoe --cpu-moe", NULL, ENGINE, RANGE(CONSTANT, cpu_expert_layers, 0, INT32_MAX), .env = "CPU_MOE",
+     .help = "Keep all experts in host memory"},
+    {"-ncmoe --n-cpu-moe", "N", ENGINE, RANGE(INT, cpu_expert_layers, 0, INT32_MAX), .env = "N_CPU_MOE", .swept = true,
+     .help = "Keep the experts of the first N layers in host memory"},
+    {"-ot --override-tensor", "REGEX=DEVICE", ENGINE, FIELD(JOINED, tensor_overrides), .env = "OVERRIDE_TENSOR",
+     .swept = true, .help = "Put the weights whose names match on a device; may be repeated"},
+    {"-fitt --fit-target", "MIB", ENGINE, RANGE(INT, fit_target, 0, INT32_MAX), .env = "FIT_TARGET", .swept = true,
+     .help = "GPU memory to leave free (default: 1024)"},
+    {"--list-devices", NULL, ENGINE, FIELD(SWITCH, list_devices), .help = "List the GPUs and exit"},
+};
+
+static const puna_option general_options[] = {
+    {"-v --verbose --log-verbose", NULL, ALL, FIELD(SWITCH, verbose), .help = "Report every detail"},
+    {"-lv --verbosity --log-verbosity", "N", MODEL, RANGE(INT, verbosity, 0, INT32_MAX), .env = "LOG_VERBOSITY",
+     .help = "Report 1: errors, 2: warnings, 3: progress, 5: details (default: 3)"},
+    {"--log-disable", NULL, MODEL, FIELD(SWITCH, log_disable), .help = "Report only errors"},
+    {"--log-file", "FILE", MODEL, FIELD(TEXT, log_file), .env = "LOG_FILE", .help = "Append the reports to a file too"},
+    {"--version", NULL, ALL, FIELD(SWITCH, version), .help = "Print the version and exit"},
+    {"-h --help --usage", NULL, ALL, FIELD(SWITCH, help), .help = "Print the help and exit"},
+};
+
+static const char tuned[] = "Puna tunes this by itself";
+static const char loading[] = "Puna chooses how to load weights";
+static const char scheduling[] = "use taskset, nice or numactl to place threads";
+static const char speculation[] = "speculative decoding is not implemented, and would change only the speed";
+static const char implied[] = "it asks for what Puna does anyway";
+static const char logging[] = "the output has one style";
+
+static const puna_option ignored_options[] = {
+    {"-fa --flash-attn", "on|off|auto|1|0|-1|true|false|enabled|disabled", ENGINE, .bare = true,
+     IGNORED("attention is always fused"), .env = "FLASH_ATTN"},
+    {"--warmup --no-warmup", NULL, RUN | FIT, IGNORED(tuned)},
+    {"--repack -nr --no-repack --op-offload -kvo --kv-offload -bs --backend-sampling -cb "
+     "--cont-batching -nocb --no-cont-batching --swa-full --perf --no-perf --check-tensors --mmproj-offload "
+     "--no-mmproj-offload",
+     NULL, ENGINE, IGNORED(tuned)},
+    {"-nkvo --no-kv-offload --no-host --no-op-offload", NULL, ENGINE & ~BENCH, IGNORED(tuned)},
+    {"-nkvo --no-kv-offload --no-host -nopo --no-op-offload", "0|1", BENCH, IGNORED(tuned)},
+    {"-dt --defrag-thold -fitc --fit-ctx -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints "
+     "-cms --checkpoint-min-step -tb --threads-batch",
+     "N", ENGINE, IGNORED(tuned)},
+    {"-fit --fit", "on|off", ENGINE, .bare = true, IGNORED("fitting changes only what no flag has set"), .env = "FIT"},
+    {"-np --parallel", "N", RUN | BATCHED, IGNORED("the number of sequences follows from the work")},
+    {"--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io", NULL, ENGINE & ~BENCH, IGNORED(loading),
+     .env = "MLOCK NO_MMAP DIO"},
+    {"-mmp --mmap -dio --direct-io", "0|1", BENCH, IGNORED(loading)},
+    {"-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", ENGINE, IGNORED(loading), .env = "LOAD_MODE"},
+    {"--numa -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch -Crb --cpu-range-batch "
+     "--cpu-strict-batch --prio-batch --poll-batch",
+     "VALUE", ENGINE, IGNORED(scheduling), .env = "NUMA"},
+    {"--spec-type -md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf --spec-draft-n-max "
+     "--spec-draft-n-min --spec-draft-p-min --draft-p-min --draft --draft-n --draft-max --draft-min --draft-n-min "
+     "-ngld --gpu-layers-draft --n-gpu-layers-draft -devd --device-draft -ctkd --cache-type-k-draft -ctvd "
+     "--cache-type-v-draft -td --threads-draft --spec-ngram-*",
+     "VALUE", RUN, IGNORED(speculation), .env = "SPEC_TYPE SPEC_DRAFT_MODEL"},
+    {"--spec-default", NULL, RUN, IGNORED(speculation)},
+    {"--jinja --no-context-shift --no-mmproj --no-mmproj-auto -st --single-turn --skip-chat-parsing", NULL, RUN,
+     IGNORED(implied)},
+    {"--keep --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker --xtc-threshold "
+     "--mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay",
+     "VALUE", RUN, IGNORED("it tunes a feature that is off")},
+    {"--simple-io --verbose-prompt", NULL, RUN, IGNORED(logging)},
+    {"--log-prefix --no-log-prefix --log-timestamps --no-log-timestamps --log-jsonl", NULL, MODEL, IGNORED(logging)},
+    {"--log-colors -co --color", "on|off|auto", MODEL, .bare = true, IGNORED(logging)},
+};
+
+static const puna_option refused_options[] = {
+    {"-mu --model-url -dr --docker-repo", "NAME", MODEL, REFUSED("downloading from anywhere but a Hugging Face hub"),
+     .env = "MODEL_URL DOCKER_REPO"},
+    {"--override-kv", "KEY=VALUE", MODEL, REFUSED("overriding a model's metadata")},
+    {"--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor "
+     "--yarn-attn-factor --yarn-beta-slow --yarn-beta-fast",
+     "VALUE", ENGINE, REFUSED("overriding a model's RoPE settings"),
+     .env = "ROPE_SCALING_TYPE ROPE_SCALE ROPE_FREQ_BASE ROPE_FREQ_SCALE YARN_ORIG_CTX YARN_EXT_FACTOR "
+            "YARN_ATTN_FACTOR YARN_BETA_SLOW YARN_BETA_FAST"},
+    {"-sm --split-mode", "MODE", ENGINE, REFUSED("splitting over several GPUs"), .env = "SPLIT_MODE",
+     .harmless = "none|layer"},
+    {"-ts --tensor-split", "SHARES", ENGINE, REFUSED("splitting over several GPUs"), .env = "TENSOR_SPLIT"},
+    {"-mg --main-gpu", "N", ENGINE, REFUSED("choosing a GPU by number instead of with --device"), .env = "MAIN_GPU",
+     .harmless = "0"},
+    {"-rpc --rpc", "SERVERS", ENGINE, REFUSED("running on remote devices"), .env = "RPC"},
+    {"--lora --lora-scaled", "FILE", ENGINE, REFUSED("applying LoRA adapters")},
+    {"--control-vector*", "FILE", ENGINE, REFUSED("applying control vectors")},
+    {"-embd --embeddings", "0|1", BENCH, REFUSED("computing embeddings"), .harmless = "0"},
+    {"-mm --mmproj -mmu --mmproj-url --image --audio --video --image-min-tokens --image-max-tokens", "VALUE", RUN,
+     REFUSED("reading images and audio"), .env = "MMPROJ MMPROJ_URL"},
+    {"--grammar --grammar-file -j --json-schema -jf --json-schema-file", "VALUE", RUN,
+     REFUSED("following a grammar or a schema")},
+    {"-l --logit-bias", "BIAS", RUN, REFUSED("biasing logits")},
+    {"--samplers --sampler-seq --sampling-seq", "ORDER", RUN, REFUSED("reordering the samplers")},
+    {"--dry-multiplier --xtc-probability --mirostat --dynatemp-range", "X", RUN, REFUSED("this sampler"),
+     .harmless = "0|0.0"},
+    {"--typical --typical-p", "X", RUN, REFUSED("this sampler"), .harmless = "1|1.0"},
+    {"--top-nsigma --top-n-sigma --adaptive-target", "X", RUN, REFUSED("this sampler"), .harmless = "-1|-1.0"},
+    {"--context-shift", NULL, RUN, REFUSED("shifting the context"), .env = "CONTEXT_SHIFT"},
+    {"--no-jinja", NULL, RUN, REFUSED("formatting a chat without Jinja")},
+    {"--reasoning-budget", "N", RUN, REFUSED("limiting reasoning"), .env = "THINK_BUDGET", .harmless = "-1"},
+    {"--reasoning-format", "FORMAT", RUN, REFUSED("separating reasoning from the reply"), .env = "THINK",
+     .harmless = "none|auto"},
+    {"--reasoning-effort --reasoning-budget-message", "VALUE", RUN, REFUSED("steering reasoning"),
+     .env = "REASONING_EFFORT"},
+    {"--reasoning-preserve --no-reasoning-preserve", NULL, RUN, REFUSED("steering reasoning")},
+    {"-r --reverse-prompt --in-prefix --in-suffix --prompt-cache -bf --binary-file", "VALUE", RUN,
+     REFUSED("this mode of llama-completion")},
+    {"-i --interactive -if --interactive-first -mli --multiline-input --in-prefix-bos -sp --special", NULL, RUN,
+     REFUSED("this mode of llama-completion")},
+    {"--server-base", "URL", RUN, REFUSED("chatting through a server")},
+};
+
+#define GROUP(title, rows) \
+    { (title), (rows), PUNA_COUNT(rows) }
+
+static const struct {
+    const char *title;
+    const puna_option *rows;
+    size_t count;
+} groups[] = {
+    GROUP("Model", model_options),       GROUP("Prompt and output", prompt_options),
+    GROUP("Sampling", sampling_options), GROUP("Tests", test_options),
+    GROUP("Engine", engine_options),     GROUP("Devices", placement_options),
+    GROUP("General", general_options),   GROUP("Ignored", ignored_options),
+    GROUP("Refused", refused_options),
+};
+
+const puna_option *puna_next_option(puna_option_cursor *cursor) {
+    for (; cursor->group < PUNA_COUNT(groups); cursor->group++, cursor->row = 0) {
+        cursor->title = groups[cursor->group].title;
+        while (cursor->row < groups[cursor->group].count) {
+            const puna_option *option = &groups[cursor->group].rows[cursor->row++];
+            if (option->commands & cursor->commands) return option;
+        }
+    }
+    return NULL;
+}
+
+const puna_option *puna_next_working_option(puna_option_cursor *cursor) {
+    const puna_option *option = puna_next_option(cursor);
+    while (option && (option->kind == PUNA_OPT_IGNORED || option->kind == PUNA_OPT_REFUSED))
+        option = puna_next_option(cursor);
+    return option;
+}

@@ -1,0 +1,171 @@
+/* Matches the environment and the command line with the table of options. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/options.h"
+#include "cli/words.h"
+
+/* In long flags `_` equals `-`. A name that ends in `*` stands for all that start so. */
+static bool spells(puna_str typed, puna_str name) {
+    const bool is_long = puna_str_starts(typed, "--");
+    for (size_t i = 0; i < name.length; i++) {
+        if (name.data[i] == '*') return true;
+        if (i == typed.length) return false;
+        if (name.data[i] != (is_long && typed.data[i] == '_' ? '-' : typed.data[i])) return false;
+    }
+    return typed.length == name.length;
+}
+
+static bool spells_any(puna_str typed, const char *names) {
+    for (puna_str name; puna_next_word(&names, ' ', &name);)
+        if (spells(typed, name)) return true;
+    return false;
+}
+
+static const puna_option *find_option(unsigned commands, puna_str flag) {
+    puna_option_cursor cursor = {.commands = commands};
+    for (const puna_option *option; (option = puna_next_option(&cursor));)
+        if (spells_any(flag, option->flags) || spells_any(flag, option->negative)) return option;
+    return NULL;
+}
+
+static puna_str nearest_flag(const puna_command *command, const char *flag) {
+    puna_guess guess = {.typed = puna_str_of(flag)};
+    puna_option_cursor cursor = {.commands = command->bit};
+    for (const puna_option *option; (option = puna_next_option(&cursor));) {
+        puna_str name;
+        for (const char *rest = option->flags; puna_next_word(&rest, ' ', &name);) puna_guess_consider(&guess, name);
+        for (const char *rest = option->negative; puna_next_word(&rest, ' ', &name);) puna_guess_consider(&guess, name);
+    }
+    return guess.best;
+}
+
+static puna_status fail_unknown(const puna_command *command, const char *flag, puna_error *err) {
+    const char *equals = strchr(flag, '=');
+    const puna_str name = {flag, strcspn(flag, "=")};
+    const puna_option *before_equals = find_option(command->bit, name);
+    if (equals && before_equals && before_equals->value)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "%.200s: the value is a separate argument; write %.*s %.200s", flag,
+                         PUNA_STR_ARG(name), equals + 1);
+    if (find_option(PUNA_CMD_ALL, puna_str_of(flag)))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "%.200s is not a flag of 'puna %s'; 'puna help %s' lists those", flag,
+                         command->name, command->name);
+    const puna_str nearest = nearest_flag(command, flag);
+    if (nearest.length)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "unknown flag %.200s; did you mean %.*s?", flag,
+                         PUNA_STR_ARG(nearest));
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "unknown flag %.200s; 'puna help %s' lists the flags", flag,
+                     command->name);
+}
+
+/* `bench` takes a list even of the values that it ignores. */
+static bool all_among(const char *list, const char *choices) {
+    for (puna_str item; puna_next_word(&list, ',', &item);)
+        if (!puna_is_among(item, choices)) return false;
+    return true;
+}
+
+static puna_status ignore(puna_args *args, const puna_option *option, const char *name, const char *text,
+                          puna_error *err) {
+    if (option->value && strchr(option->value, '|') && !all_among(text, option->value))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "'%.200s' is not one of %s", text, option->value);
+    char *notices = puna_format("%s%signoring %s: %s", args->notices ? args->notices : "", args->notices ? "\n" : "",
+                                name, option->help);
+    args->notices = notices ? puna_arena_text(args->arena, notices, strlen(notices)) : NULL;
+    puna_free(notices);
+    return args->notices ? PUNA_OK : puna_fail_memory(err);
+}
+
+static puna_status refuse(const puna_option *option, const char *text, puna_error *err) {
+    if (all_among(text, option->value ? option->harmless : "off")) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_UNSUPPORTED, "%s is not implemented; leave it out to run without", option->help);
+}
+
+/* `name` is the flag or the variable, as the user wrote it. */
+static puna_status apply(puna_args *args, const puna_command *command, const puna_option *option, const char *name,
+                         const char *text, puna_error *err) {
+    puna_status status;
+    if (option->kind == PUNA_OPT_IGNORED)
+        status = ignore(args, option, name, text, err);
+    else if (option->kind == PUNA_OPT_REFUSED)
+        status = refuse(option, text, err);
+    else if (option->swept && command->bit == PUNA_CMD_BENCH)
+        status = puna_args_sweep(args, option, text, err);
+    else
+        status = puna_args_set(args, option, text, err);
+    if (status != PUNA_OK) puna_error_prefix(err, "%.200s", name);
+    return status;
+}
+
+static puna_status read_variable(puna_args *args, const puna_command *command, const puna_option *option,
+                                 puna_str suffix, puna_error *err) {
+    char name[80];
+    snprintf(name, sizeof name, PUNA_ENV_PREFIX "NO_%.*s", (int)suffix.length, suffix.data);
+    if (option->negative && getenv(name)) return apply(args, command, option, name, "off", err);
+
+    snprintf(name, sizeof name, PUNA_ENV_PREFIX "%.*s", (int)suffix.length, suffix.data);
+    const char *text = getenv(name);
+    if (!text || !*text) return PUNA_OK;
+    if (option->value) return apply(args, command, option, name, text, err);
+    if (puna_is_among(puna_str_of(text), "1|true|on|enabled")) return apply(args, command, option, name, "on", err);
+    if (puna_is_among(puna_str_of(text), "0|false|off|disabled")) return apply(args, command, option, name, "off", err);
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "%s: '%.200s' is neither true (1, on) nor false (0, off)", name, text);
+}
+
+static puna_status read_environment(puna_args *args, const puna_command *command, puna_error *err) {
+    puna_option_cursor cursor = {.commands = command->bit};
+    for (const puna_option *option; (option = puna_next_option(&cursor));) {
+        const char *rest = option->env;
+        for (puna_str suffix; puna_next_word(&rest, ' ', &suffix);)
+            PUNA_TRY(read_variable(args, command, option, suffix, err));
+    }
+    return PUNA_OK;
+}
+
+static puna_status read_operand(puna_args *args, const puna_command *command, const char *word, puna_error *err) {
+    if (command->operand && !args->operand) {
+        args->operand = word;
+        return PUNA_OK;
+    }
+    const char *hint = command->bit == PUNA_CMD_RUN ? ": a model goes after -m, and a prompt in quotes after -p" : "";
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "unexpected argument '%.200s'%s", word, hint);
+}
+
+/* Reads the flag at `argv[*at]` and leaves `*at` on the last word used. */
+static puna_status read_flag(puna_args *args, const puna_command *command, int argc, char **argv, int *at,
+                             puna_error *err) {
+    const char *flag = argv[*at], *next = *at + 1 < argc ? argv[*at + 1] : NULL;
+    const puna_option *option = find_option(command->bit, puna_str_of(flag));
+    if (!option) return fail_unknown(command, flag, err);
+
+    const bool value_left_out = option->bare && (!next || (next[0] == '-' && !all_among(next, option->value)));
+    if (!option->value || value_left_out)
+        return apply(args, command, option, flag, spells_any(puna_str_of(flag), option->negative) ? "off" : "on", err);
+    if (!next) return puna_fail(err, PUNA_ERR_ARGUMENT, "%.200s needs a value: %s", flag, option->value);
+    ++*at;
+    return apply(args, command, option, flag, next, err);
+}
+
+static void set_defaults(puna_args *args) {
+    args->seed = PUNA_RANDOM_SEED;
+    args->show_timings = args->keep_history = true;
+    args->tokenize.expand_escapes = true;
+    args->bench.repetitions.value = 5;
+    args->bench.format = "md";
+    args->bench.stderr_format = "none";
+    args->bench.warm_up = true;
+    args->verbosity.value = PUNA_LOG_INFO;
+}
+
+puna_status puna_args_parse(puna_args *args, const puna_command *command, int argc, char **argv, puna_error *err) {
+    set_defaults(args);
+    if (puna_reads_environment(command)) PUNA_TRY(read_environment(args, command, err));
+    for (int at = 0; at < argc && !args->help && !args->version; at++) {
+        if (argv[at][0] == '-')
+            PUNA_TRY(read_flag(args, command, argc, argv, &at, err));
+        else
+            PUNA_TRY(read_operand(args, command, argv[at], err));
+    }
+    return PUNA_OK;
+}

@@ -1,0 +1,59 @@
+#include "cli/reply.h"
+
+#include "base/terminal.h"
+#include "engine/engine.h"
+
+static double per_second(int32_t tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
+
+static void report_speed(const puna_reporter *reporter, const puna_event *end) {
+    const int32_t fresh = end->prompt_tokens - end->cached_tokens;
+    puna_log(reporter, PUNA_LOG_INFO, "[prompt: %d tokens, %.1f/s | reply: %d tokens, %.1f/s]", fresh,
+             per_second(fresh, end->prompt_seconds), end->generated_tokens,
+             /* The first token comes from the prompt's last step. */
+             per_second(end->generated_tokens - 1, end->generation_seconds));
+}
+
+static puna_status finish(const puna_args *args, const puna_event *end, puna_str reply, puna_error *err) {
+    const puna_reporter *reporter = &args->console->reporter;
+    puna_console_end_progress(args->console);
+    const bool failed_at_once = end->reason == PUNA_END_ERROR && !reply.length;
+    if (!failed_at_once && !puna_str_ends(reply, "\n")) puna_console_write(args->console, puna_str_of("\n"));
+    PUNA_TRY(puna_console_flush(err));
+
+    if (end->reason == PUNA_END_ERROR) return puna_fail(err, end->error->status, "%s", end->error->message);
+    if (end->reason == PUNA_END_CONTEXT)
+        puna_log(reporter, PUNA_LOG_WARNING, "the reply was cut short, since the context is full; -c sets its size");
+    if (end->reason == PUNA_END_CANCELLED)
+        puna_log(reporter, PUNA_LOG_INFO, "[stopped]");
+    else if (args->show_timings)
+        report_speed(reporter, end);
+    return PUNA_OK;
+}
+
+static puna_status show_event(const puna_args *args, const puna_event *event, size_t prompt_tokens, puna_buf *reply,
+                              puna_error *err) {
+    if (event->kind == PUNA_EVENT_PROGRESS)
+        puna_console_progress(args->console, "reading the prompt", (uint64_t)event->position, prompt_tokens, "tokens");
+    if (event->kind != PUNA_EVENT_TOKEN && event->kind != PUNA_EVENT_END) return PUNA_OK;
+
+    puna_buf_add(reply, event->text, event->text_length);
+    if (reply->failed) return puna_fail_memory(err);
+    puna_console_write(args->console, (puna_str){event->text, event->text_length});
+    return event->kind == PUNA_EVENT_END ? finish(args, event, puna_buf_str(reply), err) : puna_console_flush(err);
+}
+
+puna_status puna_reply_print(const puna_args *args, puna_engine *engine, const puna_prompt *prompt,
+                             const puna_request_options *options, puna_buf *out, puna_error *err) {
+    size_t prompt_tokens;
+    puna_prompt_tokens(prompt, &prompt_tokens);
+    puna_request_id id;
+    PUNA_TRY(puna_submit(engine, prompt, options, &id, err));
+    if (args->display_prompt) puna_console_write(args->console, puna_buf_str(&prompt->text));
+
+    puna_status status = PUNA_OK;
+    for (const puna_event *event; (event = puna_next_event(engine));) {
+        if (status == PUNA_OK) status = show_event(args, event, prompt_tokens, out, err);
+        if (status != PUNA_OK || puna_interrupt_take()) puna_cancel(engine, id);
+    }
+    return status;
+}
