@@ -18,6 +18,17 @@ typedef struct {
 puna_status puna_engine_create_placed(const puna_model *model, const puna_engine_options *options,
                                       const puna_placement_options *placement, puna_engine **out, puna_error *err);
 
+/* What an engine may run on. */
+typedef struct {
+    puna_device_list devices;
+    uint64_t host_free; /* bytes of RAM */
+} puna_machine;
+
+/* puna_engine_create_placed on the given devices and memory; NULL looks for them. `placement` may be NULL too. */
+puna_status puna_engine_create_on(const puna_machine *machine, const puna_model *model,
+                                  const puna_engine_options *options, const puna_placement_options *placement,
+                                  puna_engine **out, puna_error *err);
+
 /* Appends the plan that puna_engine_create_placed would follow, as lines of text. Loads nothing. */
 puna_status puna_engine_describe_fit(const puna_model *model, const puna_engine_options *options,
                                      const puna_placement_options *placement, puna_buf *out, puna_error *err);

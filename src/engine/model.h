@@ -13,3 +13,7 @@ struct puna_model {
     /* PUNA_REQUEST_OPTIONS_INIT, with the sampling values that the model's files recommend. */
     puna_request_options request_defaults;
 };
+
+/* Fails, naming the first, if any id lies outside the vocabulary. */
+puna_status puna_model_check_tokens(const puna_model *model, const puna_token *tokens, size_t count, puna_error *err);
+bool puna_model_is_stop(const puna_model *model, puna_token token);

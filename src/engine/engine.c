@@ -1,0 +1,162 @@
+/* An engine's life, and the requests and events that cross its border. */
+#include "engine/state.h"
+
+/* Enough for any token of a real vocabulary, so that the buffer does not grow while generating. */
+enum { TEXT_RESERVE = 4096 };
+
+static puna_cache *create_cache(const puna_engine *engine) {
+    const puna_graph *graph = &engine->model->network->graph;
+    puna_cache_options options = {.n_groups = graph->n_groups,
+                                  .context = engine->layout.limits.context,
+                                  .copy_page = puna_executor_copy_page,
+                                  .user = engine->executor};
+    for (int g = 0; g < graph->n_groups; g++) {
+        options.pages[g] = engine->layout.limits.pages[g];
+        options.window[g] = graph->groups[g].window;
+    }
+    return puna_cache_create(&options);
+}
+
+static puna_status start(puna_engine *engine, puna_error *err) {
+    const puna_model *model = engine->model;
+    const puna_limits *limits = &engine->layout.limits;
+    puna_layout_report(&engine->layout, model->network, &model->reporter);
+    PUNA_TRY(puna_executor_create(&engine->layout, &model->reporter, &engine->executor, err));
+
+    engine->cache = create_cache(engine);
+    engine->lock = puna_mutex_create();
+    engine->logits = puna_malloc((size_t)limits->outputs + 1, model->network->vocab_size * sizeof *engine->logits);
+    /* Logits for each output; progress and a token for each run. */
+    engine->notices = puna_malloc((size_t)limits->outputs + 2 * (size_t)limits->runs, sizeof *engine->notices);
+    const bool ok = engine->cache && engine->lock && engine->logits && engine->notices &&
+                    puna_scheduler_init(&engine->scheduler, engine->cache, limits) &&
+                    PUNA_RESERVE(engine->text.data, engine->text.capacity, TEXT_RESERVE);
+    if (!ok) return puna_fail_memory(err);
+    engine->text.data[0] = '\0';
+    return PUNA_OK;
+}
+
+puna_status puna_engine_create_on(const puna_machine *machine, const puna_model *model,
+                                  const puna_engine_options *options, const puna_placement_options *placement,
+                                  puna_engine **out, puna_error *err) {
+    *out = NULL;
+    puna_engine *engine = puna_calloc(1, sizeof *engine);
+    if (!engine) return puna_fail_memory(err);
+    engine->model = model;
+    puna_status status = puna_layout_make(model, options, placement, machine, &engine->layout, err);
+    if (status == PUNA_OK) status = start(engine, err);
+    if (status == PUNA_OK)
+        *out = engine;
+    else
+        puna_engine_free(engine);
+    return status;
+}
+
+puna_status puna_engine_create_placed(const puna_model *model, const puna_engine_options *options,
+                                      const puna_placement_options *placement, puna_engine **out, puna_error *err) {
+    return puna_engine_create_on(NULL, model, options, placement, out, err);
+}
+
+puna_status puna_engine_create(const puna_model *model, const puna_engine_options *options, puna_engine **out,
+                               puna_error *err) {
+    return puna_engine_create_on(NULL, model, options, NULL, out, err);
+}
+
+void puna_engine_free(puna_engine *engine) {
+    if (!engine) return;
+    puna_executor_free(engine->executor); /* waits for a step that may still be reading the requests */
+    for (puna_request *request = engine->oldest, *later; request; request = later) {
+        later = request->later;
+        puna_request_free(request);
+    }
+    puna_request_free(engine->spent);
+    puna_scheduler_free(&engine->scheduler);
+    puna_cache_free(engine->cache);
+    puna_layout_free(&engine->layout);
+    puna_mutex_free(engine->lock);
+    puna_free(engine->logits);
+    puna_free(engine->notices);
+    puna_buf_free(&engine->text);
+    puna_free(engine);
+}
+
+const puna_engine_options *puna_engine_settings(const puna_engine *engine) { return &engine->layout.settings; }
+
+const puna_device *puna_engine_device(const puna_engine *engine) { return puna_layout_device(&engine->layout); }
+
+puna_status puna_submit(puna_engine *engine, const puna_prompt *prompt, const puna_request_options *options,
+                        puna_request_id *id, puna_error *err) {
+    puna_request *request;
+    PUNA_TRY(puna_request_create(engine->model, prompt, options, engine->layout.limits.context, &request, err));
+    puna_mutex_lock(engine->lock);
+    request->id = ++engine->last_id;
+    if (id) *id = request->id;
+    request->earlier = engine->newest;
+    *(engine->newest ? &engine->newest->later : &engine->oldest) = request;
+    engine->newest = request;
+    engine->has_news = true;
+    puna_mutex_unlock(engine->lock);
+    return PUNA_OK;
+}
+
+void puna_cancel(puna_engine *engine, puna_request_id id) {
+    puna_mutex_lock(engine->lock);
+    puna_request *request = engine->oldest;
+    while (request && request->id != id) request = request->later;
+    if (request) request->cancel_asked = engine->has_news = true;
+    puna_mutex_unlock(engine->lock);
+}
+
+static const puna_event *with_text(puna_engine *engine) {
+    engine->event.text = engine->text.data;
+    engine->event.text_length = engine->text.length;
+    return &engine->event;
+}
+
+static const puna_event *hand_out_notice(puna_engine *engine) {
+    const puna_notice *notice = &engine->notices[engine->next_notice++];
+    puna_request *request = notice->request;
+    engine->event = (puna_event){.kind = notice->kind,
+                                 .request = request->id,
+                                 .user = request->options.user,
+                                 .position = notice->position,
+                                 .logits = notice->logits};
+    if (notice->kind == PUNA_EVENT_TOKEN) {
+        const puna_token token = engine->event.token = request->task.tokens[notice->position];
+        if (!puna_model_is_stop(engine->model, token))
+            puna_detokenize(engine->model->tokenizer, &request->detokenizer, token, &engine->text);
+    }
+    return with_text(engine);
+}
+
+static const puna_event *hand_out_end(puna_engine *engine) {
+    puna_request *request = engine->spent = engine->first_ended;
+    engine->first_ended = request->next_ended;
+    puna_mutex_lock(engine->lock);
+    *(request->earlier ? &request->earlier->later : &engine->oldest) = request->later;
+    *(request->later ? &request->later->earlier : &engine->newest) = request->earlier;
+    puna_mutex_unlock(engine->lock);
+
+    engine->event = puna_request_summary(request);
+    puna_detokenize_end(&request->detokenizer, &engine->text);
+    return with_text(engine);
+}
+
+const puna_event *puna_next_event(puna_engine *engine) {
+    puna_request_free(engine->spent);
+    engine->spent = NULL;
+    engine->text.failed = false;
+    puna_buf_truncate(&engine->text, 0);
+    for (;;) {
+        if (engine->next_notice < engine->n_notices) return hand_out_notice(engine);
+        if (engine->first_ended) return hand_out_end(engine);
+        if (engine->in_flight) {
+            puna_step_finish(engine);
+            /* A GPU gets its next step first, and computes it while the events are handed out. */
+            if (puna_executor_is_asynchronous(engine->executor)) puna_step_launch(engine);
+        } else {
+            puna_step_launch(engine);
+            if (!engine->in_flight && !engine->first_ended) return NULL;
+        }
+    }
+}

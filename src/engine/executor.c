@@ -1,0 +1,204 @@
+#include "engine/executor.h"
+
+/* Batches from which streaming weights beats using them on the CPU. A token uses few of the experts that stream. */
+enum { STREAM_TOKENS = 32, STREAM_TOKENS_WITH_EXPERTS = 128 };
+
+enum { MAX_OP_INPUTS = 3 };
+
+/* Consecutive ops on one side, after fetching some values from the other. */
+typedef struct {
+    puna_side side;
+    size_t first_op, n_ops;
+    const puna_value *imports;
+    size_t n_imports;
+} segment;
+
+typedef struct {
+    segment *segments;
+    size_t n_segments;
+    puna_value *imports;
+} route;
+
+struct puna_executor {
+    const puna_graph *graph;
+    const puna_backend *backends[PUNA_SIDES];
+    puna_program *programs[PUNA_SIDES]; /* NULL on an unused side */
+    route resident, streaming;
+    int32_t stream_tokens;
+    puna_side logits_side, candidates_side;
+    float *transit;
+
+    bool begun[PUNA_SIDES];
+    puna_error failure; /* the first since the last `finish` */
+};
+
+static puna_side other_side(puna_side side) { return side == PUNA_SIDE_GPU ? PUNA_SIDE_HOST : PUNA_SIDE_GPU; }
+
+static puna_side side_of(const puna_layout *layout, size_t op, bool streaming) {
+    if (!puna_layout_uses(layout, PUNA_SIDE_GPU)) return PUNA_SIDE_HOST;
+    const puna_site site = layout->plans[PUNA_SIDE_GPU].sites[op];
+    return site == PUNA_RUNS_HERE || (streaming && site == PUNA_RUNS_STREAMED) ? PUNA_SIDE_GPU : PUNA_SIDE_HOST;
+}
+
+/* `present` is scratch: by value, which sides have it. */
+static void trace_route(const puna_layout *layout, const puna_graph *graph, bool streaming, bool (*present)[PUNA_SIDES],
+                        route *r) {
+    puna_value *next_import = r->imports;
+    segment *current = NULL;
+    for (size_t i = 0; i < graph->n_ops; i++) {
+        const puna_op *op = &graph->ops[i];
+        const puna_side side = side_of(layout, i, streaming);
+        if (!current || current->side != side) {
+            current = &r->segments[r->n_segments++];
+            *current = (segment){.side = side, .first_op = i, .imports = next_import};
+        }
+        current->n_ops++;
+        const puna_value inputs[MAX_OP_INPUTS] = {op->in, op->residual, op->routes};
+        for (int k = 0; k < MAX_OP_INPUTS; k++) {
+            if (!inputs[k] || present[inputs[k]][side]) continue;
+            present[inputs[k]][side] = true;
+            *next_import++ = inputs[k];
+            current->n_imports++;
+        }
+        present[op->out][side] = true;
+    }
+}
+
+static bool make_route(const puna_layout *layout, const puna_graph *graph, bool streaming, route *r) {
+    bool(*present)[PUNA_SIDES] = puna_calloc(graph->n_values, sizeof *present);
+    r->segments = puna_malloc(graph->n_ops, sizeof *r->segments);
+    r->imports = puna_malloc(graph->n_values, sizeof *r->imports);
+    const bool ok = present && r->segments && r->imports;
+    if (ok) trace_route(layout, graph, streaming, present, r);
+    puna_free(present);
+    return ok;
+}
+
+static size_t largest_import(const route *r, const puna_graph *graph, const puna_limits *limits) {
+    const puna_batch largest_batch = {.n_tokens = limits->tokens, .n_outputs = limits->outputs};
+    size_t floats = 0;
+    for (const segment *s = r->segments; s < r->segments + r->n_segments; s++)
+        for (const puna_value *v = s->imports; v < s->imports + s->n_imports; v++)
+            floats = PUNA_MAX(floats, graph->shapes[*v].width * puna_value_rows(graph, *v, &largest_batch));
+    return floats;
+}
+
+static bool make_routes(puna_executor *x, const puna_layout *layout) {
+    const puna_graph *graph = x->graph;
+    x->stream_tokens = STREAM_TOKENS;
+    for (size_t i = 0; i < graph->n_ops; i++) {
+        const puna_op *op = &graph->ops[i];
+        if (op->kind == PUNA_OP_EXPERTS) x->stream_tokens = STREAM_TOKENS_WITH_EXPERTS;
+        if (op->kind == PUNA_OP_CANDIDATES) x->candidates_side = side_of(layout, i, false);
+        if (op->out == graph->logits) x->logits_side = side_of(layout, i, false);
+    }
+    if (!make_route(layout, graph, false, &x->resident) || !make_route(layout, graph, true, &x->streaming))
+        return false;
+    const size_t resident = largest_import(&x->resident, graph, &layout->limits);
+    const size_t streaming = largest_import(&x->streaming, graph, &layout->limits);
+    x->transit = puna_malloc(PUNA_MAX(resident, streaming), sizeof *x->transit);
+    return x->transit != NULL;
+}
+
+static puna_status load(puna_executor *x, const puna_layout *layout, const puna_reporter *reporter, puna_error *err) {
+    x->graph = layout->graph;
+    if (!make_routes(x, layout)) return puna_fail_memory(err);
+    const puna_program_options options = {
+        .threads = layout->settings.threads, .reporter = reporter, .keep_mapped = layout->fit.keep_mapped};
+    for (puna_side side = 0; side < PUNA_SIDES; side++) {
+        if (!puna_layout_uses(layout, side)) continue;
+        x->backends[side] = layout->devices[side].backend;
+        PUNA_TRY(
+            x->backends[side]->create(&layout->devices[side], &layout->plans[side], &options, &x->programs[side], err));
+    }
+    return PUNA_OK;
+}
+
+puna_status puna_executor_create(const puna_layout *layout, const puna_reporter *reporter, puna_executor **out,
+                                 puna_error *err) {
+    *out = puna_calloc(1, sizeof **out);
+    if (!*out) return puna_fail_memory(err);
+    const puna_status status = load(*out, layout, reporter, err);
+    if (status != PUNA_OK) {
+        puna_executor_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+void puna_executor_free(puna_executor *x) {
+    if (!x) return;
+    const puna_candidates *unused;
+    puna_executor_finish(x, &unused, NULL);
+    for (int side = 0; side < PUNA_SIDES; side++)
+        if (x->programs[side]) x->backends[side]->destroy(x->programs[side]);
+    puna_free(x->resident.segments);
+    puna_free(x->resident.imports);
+    puna_free(x->streaming.segments);
+    puna_free(x->streaming.imports);
+    puna_free(x->transit);
+    puna_free(x);
+}
+
+bool puna_executor_is_asynchronous(const puna_executor *x) { return !x->programs[PUNA_SIDE_HOST]; }
+
+static bool has_failed(const puna_executor *x) { return x->failure.status != PUNA_OK; }
+
+/* Where the next call to a back end should put its error. */
+static puna_error *first_failure(puna_executor *x) { return has_failed(x) ? NULL : &x->failure; }
+
+/* A program that fails has ended its step. */
+static bool succeeded(puna_executor *x, puna_side side, puna_status status) {
+    if (status != PUNA_OK) x->begun[side] = false;
+    return status == PUNA_OK;
+}
+
+void puna_executor_copy_page(void *executor, int group, int32_t from, int32_t to) {
+    puna_executor *x = executor;
+    for (int side = 0; side < PUNA_SIDES; side++)
+        if (x->programs[side]) x->backends[side]->copy_page(x->programs[side], group, from, to, first_failure(x));
+}
+
+static bool import_value(puna_executor *x, puna_side to, puna_value value, const puna_batch *batch) {
+    const puna_side from = other_side(to);
+    const size_t rows = puna_value_rows(x->graph, value, batch);
+    if (rows == 0) return true;
+    return succeeded(x, from, x->backends[from]->read(x->programs[from], value, 0, rows, x->transit, &x->failure)) &&
+           succeeded(x, to, x->backends[to]->write(x->programs[to], value, x->transit, &x->failure));
+}
+
+static bool run_segment(puna_executor *x, const segment *s, const puna_batch *batch) {
+    for (size_t i = 0; i < s->n_imports; i++)
+        if (!import_value(x, s->side, s->imports[i], batch)) return false;
+    return succeeded(x, s->side, x->backends[s->side]->run(x->programs[s->side], s->first_op, s->n_ops, &x->failure));
+}
+
+void puna_executor_launch(puna_executor *x, const puna_batch *batch) {
+    for (int side = 0; side < PUNA_SIDES && !has_failed(x); side++)
+        x->begun[side] =
+            x->programs[side] && x->backends[side]->begin(x->programs[side], batch, &x->failure) == PUNA_OK;
+    if (has_failed(x)) return;
+    const route *r = batch->n_tokens >= x->stream_tokens ? &x->streaming : &x->resident;
+    for (size_t i = 0; i < r->n_segments; i++)
+        if (!run_segment(x, &r->segments[i], batch)) return;
+}
+
+puna_status puna_executor_finish(puna_executor *x, const puna_candidates **picked, puna_error *err) {
+    *picked = NULL;
+    for (puna_side side = 0; side < PUNA_SIDES; side++) {
+        const puna_candidates *found = NULL;
+        if (x->begun[side]) x->backends[side]->finish(x->programs[side], &found, first_failure(x));
+        if (side == x->candidates_side) *picked = found;
+        x->begun[side] = false;
+    }
+    const puna_status status = x->failure.status;
+    if (status != PUNA_OK && err) *err = x->failure;
+    x->failure.status = PUNA_OK;
+    return status;
+}
+
+puna_status puna_executor_read_logits(puna_executor *x, int32_t first_output, int32_t count, float *rows,
+                                      puna_error *err) {
+    return x->backends[x->logits_side]->read(x->programs[x->logits_side], x->graph->logits, (size_t)first_output,
+                                             (size_t)count, rows, err);
+}

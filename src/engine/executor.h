@@ -1,0 +1,24 @@
+/* Runs batches over the devices of a layout, carrying values between them. Only creation allocates. */
+#pragma once
+
+#include "engine/layout.h"
+
+typedef struct puna_executor puna_executor;
+
+/* Loads the weights. The layout must outlive the executor. */
+puna_status puna_executor_create(const puna_layout *layout, const puna_reporter *reporter, puna_executor **out,
+                                 puna_error *err);
+void puna_executor_free(puna_executor *executor);
+
+/* Whether `launch` returns before the work is done. */
+bool puna_executor_is_asynchronous(const puna_executor *executor);
+
+/* As puna_cache_options wants it. A failure fails the next step. */
+void puna_executor_copy_page(void *executor, int group, int32_t from, int32_t to);
+
+/* Every launch is followed by a `finish`, which reports any failure. The batch stays unchanged until then. */
+void puna_executor_launch(puna_executor *executor, const puna_batch *batch);
+/* `*picked` has an entry per output. It and the logits last until the next launch. */
+puna_status puna_executor_finish(puna_executor *executor, const puna_candidates **picked, puna_error *err);
+puna_status puna_executor_read_logits(puna_executor *executor, int32_t first_output, int32_t count, float *rows,
+                                      puna_error *err);

@@ -1,0 +1,254 @@
+#include "engine/layout.h"
+
+#include "base/system.h"
+#include "base/thread.h"
+#include "cache/cache.h"
+#include "engine/options.h"
+
+enum {
+    DEFAULT_SEQUENCES = 8,
+    CPU_CHUNK = 512,
+    GPU_CHUNK = 4096,
+    MIN_OUTPUTS = 32, /* rows of logits are large, so a prompt that wants them all takes short steps */
+    MAX_SEQUENCES = 4096,
+    MAX_CHUNK = 1 << 16,
+    MAX_CONTEXT = 1 << 28,
+    DEFAULT_GPU_MARGIN = 1 << 30,
+};
+
+/* ---- Options ---- */
+
+static puna_status check_count(const char *name, int32_t value, int32_t max, puna_error *err) {
+    if (value >= 0 && value <= max) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "%s is %d, but must be from 0 to %d", name, value, max);
+}
+
+/* Replaces the name with one that outlives the caller's. */
+static puna_status read_cache_type(const puna_graph *graph, const char **name, puna_type *type, puna_error *err) {
+    const puna_type_info *info = puna_type_named(puna_str_of(*name ? *name : "f16"));
+    if (!info || (info->type != PUNA_F16 && info->type != PUNA_Q8_0))
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "the cache type '%.40s' is not supported; use f16 or q8_0", *name);
+    for (int g = 0; g < graph->n_groups; g++)
+        if ((size_t)graph->groups[g].head_size % info->block_weights != 0)
+            return puna_fail(err, PUNA_ERR_UNSUPPORTED,
+                             "a q8_0 cache needs a head size that is a multiple of 32, but the model's is %d; use f16",
+                             graph->groups[g].head_size);
+    *type = info->type;
+    *name = info->type == PUNA_F16 ? "f16" : "q8_0";
+    return PUNA_OK;
+}
+
+static puna_status read_options(const puna_graph *graph, const puna_engine_options *options,
+                                const puna_placement_options *placement, puna_layout *layout, puna_error *err) {
+    puna_engine_options *s = &layout->settings;
+    *s = (puna_engine_options)PUNA_ENGINE_OPTIONS_INIT;
+    PUNA_TRY(puna_options_read(s, options, "puna_engine_options", err));
+    PUNA_TRY(check_count("threads", s->threads, PUNA_MAX_THREADS, err));
+    PUNA_TRY(check_count("context", s->context, MAX_CONTEXT, err));
+    PUNA_TRY(check_count("max_sequences", s->max_sequences, MAX_SEQUENCES, err));
+    PUNA_TRY(check_count("chunk_tokens", s->chunk_tokens, MAX_CHUNK, err));
+    PUNA_TRY(check_count("the number of GPU layers", placement->gpu_layers, INT32_MAX, err));
+    PUNA_TRY(check_count("the number of CPU expert layers", placement->cpu_expert_layers, INT32_MAX, err));
+    PUNA_TRY(read_cache_type(graph, &s->cache_type_k, &layout->limits.key_type, err));
+    PUNA_TRY(read_cache_type(graph, &s->cache_type_v, &layout->limits.value_type, err));
+    if (s->threads == 0) s->threads = PUNA_MIN(puna_default_threads(), PUNA_MAX_THREADS);
+    if (s->max_sequences == 0) s->max_sequences = DEFAULT_SEQUENCES;
+    return PUNA_OK;
+}
+
+/* ---- Devices ---- */
+
+static bool may_use_gpu(const puna_placement_options *placement) {
+    const bool has_overrides = placement->tensor_overrides && *placement->tensor_overrides;
+    return !placement->has_gpu_layers || placement->gpu_layers > 0 || has_overrides;
+}
+
+/* Loads no GPU driver if the options settle on the CPU. */
+static void probe_machine(const char *device_name, bool gpu_allowed, puna_machine *machine) {
+    machine->host_free = puna_host_memory().available;
+    puna_devices_find(&machine->devices, false);
+    const puna_device *named;
+    if (device_name && puna_device_named(&machine->devices, device_name, &named, NULL) == PUNA_OK) return;
+    if (gpu_allowed) puna_devices_find(&machine->devices, true);
+}
+
+static const puna_device *first_device(const puna_device_list *list, bool is_gpu) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->devices[i].is_gpu == is_gpu) return &list->devices[i];
+    return NULL;
+}
+
+static puna_status choose_devices(const puna_device_list *list, bool gpu_allowed, puna_layout *layout,
+                                  puna_error *err) {
+    const char *name = layout->settings.device;
+    const puna_device *host = first_device(list, false), *chosen = first_device(list, true);
+    if (!host) return puna_fail(err, PUNA_ERR_DEVICE, "no CPU device was found");
+    if (name) {
+        /* With no GPU layers the GPUs were not looked for, so the name of one is neither found nor needed. */
+        const puna_status status = puna_device_named(list, name, &chosen, err);
+        if (status != PUNA_OK && gpu_allowed) return status;
+        if (status != PUNA_OK) chosen = NULL;
+    }
+    layout->devices[PUNA_SIDE_HOST] = chosen && !chosen->is_gpu ? *chosen : *host;
+    if (chosen && chosen->is_gpu && gpu_allowed) layout->devices[PUNA_SIDE_GPU] = *chosen;
+    return PUNA_OK;
+}
+
+/* ---- Plans ---- */
+
+typedef struct {
+    const puna_model *model;
+    puna_layout *layout;
+    puna_placer placer;
+    puna_site *sites;
+    bool out_of_memory;
+} planner;
+
+/* The pool holds `context` tokens in all, and each sequence may leave a page partly empty. */
+static void set_limits(const puna_network *network, const puna_fit *fit, int32_t sequences, puna_limits *limits) {
+    limits->context = PUNA_MIN(fit->context, network->max_context);
+    limits->tokens = PUNA_MIN(fit->chunk_tokens, fit->context);
+    limits->runs = PUNA_MIN(sequences, limits->tokens);
+    limits->outputs = PUNA_MIN(PUNA_MAX(sequences, MIN_OUTPUTS), limits->tokens);
+    for (int g = 0; g < network->graph.n_groups; g++) {
+        const int32_t window = PUNA_MIN(network->graph.groups[g].window, fit->context);
+        const int64_t whole = puna_pages_for(fit->context) + sequences;
+        const int64_t windowed = (int64_t)sequences * (puna_pages_for(window) + 2) + puna_pages_for(limits->tokens);
+        limits->pages[g] = (int32_t)(window ? PUNA_MIN(whole, windowed) : whole);
+    }
+}
+
+static uint64_t unmappable_bytes(const puna_plan *plan) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan->graph->n_ops; i++) {
+        const puna_tensor *tensors[PUNA_MAX_PARTS];
+        const int count = plan->sites[i] == PUNA_RUNS_HERE ? puna_op_tensors(&plan->graph->ops[i], tensors) : 0;
+        for (int t = 0; t < count; t++) bytes += tensors[t]->mapped ? 0 : puna_tensor_bytes(tensors[t]);
+    }
+    return bytes;
+}
+
+static puna_footprint plan_side(planner *p, puna_side side, bool keep_mapped) {
+    puna_layout *layout = p->layout;
+    puna_plan *plan = &layout->plans[side];
+    bool has_work = false;
+    for (size_t i = 0; i < p->placer.graph->n_ops; i++) has_work |= p->sites[i] == PUNA_RUNS_HERE;
+    if (!has_work) return (puna_footprint){0};
+    if (puna_plan_make(p->placer.graph, &layout->limits, p->sites, plan, NULL) != PUNA_OK) {
+        p->out_of_memory = true;
+        return (puna_footprint){0};
+    }
+    const puna_device *device = &layout->devices[side];
+    const puna_program_options options = {.threads = layout->settings.threads, .keep_mapped = keep_mapped};
+    puna_footprint footprint = device->backend->footprint(device, plan, &options);
+    if (keep_mapped) footprint.weights = PUNA_MIN(footprint.weights, unmappable_bytes(plan));
+    return footprint;
+}
+
+/* Replaces the layout's limits and plans with those for `fit`. */
+static puna_demand plan_fit(void *user, const puna_fit *fit) {
+    planner *p = user;
+    puna_layout *layout = p->layout;
+    puna_layout_free(layout);
+    set_limits(p->model->network, fit, layout->settings.max_sequences, &layout->limits);
+    puna_place_ops(&p->placer, fit, &layout->limits, p->sites, &layout->declined);
+    const puna_footprint gpu = plan_side(p, PUNA_SIDE_GPU, false);
+    for (size_t i = 0; i < p->placer.graph->n_ops; i++)
+        p->sites[i] = p->sites[i] == PUNA_RUNS_HERE ? PUNA_RUNS_ELSEWHERE : PUNA_RUNS_HERE;
+    return (puna_demand){.gpu = gpu, .host = plan_side(p, PUNA_SIDE_HOST, fit->keep_mapped)};
+}
+
+static puna_fit_problem pose_problem(planner *p, const puna_placement_options *placement) {
+    const puna_network *network = p->model->network;
+    const puna_engine_options *s = &p->layout->settings;
+    const puna_device *gpu = p->placer.gpu;
+    const int32_t all_layers = gpu ? network->layers + 1 : 0;
+    puna_fit_problem problem = {
+        .wish = {.context = s->context ? s->context : PUNA_MIN(network->trained_context, MAX_CONTEXT),
+                 .chunk_tokens = s->chunk_tokens ? s->chunk_tokens : (gpu ? GPU_CHUNK : CPU_CHUNK),
+                 .gpu_layers = placement->has_gpu_layers ? PUNA_MIN(placement->gpu_layers, all_layers) : all_layers,
+                 .cpu_expert_layers = PUNA_MIN(placement->cpu_expert_layers, network->layers)},
+        .open_context = s->context == 0,
+        .open_chunk = s->chunk_tokens == 0,
+        .open_layers = !placement->has_gpu_layers,
+        .open_experts = !placement->has_gpu_layers && placement->cpu_expert_layers == 0,
+        .needs_gpu = gpu && s->device,
+        .layers = network->layers,
+        .gpu_free = gpu ? gpu->free_bytes : 0,
+        .host_free = p->layout->host_free,
+        .demand = plan_fit,
+        .user = p,
+    };
+    problem.gpu_margin =
+        placement->has_margin ? placement->margin_bytes : PUNA_MIN(DEFAULT_GPU_MARGIN, problem.gpu_free / 4);
+    for (size_t i = 0; i < network->graph.n_ops; i++)
+        problem.has_experts |= network->graph.ops[i].kind == PUNA_OP_EXPERTS;
+    return problem;
+}
+
+static puna_status fit_and_plan(planner *p, const puna_placement_options *placement, puna_error *err) {
+    puna_layout *layout = p->layout;
+    const puna_fit_problem problem = pose_problem(p, placement);
+    layout->wish = problem.wish;
+    const puna_status status = puna_fit_solve(&problem, &layout->fit, err);
+    if (status == PUNA_OK) layout->demand = plan_fit(p, &layout->fit);
+    return p->out_of_memory ? puna_fail_memory(err) : status;
+}
+
+static puna_status make_plans(const puna_model *model, const puna_placement_options *placement, puna_layout *layout,
+                              puna_error *err) {
+    const puna_graph *graph = &model->network->graph;
+    const puna_device *gpu = layout->devices[PUNA_SIDE_GPU].backend ? &layout->devices[PUNA_SIDE_GPU] : NULL;
+    puna_pin *pins = puna_calloc(graph->n_ops, sizeof *pins);
+    planner p = {.model = model,
+                 .layout = layout,
+                 .placer = {.graph = graph, .layers = model->network->layers, .gpu = gpu, .pins = pins},
+                 .sites = puna_calloc(graph->n_ops, sizeof *p.sites)};
+    puna_status status = pins && p.sites ? PUNA_OK : puna_fail_memory(err);
+    if (status == PUNA_OK && placement->tensor_overrides)
+        status = puna_overrides_apply(placement->tensor_overrides, graph, gpu ? gpu->name : NULL, &model->reporter,
+                                      pins, err);
+    if (status == PUNA_OK) status = fit_and_plan(&p, placement, err);
+    puna_free(pins);
+    puna_free(p.sites);
+    return status;
+}
+
+static puna_status check_host_support(const puna_layout *layout, puna_error *err) {
+    const puna_plan *plan = &layout->plans[PUNA_SIDE_HOST];
+    const puna_device *host = &layout->devices[PUNA_SIDE_HOST];
+    for (size_t i = 0; plan->graph && i < plan->graph->n_ops; i++)
+        if (plan->sites[i] == PUNA_RUNS_HERE)
+            PUNA_TRY(host->backend->supports(host, plan->graph, &plan->limits, &plan->graph->ops[i], err));
+    return PUNA_OK;
+}
+
+puna_status puna_layout_make(const puna_model *model, const puna_engine_options *options,
+                             const puna_placement_options *placement, const puna_machine *machine, puna_layout *layout,
+                             puna_error *err) {
+    static const puna_placement_options automatic = {0};
+    if (!placement) placement = &automatic;
+    *layout = (puna_layout){.graph = &model->network->graph};
+    PUNA_TRY(read_options(layout->graph, options, placement, layout, err));
+
+    puna_machine probed;
+    if (!machine) {
+        probe_machine(layout->settings.device, may_use_gpu(placement), &probed);
+        machine = &probed;
+    }
+    layout->host_free = machine->host_free;
+    PUNA_TRY(choose_devices(&machine->devices, may_use_gpu(placement), layout, err));
+    PUNA_TRY(make_plans(model, placement, layout, err));
+
+    layout->settings.device = puna_layout_device(layout)->name;
+    layout->settings.context = layout->limits.context;
+    layout->settings.chunk_tokens = layout->fit.chunk_tokens;
+    return check_host_support(layout, err);
+}
+
+void puna_layout_free(puna_layout *layout) {
+    for (int side = 0; side < PUNA_SIDES; side++) {
+        puna_plan_free(&layout->plans[side]);
+        layout->plans[side] = (puna_plan){0};
+    }
+}

@@ -1,0 +1,36 @@
+/* From options and a machine to settings and one plan per device. Loads nothing. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/placement.h"
+
+typedef enum { PUNA_SIDE_HOST, PUNA_SIDE_GPU, PUNA_SIDES } puna_side;
+
+/* Holds pointers into itself, so it must not move. */
+typedef struct {
+    const puna_graph *graph;
+    puna_engine_options settings;
+    puna_fit wish, fit;
+    puna_limits limits;
+    puna_device devices[PUNA_SIDES]; /* the GPU's has no back end if there is none */
+    puna_plan plans[PUNA_SIDES];     /* zeroed for a device that has nothing to do */
+    puna_demand demand;
+    uint64_t host_free;
+    puna_declined declined;
+} puna_layout;
+
+/* `machine` is NULL for this one. Free the layout even if this fails. */
+puna_status puna_layout_make(const puna_model *model, const puna_engine_options *options,
+                             const puna_placement_options *placement, const puna_machine *machine, puna_layout *layout,
+                             puna_error *err);
+void puna_layout_free(puna_layout *layout);
+
+static inline bool puna_layout_uses(const puna_layout *layout, puna_side side) { return layout->plans[side].graph; }
+
+/* The GPU, if it is used. */
+static inline const puna_device *puna_layout_device(const puna_layout *layout) {
+    return &layout->devices[puna_layout_uses(layout, PUNA_SIDE_GPU) ? PUNA_SIDE_GPU : PUNA_SIDE_HOST];
+}
+
+/* Logs the plan, line by line. */
+void puna_layout_report(const puna_layout *layout, const puna_network *network, const puna_reporter *reporter);

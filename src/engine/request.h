@@ -1,0 +1,43 @@
+/* One request, from its submission to its last event. */
+#pragma once
+
+#include "engine/model.h"
+#include "engine/scheduler.h"
+#include "sample/sampler.h"
+
+typedef struct puna_request puna_request;
+struct puna_request {
+    puna_task task; /* first, so that the scheduler's tasks lead back here */
+    puna_request_id id;
+    puna_request_options options;
+    puna_sampler sampler;
+    puna_detokenizer detokenizer;
+
+    int32_t prompt_tokens;
+    int32_t max_length;    /* of prompt and reply together */
+    int32_t cached_tokens; /* -1 until its first step */
+    int32_t progress;      /* prompt tokens reported as consumed */
+    int64_t started_ns, prompt_done_ns, ended_ns;
+
+    puna_end_reason end_reason; /* zero while it lives */
+    puna_error error;
+
+    /* The engine's links and flags. */
+    puna_request *earlier, *later, *next_ended;
+    bool accepted, cancel_asked;
+};
+
+/* Checks the prompt and options, and copies both. */
+puna_status puna_request_create(const puna_model *model, const puna_prompt *prompt, const puna_request_options *options,
+                                int32_t context, puna_request **out, puna_error *err);
+void puna_request_free(puna_request *request);
+
+static inline puna_request *puna_request_of(puna_task *task) { return (puna_request *)task; }
+
+/* Adds a generated token and gets ready for the next. */
+void puna_request_append(puna_request *request, puna_token token);
+/* Why no more tokens may be added; zero if they may. */
+puna_end_reason puna_request_limit_reached(const puna_request *request);
+
+/* The END event, but for its text. */
+puna_event puna_request_summary(const puna_request *request);

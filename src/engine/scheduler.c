@@ -1,0 +1,152 @@
+#include "engine/scheduler.h"
+
+#include <string.h>
+
+bool puna_scheduler_init(puna_scheduler *s, puna_cache *cache, const puna_limits *limits) {
+    *s = (puna_scheduler){.cache = cache, .limits = *limits};
+    s->tasks = puna_malloc((size_t)limits->runs, sizeof *s->tasks);
+    s->batch.runs = s->runs = puna_malloc((size_t)limits->runs, sizeof *s->runs);
+    s->batch.tokens = s->tokens = puna_malloc((size_t)limits->tokens, sizeof *s->tokens);
+    s->batch.positions = s->positions = puna_malloc((size_t)limits->tokens, sizeof *s->positions);
+    s->batch.outputs = s->outputs = puna_malloc((size_t)limits->outputs, sizeof *s->outputs);
+    s->batch.picks = s->picks = puna_malloc((size_t)limits->outputs, sizeof *s->picks);
+    return s->tasks && s->runs && s->tokens && s->positions && s->outputs && s->picks;
+}
+
+void puna_scheduler_free(puna_scheduler *s) {
+    puna_free(s->tasks);
+    puna_free(s->runs);
+    puna_free(s->tokens);
+    puna_free(s->positions);
+    puna_free(s->outputs);
+    puna_free(s->picks);
+}
+
+bool puna_task_init(puna_task *task, int n_groups, int32_t capacity) {
+    *task = (puna_task){.tokens = puna_malloc((size_t)capacity, sizeof *task->tokens), .first_output = PUNA_NO_OUTPUT};
+    return task->tokens && puna_sequence_init(&task->sequence, n_groups, capacity);
+}
+
+void puna_task_free(puna_task *task) {
+    puna_free(task->tokens);
+    puna_sequence_free(&task->sequence);
+}
+
+/* A `next` of NULL appends. */
+static void insert_before(puna_task_list *list, puna_task *task, puna_task *next) {
+    task->next = next;
+    task->previous = next ? next->previous : list->last;
+    *(task->previous ? &task->previous->next : &list->first) = task;
+    *(next ? &next->previous : &list->last) = task;
+    list->count++;
+}
+
+static void take_out(puna_task_list *list, puna_task *task) {
+    *(task->previous ? &task->previous->next : &list->first) = task->next;
+    *(task->next ? &task->next->previous : &list->last) = task->previous;
+    list->count--;
+}
+
+static void release_pages(puna_scheduler *s, puna_task *task) {
+    if (task->reuse_prefix) puna_cache_publish(s->cache, &task->sequence, task->tokens, task->sequence.length);
+    puna_cache_rollback(s->cache, &task->sequence, 0);
+}
+
+void puna_scheduler_add(puna_scheduler *s, puna_task *task) { insert_before(&s->waiting, task, NULL); }
+
+void puna_scheduler_remove(puna_scheduler *s, puna_task *task) {
+    take_out(task->running ? &s->running : &s->waiting, task);
+    task->running = false;
+    release_pages(s, task);
+}
+
+static void pause_task(puna_scheduler *s, puna_task *task) {
+    puna_scheduler_remove(s, task);
+    insert_before(&s->waiting, task, s->waiting.first);
+    s->pauses++;
+}
+
+/* As many of the task's tokens as the batch has room for. */
+static int32_t tokens_that_fit(const puna_scheduler *s, const puna_task *task) {
+    const int32_t start = task->sequence.length;
+    const int32_t count = PUNA_MIN(task->n_tokens - start, s->limits.tokens - s->batch.n_tokens);
+    const int32_t n_outputs = start + count - task->first_output, free_outputs = s->limits.outputs - s->batch.n_outputs;
+    return n_outputs > free_outputs ? count - (n_outputs - free_outputs) : count;
+}
+
+static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
+    puna_batch *batch = &s->batch;
+    const int32_t start = task->sequence.length;
+    s->tasks[batch->n_runs] = task;
+    puna_batch_run *run = &s->runs[batch->n_runs++];
+    *run = (puna_batch_run){.first_token = batch->n_tokens, .n_tokens = count, .cache_index = start};
+    for (int g = 0; g < PUNA_MAX_CACHE_GROUPS; g++) run->pages[g] = task->sequence.pages[g];
+
+    for (int32_t i = start; i < start + count; i++, batch->n_tokens++) {
+        s->tokens[batch->n_tokens] = task->tokens[i];
+        for (int axis = 0; axis < PUNA_POSITION_AXES; axis++) s->positions[batch->n_tokens].axis[axis] = i;
+        if (i < task->first_output) continue;
+        s->picks[batch->n_outputs] = i == task->n_tokens - 1 ? task->pick : (puna_pick){0};
+        s->outputs[batch->n_outputs++] = batch->n_tokens;
+    }
+}
+
+/* Returns whether all of the task's tokens are in the batch, so that the next task may have its turn. */
+static bool serve(puna_scheduler *s, puna_task *task) {
+    const int32_t count = tokens_that_fit(s, task);
+    if (count > 0) {
+        while (!puna_cache_reserve(s->cache, &task->sequence, count)) {
+            pause_task(s, s->running.last);
+            if (!task->running) return false;
+        }
+        add_run(s, task, count);
+    }
+    return task->sequence.length + count == task->n_tokens;
+}
+
+/* Whether this step fills a page that the task would have to compute too, and could share a step later. */
+static bool is_being_computed(const puna_scheduler *s, const puna_task *task, int32_t reusable) {
+    const int32_t page_end = (task->sequence.length / PUNA_PAGE_TOKENS + 1) * PUNA_PAGE_TOKENS;
+    if (page_end > reusable) return false;
+    for (int32_t r = 0; r < s->batch.n_runs; r++) {
+        const puna_batch_run *run = &s->runs[r];
+        if (s->tasks[r]->reuse_prefix && run->cache_index < page_end && page_end <= run->cache_index + run->n_tokens &&
+            memcmp(s->tasks[r]->tokens, task->tokens, (size_t)page_end * sizeof *task->tokens) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Starts the first waiting task if all of its tokens fit in the cache; less would only get it paused. */
+static puna_task *admit(puna_scheduler *s) {
+    puna_task *task = s->waiting.first;
+    if (!task || s->running.count == s->limits.runs) return NULL;
+    if (s->batch.n_tokens == s->limits.tokens || s->batch.n_outputs == s->limits.outputs) return NULL;
+
+    const int32_t reusable = task->reuse_prefix ? PUNA_MIN(task->first_output, task->n_tokens - 1) : 0;
+    if (reusable > 0) puna_cache_reuse(s->cache, &task->sequence, task->tokens, reusable);
+    if (s->running.count > 0 && (is_being_computed(s, task, reusable) ||
+                                 !puna_cache_has_room(s->cache, &task->sequence, task->n_tokens, s->limits.tokens))) {
+        release_pages(s, task);
+        return NULL;
+    }
+    take_out(&s->waiting, task);
+    insert_before(&s->running, task, NULL);
+    task->running = true;
+    return task;
+}
+
+bool puna_scheduler_plan(puna_scheduler *s) {
+    s->batch.n_tokens = s->batch.n_runs = s->batch.n_outputs = 0;
+    puna_task *task = s->running.first ? s->running.first : admit(s);
+    while (task && serve(s, task)) task = task->next ? task->next : admit(s);
+    return s->batch.n_tokens > 0;
+}
+
+void puna_scheduler_commit(puna_scheduler *s) {
+    for (int32_t r = 0; r < s->batch.n_runs; r++) {
+        puna_task *task = s->tasks[r];
+        puna_cache_advance(s->cache, &task->sequence, s->runs[r].n_tokens, task->reuse_prefix ? task->tokens : NULL);
+        task->first_output = PUNA_MAX(task->first_output, task->sequence.length);
+    }
+}

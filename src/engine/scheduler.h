@@ -1,0 +1,60 @@
+/* Decides which tokens of which sequences make up each step. It knows pages, but no tensors and no devices.
+ *
+ * Tasks are served in order of arrival, and one starts only when those before it have read their prompts. So every
+ * step first gives a token to each task that is generating, and fills up with a chunk of prompt. When pages run out,
+ * the youngest task gives up its own and goes back to the head of the queue. */
+#pragma once
+
+#include "cache/cache.h"
+#include "graph/plan.h"
+
+enum { PUNA_NO_OUTPUT = INT32_MAX };
+
+typedef struct puna_task puna_task;
+struct puna_task {
+    puna_token *tokens;
+    int32_t n_tokens;     /* those past sequence.length are still to be computed */
+    int32_t first_output; /* tokens from this index on want logits; moves on as they are computed */
+    puna_pick pick;       /* for the logits of the last token */
+    bool reuse_prefix;
+    puna_sequence sequence;
+
+    puna_task *previous, *next;
+    bool running;
+};
+
+typedef struct {
+    puna_task *first, *last;
+    int32_t count;
+} puna_task_list;
+
+typedef struct {
+    puna_cache *cache;
+    puna_limits limits;
+    puna_task_list running, waiting;
+    uint64_t pauses;
+
+    puna_batch batch;
+    puna_task **tasks; /* by run of the batch */
+    puna_token *tokens;
+    puna_position *positions;
+    puna_batch_run *runs;
+    int32_t *outputs;
+    puna_pick *picks;
+} puna_scheduler;
+
+/* Both return false when out of memory, and must be freed either way. A task may grow to `capacity` tokens. */
+bool puna_scheduler_init(puna_scheduler *scheduler, puna_cache *cache, const puna_limits *limits);
+void puna_scheduler_free(puna_scheduler *scheduler);
+bool puna_task_init(puna_task *task, int n_groups, int32_t capacity);
+void puna_task_free(puna_task *task);
+
+void puna_scheduler_add(puna_scheduler *scheduler, puna_task *task);
+/* Releases the task's pages, to the prefix tree if it reuses prefixes. Not between `plan` and `commit`, unless the
+ * step is given up. */
+void puna_scheduler_remove(puna_scheduler *scheduler, puna_task *task);
+
+/* Fills `batch` and `tasks`, and reserves the pages. False if no task has anything to compute. */
+bool puna_scheduler_plan(puna_scheduler *scheduler);
+/* Records that the batch was computed. */
+void puna_scheduler_commit(puna_scheduler *scheduler);

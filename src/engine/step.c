@@ -1,0 +1,138 @@
+/* One step of all running requests. Allocates nothing. */
+#include "base/system.h"
+#include "engine/state.h"
+
+static void end_request(puna_engine *engine, puna_request *request, puna_end_reason reason) {
+    puna_scheduler_remove(&engine->scheduler, &request->task);
+    request->end_reason = reason;
+    request->ended_ns = puna_now_ns();
+    *(engine->first_ended ? &engine->last_ended->next_ended : &engine->first_ended) = request;
+    engine->last_ended = request;
+}
+
+static void take_news(puna_engine *engine) {
+    puna_mutex_lock(engine->lock);
+    for (puna_request *r = engine->has_news ? engine->oldest : NULL; r; r = r->later) {
+        if (!r->accepted) puna_scheduler_add(&engine->scheduler, &r->task);
+        r->accepted = true;
+        if (r->cancel_asked && !r->end_reason) end_request(engine, r, PUNA_END_CANCELLED);
+    }
+    engine->has_news = false;
+    puna_mutex_unlock(engine->lock);
+}
+
+void puna_step_launch(puna_engine *engine) {
+    puna_scheduler *scheduler = &engine->scheduler;
+    take_news(engine);
+    engine->in_flight = puna_scheduler_plan(scheduler);
+    if (!engine->in_flight) return;
+    for (int32_t r = 0; r < scheduler->batch.n_runs; r++) {
+        puna_request *request = puna_request_of(scheduler->tasks[r]);
+        if (request->cached_tokens >= 0) continue;
+        request->cached_tokens = scheduler->runs[r].cache_index;
+        request->started_ns = puna_now_ns();
+    }
+    puna_executor_launch(engine->executor, &scheduler->batch);
+}
+
+/* No page can be trusted after a device has failed, so the prefix tree goes too. */
+static void fail_running_requests(puna_engine *engine, const puna_error *error) {
+    while (engine->scheduler.running.first) {
+        puna_request *request = puna_request_of(engine->scheduler.running.first);
+        request->error = *error;
+        end_request(engine, request, PUNA_END_ERROR);
+    }
+    puna_cache_forget(engine->cache);
+}
+
+static void notify(puna_engine *engine, puna_event_kind kind, puna_request *request, int32_t position,
+                   const float *logits) {
+    engine->notices[engine->n_notices++] = (puna_notice){kind, request, position, logits};
+}
+
+static float *logits_row(const puna_engine *engine, int32_t output) {
+    return engine->logits + (size_t)output * engine->model->network->vocab_size;
+}
+
+/* The outputs of a run are its last tokens. */
+static puna_status report_logits(puna_engine *engine, puna_request *request, int32_t first_output, int32_t count,
+                                 puna_error *err) {
+    PUNA_TRY(puna_executor_read_logits(engine->executor, first_output, count, logits_row(engine, first_output), err));
+    const int32_t first_position = request->task.sequence.length - count;
+    for (int32_t i = 0; i < count; i++)
+        notify(engine, PUNA_EVENT_LOGITS, request, first_position + i, logits_row(engine, first_output + i));
+    return PUNA_OK;
+}
+
+/* `*token` is -1 if no logit is a number. */
+static puna_status sample(puna_engine *engine, const puna_request *request, const puna_candidates *candidates,
+                          int32_t output, puna_token *token, puna_error *err) {
+    *token = -1;
+    if (candidates->count == 0) return PUNA_OK;
+    *token = puna_sample_candidates(&request->sampler, candidates);
+    if (*token >= 0) return PUNA_OK;
+    float *spare = logits_row(engine, engine->layout.limits.outputs);
+    PUNA_TRY(puna_executor_read_logits(engine->executor, output, 1, spare, err));
+    *token = puna_sample_row(&request->sampler, candidates, spare);
+    return PUNA_OK;
+}
+
+static puna_status generate(puna_engine *engine, puna_request *request, const puna_candidates *picked, int32_t output,
+                            puna_error *err) {
+    puna_token token;
+    PUNA_TRY(sample(engine, request, &picked[output], output, &token, err));
+    if (token < 0) {
+        puna_error_set(&request->error, PUNA_ERR_FORMAT,
+                       "every logit after token %d is NaN or ruled out; the model's weights are probably damaged",
+                       request->task.n_tokens - 1);
+        end_request(engine, request, PUNA_END_ERROR);
+        return PUNA_OK;
+    }
+    notify(engine, PUNA_EVENT_TOKEN, request, request->task.n_tokens, NULL);
+    puna_request_append(request, token);
+    if (puna_model_is_stop(engine->model, token)) end_request(engine, request, PUNA_END_STOP);
+    return PUNA_OK;
+}
+
+static puna_status conclude_run(puna_engine *engine, puna_request *request, const puna_candidates *picked,
+                                int32_t first_output, int32_t n_outputs, puna_error *err) {
+    const int32_t length = request->task.sequence.length, consumed = PUNA_MIN(length, request->prompt_tokens);
+    if (consumed > request->progress) {
+        request->progress = consumed;
+        notify(engine, PUNA_EVENT_PROGRESS, request, consumed, NULL);
+        if (consumed == request->prompt_tokens) request->prompt_done_ns = puna_now_ns();
+    }
+    if (n_outputs > 0 && request->options.logits != PUNA_LOGITS_NONE)
+        PUNA_TRY(report_logits(engine, request, first_output, n_outputs, err));
+    if (length < request->task.n_tokens) return PUNA_OK;
+
+    if (!puna_request_limit_reached(request))
+        PUNA_TRY(generate(engine, request, picked, first_output + n_outputs - 1, err));
+    const puna_end_reason limit = puna_request_limit_reached(request);
+    if (limit && !request->end_reason) end_request(engine, request, limit);
+    return PUNA_OK;
+}
+
+static puna_status conclude_step(puna_engine *engine, puna_error *err) {
+    const puna_candidates *picked;
+    PUNA_TRY(puna_executor_finish(engine->executor, &picked, err));
+    puna_scheduler_commit(&engine->scheduler);
+    take_news(engine); /* a request cancelled during the step gets no token from it */
+
+    const puna_batch *batch = &engine->scheduler.batch;
+    for (int32_t r = 0, output = 0; r < batch->n_runs; r++) {
+        const int32_t first_output = output, end_token = batch->runs[r].first_token + batch->runs[r].n_tokens;
+        while (output < batch->n_outputs && batch->outputs[output] < end_token) output++;
+        puna_request *request = puna_request_of(engine->scheduler.tasks[r]);
+        if (!request->end_reason)
+            PUNA_TRY(conclude_run(engine, request, picked, first_output, output - first_output, err));
+    }
+    return PUNA_OK;
+}
+
+void puna_step_finish(puna_engine *engine) {
+    engine->in_flight = false;
+    engine->n_notices = engine->next_notice = 0;
+    puna_error error;
+    if (conclude_step(engine, &error) != PUNA_OK) fail_running_requests(engine, &error);
+}

@@ -1,0 +1,106 @@
+#include "sample/row.h"
+
+#include <math.h>
+
+#include "base/alloc.h"
+#include "base/half.h"
+
+enum { LANES = 4 };
+
+/* 2^x for x in [-126, 0], within 4e-6 of its value, as float bits. Any other x gives some bits, harmlessly. Unlike
+ * exp2f it vectorises. */
+static inline uint32_t exp2_bits(float x) {
+    const float rounder = 0x1.8p23f, shifted = x + rounder; /* leaves the nearest integer in the low bits */
+    const float f = x - (shifted - rounder);
+    const float power =
+        1.0f + f * (0.69314718f + f * (0.24022651f + f * (0.05550411f + f * (0.00961813f + f * 0.00133336f))));
+    return puna_float_bits(power) + (puna_float_bits(shifted) << 23);
+}
+
+/* Fills a block's weights and returns their sum. The loops have fixed lengths and no branches, to vectorise. */
+static float weigh_full_block(const float *restrict logits, puna_weighting w, float *restrict weights) {
+    const float scale = 1.44269504f / w.temperature, floor = fmaxf(w.floor, w.top - 40 * w.temperature);
+    for (int i = 0; i < PUNA_ROW_BLOCK; i++) {
+        const uint32_t keep = 0u - (uint32_t)(logits[i] >= floor);
+        weights[i] = puna_float_from_bits(exp2_bits((logits[i] - w.top) * scale) & keep);
+    }
+    float sums[LANES] = {0};
+    for (int i = 0; i < PUNA_ROW_BLOCK; i += 4 * LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            const float *at = weights + i + lane;
+            sums[lane] += (at[0] + at[LANES]) + (at[2 * LANES] + at[3 * LANES]);
+        }
+    }
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+static float weigh_block(const float *logits, int32_t count, int32_t block, puna_weighting weighting, float *weights) {
+    const int32_t start = block * PUNA_ROW_BLOCK;
+    if (count - start >= PUNA_ROW_BLOCK) return weigh_full_block(logits + start, weighting, weights);
+    float padded[PUNA_ROW_BLOCK];
+    for (int32_t i = 0; i < PUNA_ROW_BLOCK; i++) padded[i] = start + i < count ? logits[start + i] : NAN;
+    return weigh_full_block(padded, weighting, weights);
+}
+
+double puna_row_weigh(const float *logits, int32_t count, puna_weighting weighting, float *block_weights) {
+    double total = 0;
+    for (int32_t block = 0; block < PUNA_CEIL_DIV(count, PUNA_ROW_BLOCK); block++) {
+        float weights[PUNA_ROW_BLOCK];
+        const float sum = weigh_block(logits, count, block, weighting, weights);
+        if (block_weights) block_weights[block] = sum;
+        total += sum;
+    }
+    return total;
+}
+
+/* Leaves what remains of the target within the chosen weight. Rounding never picks a weight of zero. */
+static int32_t locate(const float *weights, int32_t count, double *target) {
+    int32_t chosen = 0;
+    double remaining = *target;
+    for (int32_t i = 0; i < count && remaining >= 0; i++) {
+        if (weights[i] == 0) continue;
+        chosen = i;
+        *target = remaining;
+        remaining -= weights[i];
+    }
+    return chosen;
+}
+
+puna_token puna_row_locate(const float *logits, int32_t count, puna_weighting weighting, const float *block_weights,
+                           double target) {
+    const int32_t block = locate(block_weights, PUNA_CEIL_DIV(count, PUNA_ROW_BLOCK), &target);
+    float weights[PUNA_ROW_BLOCK];
+    weigh_block(logits, count, block, weighting, weights);
+    return block * PUNA_ROW_BLOCK + locate(weights, PUNA_ROW_BLOCK, &target);
+}
+
+static bool is_worse(puna_candidate a, puna_candidate b) {
+    return a.logit < b.logit || (a.logit == b.logit && a.token > b.token);
+}
+
+/* Puts `added` in place of the root of a heap that has its worst candidate there. */
+static void replace_worst(puna_candidate *heap, int32_t count, puna_candidate added) {
+    int32_t hole = 0;
+    for (int32_t child = 1; child < count; child = 2 * hole + 1) {
+        if (child + 1 < count && is_worse(heap[child + 1], heap[child])) child++;
+        if (!is_worse(heap[child], added)) break;
+        heap[hole] = heap[child];
+        hole = child;
+    }
+    heap[hole] = added;
+}
+
+int32_t puna_row_top(const float *logits, int32_t count, int32_t wanted, puna_candidate *top) {
+    for (int32_t i = 0; i < wanted; i++) top[i] = (puna_candidate){-1, -INFINITY};
+    for (puna_token token = 0; token < count; token++)
+        if (logits[token] > top[0].logit) replace_worst(top, wanted, (puna_candidate){token, logits[token]});
+
+    int32_t found = 0;
+    for (int32_t last = wanted - 1; last >= 0; last--) {
+        const puna_candidate worst = top[0];
+        replace_worst(top, last, top[last]);
+        top[last] = worst;
+        found += worst.token >= 0;
+    }
+    return found;
+}

@@ -1,0 +1,22 @@
+/* Passes over a whole row of logits, none of which sorts it. NaN counts as -infinity. */
+#pragma once
+
+#include "graph/batch.h"
+
+/* A token weighs exp((logit - top) / temperature) if its logit is at least `floor`, and otherwise nothing. */
+typedef struct {
+    float top; /* the highest logit; finite */
+    float floor, temperature;
+} puna_weighting;
+
+enum { PUNA_ROW_BLOCK = 256 };
+
+/* Returns the weight of all tokens. `block_weights`, if given, receives that of each PUNA_ROW_BLOCK of them. */
+double puna_row_weigh(const float *logits, int32_t count, puna_weighting weighting, float *block_weights);
+
+/* The token at which the running weight, in order of ids, passes `target`. */
+puna_token puna_row_locate(const float *logits, int32_t count, puna_weighting weighting, const float *block_weights,
+                           double target);
+
+/* Writes up to `wanted` candidates, in the order of puna_candidates, and returns how many. */
+int32_t puna_row_top(const float *logits, int32_t count, int32_t wanted, puna_candidate *top);
