@@ -19,7 +19,8 @@ typedef struct {
     const puna_type_info *type; /* NULL: one that is not implemented, which matters only if the tensor is needed */
     const char *type_name;
     uint64_t dims[PUNA_MAX_RANK]; /* fastest first, padded with ones */
-    const puna_file *file;
+    const puna_file *file;        /* NULL: `computed` holds the bytes */
+    const void *computed;
     uint64_t offset, bytes;
     bool claimed; /* by the model, which must account for every tensor */
 } puna_stored;

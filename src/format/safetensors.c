@@ -1,0 +1,156 @@
+/* A file is the length of a JSON header, the header, and the tensors' bytes. */
+#include "format/safetensors.h"
+
+#include <string.h>
+
+#include "base/json.h"
+
+enum { LENGTH_BYTES = 8, LARGEST_HEADER = 100 * 1000 * 1000 };
+
+static bool read_size(const json_t *value, uint64_t *out) {
+    *out = (uint64_t)json_integer_value(value);
+    return json_is_integer(value) && *out <= PUNA_MAX_FILE_BYTES;
+}
+
+static bool read_layout(const json_t *entry, puna_stored *tensor) {
+    const json_t *shape = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
+    const size_t rank = json_array_size(shape);
+    if (!json_is_array(shape) || rank > PUNA_MAX_RANK) return false;
+    for (size_t i = 0; i < PUNA_MAX_RANK; i++) {
+        tensor->dims[i] = 1;
+        if (i < rank && !read_size(json_array_get(shape, rank - 1 - i), &tensor->dims[i])) return false;
+    }
+    uint64_t end;
+    if (json_array_size(offsets) != 2 || !read_size(json_array_get(offsets, 0), &tensor->offset) ||
+        !read_size(json_array_get(offsets, 1), &end) || end < tensor->offset)
+        return false;
+    tensor->bytes = end - tensor->offset;
+    return true;
+}
+
+static puna_status read_tensor(const puna_file *file, puna_str name, const json_t *entry, puna_catalog *catalog,
+                               puna_error *err) {
+    const puna_str dtype = puna_json_str(json_object_get(entry, "dtype"));
+    puna_stored tensor = {.file = file, .type_name = dtype.data};
+    if (!dtype.length || !read_layout(entry, &tensor))
+        return puna_fail(err, PUNA_ERR_FORMAT, "tensor '%.*s' has no valid dtype, shape or data_offsets" PUNA_DAMAGED,
+                         PUNA_STR_ARG(name));
+    const puna_type_info *type = puna_type_named(dtype);
+    if (type && type->block_weights == 1) {
+        const uint64_t claimed = tensor.bytes;
+        tensor.type = type;
+        PUNA_TRY(puna_stored_measure(&tensor, name, err));
+        if (tensor.bytes != claimed)
+            return puna_fail(err, PUNA_ERR_FORMAT, "the shape and data_offsets of tensor '%.*s' disagree" PUNA_DAMAGED,
+                             PUNA_STR_ARG(name));
+    }
+    return puna_catalog_add(catalog, name, tensor, err);
+}
+
+static puna_status read_tensors(const puna_file *file, json_t *header, puna_catalog *catalog, puna_error *err) {
+    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
+        const puna_str name = puna_str_of(json_object_iter_key(at));
+        if (!puna_str_is(name, "__metadata__"))
+            PUNA_TRY(read_tensor(file, name, json_object_iter_value(at), catalog, err));
+    }
+    return PUNA_OK;
+}
+
+static puna_status read_header(const puna_file *file, puna_catalog *catalog, puna_error *err) {
+    uint64_t length = 0;
+    if (file->size > LENGTH_BYTES) memcpy(&length, file->data, LENGTH_BYTES);
+    if (length == 0 || length > LARGEST_HEADER || file->data[LENGTH_BYTES] != '{')
+        return puna_fail(err, PUNA_ERR_FORMAT, "this is not a safetensors file; download it again");
+    if (length > file->size - LENGTH_BYTES)
+        return puna_fail(err, PUNA_ERR_FORMAT, "the file is cut short inside its header; download it again");
+
+    json_t *header;
+    PUNA_TRY(puna_json_parse((puna_str){(const char *)file->data + LENGTH_BYTES, length}, "the header is damaged",
+                             &header, err));
+    const size_t first = catalog->n_tensors;
+    const puna_status status = read_tensors(file, header, catalog, err);
+    json_decref(header);
+    return status == PUNA_OK ? puna_catalog_place(catalog, first, LENGTH_BYTES + length, err) : status;
+}
+
+static puna_status read_file(const char *path, puna_catalog *catalog, puna_error *err) {
+    const puna_file *file;
+    PUNA_TRY(puna_catalog_open(catalog, path, &file, err));
+    const puna_status status = read_header(file, catalog, err);
+    if (status != PUNA_OK) puna_error_prefix(err, "%s", path);
+    return status;
+}
+
+static bool is_plain_file_name(puna_str name) {
+    return name.length > 0 && strcspn(name.data, "/\\:") == name.length && !puna_str_is(name, "..");
+}
+
+/* Reads the shard unless the catalog has it already. */
+static puna_status read_shard(const char *path, puna_catalog *catalog, puna_error *err) {
+    for (size_t i = 0; i < catalog->n_files; i++)
+        if (!strcmp(catalog->files[i]->path, path)) return PUNA_OK;
+    if (puna_path_kind_of(path) == PUNA_PATH_MISSING)
+        return puna_fail(err, PUNA_ERR_IO, "%s is missing; download every shard that the index names", path);
+    return read_file(path, catalog, err);
+}
+
+static puna_status follow_entry(const char *folder, const char *index_path, const char *tensor, puna_str shard,
+                                puna_catalog *catalog, puna_error *err) {
+    if (!is_plain_file_name(shard))
+        return puna_fail(err, PUNA_ERR_FORMAT, "%s: tensor '%.200s' is in '%.*s', which is not a file in this folder",
+                         index_path, tensor, PUNA_STR_ARG(shard));
+    if (puna_catalog_find(catalog, tensor)) return PUNA_OK;
+    char *path = puna_format("%s/%s", folder, shard.data);
+    puna_status status = path ? read_shard(path, catalog, err) : puna_fail_memory(err);
+    if (status == PUNA_OK && !puna_catalog_find(catalog, tensor))
+        status = puna_fail(err, PUNA_ERR_FORMAT,
+                           "%s lacks tensor '%.200s', which the index puts there; download both again", path, tensor);
+    puna_free(path);
+    return status;
+}
+
+static puna_status read_index(const char *folder, const char *path, puna_catalog *catalog, puna_error *err) {
+    json_t *index;
+    PUNA_TRY(puna_json_load(path, &index, err));
+    json_t *map = json_object_get(index, "weight_map");
+    puna_status status = PUNA_OK;
+    if (json_object_size(map) == 0)
+        status = puna_fail(err, PUNA_ERR_FORMAT, "%s: 'weight_map' names no tensors; download it again", path);
+    for (void *at = json_object_iter(map); at && status == PUNA_OK; at = json_object_iter_next(map, at))
+        status = follow_entry(folder, path, json_object_iter_key(at), puna_json_str(json_object_iter_value(at)),
+                              catalog, err);
+    json_decref(index);
+    return status;
+}
+
+static puna_status advise_on_file(void *user, const char *name) {
+    const char **advice = user;
+    const puna_str s = puna_str_of(name);
+    if (puna_str_starts(s, "pytorch_model")) *advice = "PyTorch's .bin files are not read, so get the safetensors";
+    if (puna_str_ends(s, ".gguf")) *advice = "to run a GGUF model, name its file";
+    return PUNA_OK;
+}
+
+static puna_status refuse_folder(const char *folder, puna_error *err) {
+    const char *advice = "download the weights too";
+    PUNA_TRY(puna_folder_list(folder, advise_on_file, &advice, err));
+    return puna_fail(err, PUNA_ERR_IO, "%s has neither model.safetensors nor model.safetensors.index.json; %s", folder,
+                     advice);
+}
+
+puna_status puna_safetensors_read(const char *folder, puna_catalog *catalog, puna_error *err) {
+    char *whole = puna_format("%s/model.safetensors", folder);
+    char *index = puna_format("%s/model.safetensors.index.json", folder);
+    puna_status status;
+    if (!whole || !index)
+        status = puna_fail_memory(err);
+    else if (puna_path_kind_of(whole) != PUNA_PATH_MISSING)
+        status = read_file(whole, catalog, err);
+    else if (puna_path_kind_of(index) != PUNA_PATH_MISSING)
+        status = read_index(folder, index, catalog, err);
+    else
+        status = refuse_folder(folder, err);
+    puna_free(whole);
+    puna_free(index);
+    return status;
+}

@@ -1,0 +1,214 @@
+#include "format/source.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "format/gguf.h"
+#include "format/safetensors.h"
+
+static puna_status read_files(puna_source *source, const char *path, puna_error *err) {
+    size_t length = strlen(path);
+    source->is_folder = puna_path_kind_of(path) == PUNA_PATH_FOLDER;
+    while (source->is_folder && length > 1 && path[length - 1] == '/') length--;
+    source->path = puna_arena_text(&source->arena, path, length);
+    source->bands = puna_bands_create();
+    if (!source->path || !source->bands) return puna_fail_memory(err);
+    return source->is_folder ? puna_safetensors_read(source->path, &source->catalog, err)
+                             : puna_gguf_read(source->path, &source->metadata, &source->catalog, err);
+}
+
+puna_status puna_source_open(const char *path, puna_source **out, puna_error *err) {
+    *out = NULL;
+    puna_source *source = puna_calloc(1, sizeof *source);
+    const puna_status status = source ? read_files(source, path, err) : puna_fail_memory(err);
+    if (status == PUNA_OK)
+        *out = source;
+    else
+        puna_source_close(source);
+    return status;
+}
+
+void puna_source_close(puna_source *source) {
+    if (!source) return;
+    puna_metadata_free(&source->metadata);
+    puna_catalog_free(&source->catalog);
+    puna_bands_free(source->bands);
+    puna_arena_free(&source->arena);
+    puna_free(source);
+}
+
+puna_status puna_source_add_vector(puna_source *source, const char *name, const float *values, size_t count,
+                                   puna_error *err) {
+    float *copy = puna_arena_alloc(&source->arena, count, sizeof *copy);
+    if (!copy) return puna_fail_memory(err);
+    const puna_stored vector = {.type = puna_type_of(PUNA_F32),
+                                .type_name = "F32",
+                                .dims = {count, 1, 1, 1},
+                                .computed = memcpy(copy, values, count * sizeof *copy),
+                                .bytes = count * sizeof *copy};
+    return puna_catalog_add(&source->catalog, puna_str_of(name), vector, err);
+}
+
+/* ---- Names ---- */
+
+typedef struct {
+    char text[160];
+} short_text;
+
+/* The stored name that a recipe gives, or GGUF's if there is no recipe. */
+static short_text spell(const puna_recipe *recipe, puna_tensor_name name, size_t expert) {
+    short_text out;
+    size_t at = 0;
+    const char *pattern = recipe ? recipe->stored : name.layer == PUNA_NO_LAYER ? "" : "blk.#.";
+    for (const char *c = pattern; *c; c++) {
+        if (*c == '#' || *c == '*')
+            at += (size_t)snprintf(out.text + at, sizeof out.text - at, "%d", *c == '#' ? name.layer : (int)expert);
+        else
+            out.text[at++] = *c;
+    }
+    snprintf(out.text + at, sizeof out.text - at, "%s.%s", recipe ? "" : name.stem, name.suffix);
+    return out;
+}
+
+static puna_stored *find_spelling(const puna_source *source, const puna_recipe *recipe, const char *spelling) {
+    puna_stored *stored = puna_catalog_find(&source->catalog, spelling);
+    if (!stored && recipe && strchr(recipe->stored, '.'))
+        stored = puna_catalog_find(&source->catalog, strchr(spelling, '.') + 1);
+    return stored;
+}
+
+static puna_stored *find_piece(const puna_source *source, const puna_recipe *recipe, puna_tensor_name name,
+                               size_t expert) {
+    short_text spelling = spell(recipe, name, expert);
+    puna_stored *stored = find_spelling(source, recipe, spelling.text);
+    if (stored || !recipe || strcmp(name.suffix, "weight") != 0 || !strchr(recipe->stored, '.')) return stored;
+    *strrchr(spelling.text, '.') = 0; /* a bare parameter has no suffix */
+    return find_spelling(source, recipe, spelling.text);
+}
+
+/* The first recipe that finds the tensor, else the first that would. NULL means GGUF's own name. */
+static const puna_recipe *recipe_for(const puna_source *source, puna_tensor_name name) {
+    const puna_recipe *first = NULL;
+    for (int list = 0; list < PUNA_RECIPE_LISTS; list++) {
+        for (const puna_recipe *recipe = source->recipes[list]; recipe && recipe->stored; recipe++) {
+            if (!recipe->name || strcmp(recipe->name, name.stem) != 0) continue;
+            if (find_piece(source, recipe, name, 0)) return recipe;
+            if (!first) first = recipe;
+        }
+    }
+    return first;
+}
+
+bool puna_source_has(const puna_source *source, puna_tensor_name name) {
+    const puna_stored *stored = find_piece(source, recipe_for(source, name), name, 0);
+    return stored && !stored->claimed;
+}
+
+void puna_source_skip(puna_source *source, puna_tensor_name name) {
+    puna_stored *stored = find_piece(source, recipe_for(source, name), name, 0);
+    if (stored) stored->claimed = true;
+}
+
+/* ---- Claiming ---- */
+
+/* Slowest first, as PyTorch prints them. */
+static short_text describe_dims(const uint64_t dims[PUNA_MAX_RANK]) {
+    short_text out;
+    int rank = PUNA_MAX_RANK;
+    while (rank > 1 && dims[rank - 1] == 1) rank--;
+    for (size_t at = 0; rank-- > 0;)
+        at += (size_t)snprintf(out.text + at, sizeof out.text - at, "%" PRIu64 "%s", dims[rank], rank ? " x " : "");
+    return out;
+}
+
+static const char *settings_of(const puna_source *source) {
+    return source->is_folder ? "config.json" : "the file's header";
+}
+
+static puna_status check_piece(const puna_source *source, const puna_view *view, const puna_stored *piece,
+                               puna_error *err) {
+    if (!piece->type)
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED,
+                         "tensor '%s' has the type %.40s, which is not implemented; use F32, F16 or BF16 weights",
+                         piece->name, piece->type_name);
+    if (piece->type != view->pieces[0]->type)
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "tensors '%s' and '%s' must have the same type",
+                         view->pieces[0]->name, piece->name);
+    uint64_t dims[PUNA_MAX_RANK];
+    puna_view_stored_dims(view, dims);
+    if (memcmp(dims, piece->dims, sizeof dims) != 0)
+        return puna_fail(err, PUNA_ERR_FORMAT, "tensor '%s' is %s, but %s calls for %s; download the model again",
+                         piece->name, describe_dims(piece->dims).text, settings_of(source), describe_dims(dims).text);
+    return PUNA_OK;
+}
+
+/* Finds and checks the pieces of a view whose sizes and steps are set. */
+static puna_status claim(puna_source *source, const puna_recipe *recipe, puna_tensor_name name, puna_view *view,
+                         puna_error *err) {
+    view->n_pieces = recipe && strchr(recipe->stored, '*') ? view->tensor.count : 1;
+    view->pieces = puna_arena_alloc(&source->arena, view->n_pieces, sizeof *view->pieces);
+    view->head_size = source->head_size;
+    view->bands = source->bands;
+    if (!view->pieces) return puna_fail_memory(err);
+    for (size_t i = 0; i < view->n_pieces; i++) {
+        puna_stored *piece = find_piece(source, recipe, name, i);
+        if (!piece)
+            return puna_fail(err, PUNA_ERR_FORMAT,
+                             "tensor '%s' is missing, though %s calls for it; download the model again",
+                             spell(recipe, name, i).text, settings_of(source));
+        view->pieces[i] = piece;
+        piece->claimed = true;
+        PUNA_TRY(check_piece(source, view, piece, err));
+    }
+    return PUNA_OK;
+}
+
+puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const puna_tensor *shape,
+                               const puna_type_info *type, const puna_tensor **out, puna_error *err) {
+    const puna_recipe *recipe = recipe_for(source, name);
+    const short_text canonical = spell(NULL, name, 0);
+    puna_view *view = puna_arena_alloc(&source->arena, 1, sizeof *view);
+    const char *own_name = puna_arena_text(&source->arena, canonical.text, strlen(canonical.text));
+    if (!view || !own_name) return puna_fail_memory(err);
+    view->tensor = (puna_tensor){.name = own_name, .cols = shape->cols, .rows = shape->rows, .count = shape->count};
+    view->steps = recipe ? recipe->steps : 0;
+    PUNA_TRY(claim(source, recipe, name, view, err));
+    view->tensor.type = (type ? puna_type_for_width(type, shape->cols) : view->pieces[0]->type)->type;
+    puna_view_finish(view);
+    *out = &view->tensor;
+    return PUNA_OK;
+}
+
+puna_status puna_source_vector(puna_source *source, puna_tensor_name name, size_t count, float *into, puna_error *err) {
+    const puna_recipe *recipe = recipe_for(source, name);
+    puna_view view = {.tensor = {.type = PUNA_F32, .cols = count, .rows = 1, .count = 1}};
+    PUNA_TRY(claim(source, recipe, name, &view, err));
+    /* A bias has an element for each row of its matrix, and follows the rows when they move. */
+    if (recipe && (recipe->steps & PUNA_INTERLEAVE_HEADS)) {
+        view.tensor.rows = count;
+        view.tensor.cols = 1;
+        view.steps = PUNA_INTERLEAVE_HEADS;
+    }
+    puna_view_finish(&view);
+    return view.tensor.read(&view.tensor, (puna_slice){.rows = view.tensor.rows, .cols = view.tensor.cols}, into, err);
+}
+
+static bool is_passed_over(const puna_source *source, const char *stored_name) {
+    for (int list = 0; list < PUNA_RECIPE_LISTS; list++)
+        for (const puna_recipe *recipe = source->recipes[list]; recipe && recipe->stored; recipe++)
+            if (!recipe->name && puna_str_ends(puna_str_of(stored_name), recipe->stored)) return true;
+    return false;
+}
+
+puna_status puna_source_check_all_claimed(const puna_source *source, puna_error *err) {
+    for (size_t i = 0; i < source->catalog.n_tensors; i++) {
+        const puna_stored *stored = &source->catalog.tensors[i];
+        if (!stored->claimed && !is_passed_over(source, stored->name))
+            return puna_fail(err, PUNA_ERR_UNSUPPORTED,
+                             "tensor '%s' has no place in the model that %s describes; "
+                             "the model is damaged, or is a variant that is not implemented",
+                             stored->name, settings_of(source));
+    }
+    return PUNA_OK;
+}

@@ -1,0 +1,61 @@
+/* A GGUF model or a Hugging Face folder, as keys and tensors under GGUF's names. */
+#pragma once
+
+#include "format/metadata.h"
+#include "format/view.h"
+
+/* Where a Hugging Face model keeps a tensor. Both names leave out ".weight" and ".bias". */
+typedef struct {
+    /* GGUF's, without "blk.N.". NULL: tensors whose names end in `stored` are not weights, and are passed over. */
+    const char *name;
+    /* '#' stands for the layer. '*' stands for an expert, and stacks them all. The first word ("model.") may be absent
+     * from the file. NULL ends a list. */
+    const char *stored;
+    unsigned steps; /* of view.h */
+} puna_recipe;
+
+enum { PUNA_RECIPE_LISTS = 2, PUNA_NO_LAYER = -1 };
+
+/* "blk.LAYER.STEM.SUFFIX", or "STEM.SUFFIX". */
+typedef struct {
+    int layer;
+    const char *stem, *suffix;
+} puna_tensor_name;
+
+typedef struct puna_source {
+    const char *path;
+    bool is_folder;
+    /* A folder's keys start empty, and its recipes unset: both come from its family. The first recipe that finds
+     * its tensor is used. */
+    puna_metadata metadata;
+    const puna_recipe *recipes[PUNA_RECIPE_LISTS];
+    size_t head_size; /* for PUNA_INTERLEAVE_HEADS */
+
+    puna_catalog catalog;
+    puna_bands *bands;
+    puna_arena arena;
+} puna_source;
+
+puna_status puna_source_open(const char *path, puna_source **out, puna_error *err);
+void puna_source_close(puna_source *source);
+
+/* Errors from here on leave naming the model to the caller. */
+
+/* Adds a tensor that GGUF stores and a folder only implies. Copies the values. Call it before claiming any tensor. */
+puna_status puna_source_add_vector(puna_source *source, const char *name, const float *values, size_t count,
+                                   puna_error *err);
+
+/* Whether the tensor is there and not yet claimed. */
+bool puna_source_has(const puna_source *source, puna_tensor_name name);
+/* Claims a tensor, if it is there, without reading it. */
+void puna_source_skip(puna_source *source, puna_tensor_name name);
+
+/* Claims a tensor, which must have the sizes of `shape`, and presents it in `type` or that type's fallback. NULL keeps
+ * the stored type. The result belongs to the source. */
+puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const puna_tensor *shape,
+                               const puna_type_info *type, const puna_tensor **out, puna_error *err);
+/* Claims and reads a vector. */
+puna_status puna_source_vector(puna_source *source, puna_tensor_name name, size_t count, float *into, puna_error *err);
+
+/* Fails if a tensor is left over: the model would give wrong answers without it. */
+puna_status puna_source_check_all_claimed(const puna_source *source, puna_error *err);

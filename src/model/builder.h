@@ -1,0 +1,71 @@
+/* Turns a source's keys and tensors into ops. The builder keeps its first error and ignores later calls, whose
+ * results are then zero or harmless, so that a family needs no checks of its own. */
+#pragma once
+
+#include "format/source.h"
+#include "graph/graph.h"
+
+typedef struct puna_hparams puna_hparams;
+
+typedef struct {
+    puna_source *source;
+    puna_graph *graph;
+    const char *arch;
+    const puna_type_info *quant; /* of matrices; NULL keeps the stored types */
+    const puna_hparams *hp;
+    int layer; /* of the ops being added */
+    uint64_t parameters, weight_bytes;
+    puna_status status;
+    puna_error *err;
+} puna_builder;
+
+static inline bool puna_builder_ok(const puna_builder *b) { return b->status == PUNA_OK; }
+
+/* Makes `call`, which reports to b->err, unless the builder has failed. */
+#define PUNA_BUILD(b, call) ((b)->status = puna_builder_ok(b) ? (call) : (b)->status)
+#define puna_builder_fail(b, status, ...) PUNA_BUILD(b, puna_fail((b)->err, status, __VA_ARGS__))
+
+/* ---- Keys, named without the architecture's prefix ---- */
+
+typedef struct {
+    char text[96];
+} puna_key;
+
+puna_key puna_arch_key(const puna_builder *b, const char *name);
+
+/* As a fallback: the key must be there. */
+enum { PUNA_REQUIRED = -1 };
+
+int puna_key_int(puna_builder *b, const char *name, int fallback, int min, int max);
+double puna_key_float(puna_builder *b, const char *name, double fallback, double min, double max);
+bool puna_key_bool(puna_builder *b, const char *name, bool fallback);
+puna_str puna_key_string(puna_builder *b, const char *name, const char *fallback);
+
+/* ---- Tensors, named without "blk.N." and ".weight". Each is checked against the sizes given. ---- */
+
+typedef struct {
+    puna_builder *b;
+    int layer; /* or PUNA_NO_LAYER */
+} puna_scope;
+
+static inline puna_scope puna_layer_scope(puna_builder *b, int layer) { return (puna_scope){b, layer}; }
+
+bool puna_has(puna_scope s, const char *stem);
+const float *puna_vector(puna_scope s, const char *stem, int count);
+/* Of the model's kind, with a bias if it is a layer norm. */
+puna_norm puna_norm_weights(puna_scope s, const char *stem, int count);
+
+/* With its bias, if there is one. */
+puna_linear puna_matrix(puna_scope s, const char *stem, int rows, int cols);
+puna_linear puna_biased_matrix(puna_scope s, const char *stem, int rows, int cols);
+const puna_tensor *puna_matrices(puna_scope s, const char *stem, int count, int rows, int cols);
+/* For small tables that rounding would hurt: never quantised while loading. */
+const puna_tensor *puna_float_matrix(puna_scope s, const char *stem, int rows, int cols);
+
+/* ---- Ops ---- */
+
+/* Zeroed, and owned by the graph. */
+float *puna_new_vector(puna_builder *b, int count);
+
+/* Adds the op, and returns its `out`: a new value of `width` columns, or none if that is zero. */
+puna_value puna_emit(puna_builder *b, puna_op op, size_t width);

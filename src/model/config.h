@@ -1,0 +1,38 @@
+/* Translates a Hugging Face config.json into GGUF's keys. Errors go to the builder. */
+#pragma once
+
+#include "base/json.h"
+#include "model/builder.h"
+
+/* The file's object, or one inside it. */
+typedef struct {
+    puna_builder *b;
+    json_t *json;
+} puna_config;
+
+/* NULL if the setting is absent or null, in which case the getters give their fallback. It may be PUNA_REQUIRED. */
+json_t *puna_config_get(puna_config c, const char *name);
+int puna_config_int(puna_config c, const char *name, int fallback, int min, int max);
+double puna_config_float(puna_config c, const char *name, double fallback, double min, double max);
+bool puna_config_bool(puna_config c, const char *name, bool fallback);
+puna_str puna_config_string(puna_config c, const char *name, const char *fallback);
+
+/* Fails, naming the setting and its value. */
+void puna_config_refuse(puna_config c, const char *name);
+/* Refuses the setting unless it is absent, null, false, zero or empty. */
+void puna_config_refuse_if_set(puna_config c, const char *name);
+
+/* Keys are named without the architecture's prefix. A string must outlive the model. */
+void puna_set_int(puna_builder *b, const char *name, int value);
+void puna_set_float(puna_builder *b, const char *name, double value);
+void puna_set_bool(puna_builder *b, const char *name, bool value);
+void puna_set_string(puna_builder *b, const char *name, const char *value);
+
+/* Sets `key` to a size from 1 to `max`, and returns it. */
+int puna_config_size(puna_config c, const char *name, const char *key, int fallback, int max);
+
+/* What every family's config may hold: tied embeddings, and features that no family has. */
+void puna_config_common(puna_config c, bool tied_by_default);
+
+/* From generation_config.json to general.sampling.*. */
+void puna_config_sampling(puna_config c);

@@ -1,0 +1,161 @@
+#include "model/network.h"
+
+#include <string.h>
+
+#include "model/family.h"
+
+/* ---- Finding the family ---- */
+
+static const puna_family *find_gguf_family(puna_builder *b) {
+    const puna_family *family = NULL;
+    puna_str arch = {0};
+    PUNA_BUILD(b, puna_metadata_string(&b->source->metadata, "general.architecture", &arch, b->err));
+    if (!arch.data) puna_builder_fail(b, PUNA_ERR_FORMAT, "the key 'general.architecture' is missing" PUNA_DAMAGED);
+    if (b->source->catalog.n_tensors == 0) puna_builder_fail(b, PUNA_ERR_FORMAT, "the file holds no weights");
+    PUNA_BUILD(b, puna_family_find(arch, false, &family, b->err));
+    if (!family) puna_error_prefix(b->err, "%s", b->source->path);
+    return family;
+}
+
+static const puna_family *translate_config(puna_config c) {
+    const puna_family *family = NULL;
+    const puna_str model_type = puna_config_string(c, "model_type", NULL);
+    PUNA_BUILD(c.b, puna_family_find(model_type, true, &family, c.b->err));
+    if (!family) return NULL;
+    c.b->arch = family->arch;
+    memcpy(c.b->source->recipes, family->recipes, sizeof family->recipes);
+    family->configure(c);
+    return family;
+}
+
+/* Its `json` is NULL after a failure, or if the file is absent and not required. */
+static puna_config open_config(puna_builder *b, const char *name, bool required) {
+    puna_config c = {.b = b};
+    char *path = puna_format("%s/%s", b->source->path, name);
+    if (!path)
+        PUNA_BUILD(b, puna_fail_memory(b->err));
+    else if (required || puna_path_kind_of(path) != PUNA_PATH_MISSING)
+        PUNA_BUILD(b, puna_json_load(path, &c.json, b->err));
+    puna_free(path);
+    return c;
+}
+
+static void close_config(puna_config c, const char *name) {
+    if (c.json && !puna_builder_ok(c.b)) puna_error_prefix(c.b->err, "%s/%s", c.b->source->path, name);
+    json_decref(c.json);
+}
+
+static const puna_family *find_folder_family(puna_builder *b) {
+    const puna_config model = open_config(b, "config.json", true);
+    const puna_family *family = model.json ? translate_config(model) : NULL;
+    close_config(model, "config.json");
+
+    const puna_config generation = open_config(b, "generation_config.json", false);
+    puna_config_sampling(generation);
+    close_config(generation, "generation_config.json");
+    return puna_builder_ok(b) ? family : NULL;
+}
+
+/* ---- The graph ---- */
+
+static void build_graph(puna_builder *b, const puna_family *family) {
+    const puna_hparams *hp = b->hp;
+    const puna_scope s = puna_layer_scope(b, PUNA_NO_LAYER);
+    puna_embed_op embed = {.table = puna_matrices(s, "token_embd", 1, hp->n_vocab, hp->n_embd)};
+    if (family->learned_positions) embed.positions = puna_float_matrix(s, "position_embd", hp->n_context, hp->n_embd);
+    b->layer = -1;
+    puna_value x = puna_emit(b, (puna_op){.kind = PUNA_OP_EMBED, .embed = embed}, (size_t)hp->n_embd);
+
+    for (b->layer = 0; b->layer < hp->n_layer && puna_builder_ok(b); b->layer++)
+        x = family->layer(puna_layer_scope(b, b->layer), hp, x);
+
+    const puna_op norm = {.kind = PUNA_OP_NORM, .in = x, .norm = puna_norm_weights(s, "output_norm", hp->n_embd)};
+    b->graph->hidden = puna_emit(b, norm, (size_t)hp->n_embd);
+    puna_op output = {.kind = PUNA_OP_MATMUL, .in = b->graph->hidden, .matmul = {.n_parts = 1}};
+    output.matmul.parts[0] =
+        puna_has(s, "output") ? puna_matrix(s, "output", hp->n_vocab, hp->n_embd) : (puna_linear){embed.table, NULL};
+    b->graph->logits = puna_emit(b, output, (size_t)hp->n_vocab);
+    puna_emit(b, (puna_op){.kind = PUNA_OP_CANDIDATES, .in = b->graph->logits}, 0);
+    PUNA_BUILD(b, puna_source_check_all_claimed(b->source, b->err));
+}
+
+/* ---- The description ---- */
+
+/* A mix of types goes by the name that its file gives it; any other model, by the type of its first projection. */
+static const char *type_label(const puna_builder *b) {
+    static const char *const mixes[] = {
+        [14] = "Q4_K_S", [15] = "Q4_K_M", [16] = "Q5_K_S", [17] = "Q5_K_M", [18] = "Q6_K"};
+    if (b->quant) return b->quant->name;
+    int64_t mix = 0;
+    (void)puna_metadata_int(&b->source->metadata, "general.file_type", 0, PUNA_COUNT(mixes) - 1, &mix, NULL);
+    if (mixes[mix]) return mixes[mix];
+    const puna_op *op = b->graph->ops;
+    while (op->kind != PUNA_OP_MATMUL) op++;
+    return puna_type_of(op->matmul.parts[0].weight->type)->name;
+}
+
+static void describe(puna_network *network, const puna_builder *b) {
+    const bool billions = b->parameters >= 999500000;
+    const double size = (double)b->parameters / (billions ? 1e9 : 1e6);
+    snprintf(network->description, sizeof network->description, "%s %.*f%c %s", b->arch, billions || size < 10, size,
+             billions ? 'B' : 'M', type_label(b));
+}
+
+static puna_status build(puna_network *network, const puna_type_info *quant, puna_error *err) {
+    puna_source *source = network->source;
+    puna_hparams hp = {0};
+    puna_builder b = {.source = source, .graph = &network->graph, .quant = quant, .hp = &hp, .err = err};
+    const puna_family *family = source->is_folder ? find_folder_family(&b) : find_gguf_family(&b);
+    if (!family) return b.status;
+    b.arch = family->arch;
+    puna_hparams_read(&b, family, &hp);
+    source->head_size = (size_t)hp.head_dim;
+    if (puna_builder_ok(&b)) build_graph(&b, family);
+    if (!puna_builder_ok(&b)) {
+        puna_error_prefix(err, "%s", source->path);
+        return b.status;
+    }
+
+    network->metadata = &source->metadata;
+    network->folder = source->is_folder ? source->path : NULL;
+    network->arch = family->arch;
+    network->layers = hp.n_layer;
+    network->vocab_size = (size_t)hp.n_vocab;
+    network->trained_context = hp.n_context;
+    network->max_context = family->learned_positions ? hp.n_context : INT32_MAX;
+    network->parameters = b.parameters;
+    network->weight_bytes = b.weight_bytes;
+    describe(network, &b);
+    return PUNA_OK;
+}
+
+static puna_status load(puna_network *network, const char *path, const puna_network_options *options, puna_error *err) {
+    PUNA_TRY(puna_source_open(path, &network->source, err));
+    const bool by_default = network->source->is_folder && !options->quant;
+    PUNA_TRY(build(network, by_default ? puna_type_of(PUNA_Q8_0) : options->quant, err));
+    if (by_default)
+        puna_log(options->reporter, PUNA_LOG_INFO,
+                 "safetensors load as Q8_0 by default; --quant (f32, bf16, q4_0...) picks another type");
+    return PUNA_OK;
+}
+
+puna_status puna_network_open(const char *path, const puna_network_options *options, puna_network **out,
+                              puna_error *err) {
+    static const puna_network_options defaults = {0};
+    *out = NULL;
+    puna_network *network = puna_calloc(1, sizeof *network);
+    const puna_status status =
+        network ? load(network, path, options ? options : &defaults, err) : puna_fail_memory(err);
+    if (status == PUNA_OK)
+        *out = network;
+    else
+        puna_network_close(network);
+    return status;
+}
+
+void puna_network_close(puna_network *network) {
+    if (!network) return;
+    puna_graph_free(&network->graph);
+    puna_source_close(network->source);
+    puna_free(network);
+}
