@@ -1,0 +1,21 @@
+/* The parts of a tokenizer.json file. Messages leave the file's name to the caller. */
+#pragma once
+
+#include "base/json.h"
+#include "tokenizer/pipeline.h"
+
+/* A member of an object. Null counts as absent and gives NULL; another type than `type` fails the draft. */
+const json_t *puna_draft_member(puna_draft *d, const json_t *object, const char *key, json_type type);
+/* The same, but absence fails too. */
+const json_t *puna_draft_required(puna_draft *d, const json_t *object, const char *key, json_type type);
+bool puna_draft_flag(puna_draft *d, const json_t *object, const char *key, bool fallback);
+/* An id within the vocabulary; else -1, failing the draft. `what` names it in the message. */
+puna_token puna_draft_token(puna_draft *d, const json_t *id, const char *what);
+
+/* Reads the normalizer, pre-tokenizer, post-processor and decoder, once the vocabulary is known. */
+void puna_draft_json_parts(puna_draft *d, const json_t *root);
+
+/* Reads the model's vocabulary and the added tokens; `more_added` maps ids to further ones, and may be NULL. */
+void puna_draft_json_vocabulary(puna_draft *d, const json_t *root, const json_t *more_added);
+/* Adds the model's step. */
+void puna_draft_json_model(puna_draft *d, const json_t *root);

@@ -1,0 +1,140 @@
+/* Drives the tokenizer. Standard input is a JSON list of requests, and standard output the list of their answers:
+ *   {"load": PATH}                                       a GGUF file or a folder; gives its special ids
+ *   {"encode": HEX, "flags": N, "literal": [[A, B]...]}  gives the ids
+ *   {"decode": IDS, "show_control": B, "at_start": B}    gives the text that each token adds, and then the end
+ *   {"count": PATH}                                      encodes a file; gives the number of tokens
+ * An answer is {"result": ..., "seconds": ...} or {"error": MESSAGE}. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/system.h"
+#include "format/gguf.h"
+#include "tokenizer/tokenizer.h"
+
+typedef struct {
+    puna_gguf *gguf;
+    puna_tokenizer *tokenizer;
+    puna_error err;
+    int64_t started;
+} driver;
+
+static json_t *id_list(const puna_token *ids, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) json_array_append_new(list, json_integer(ids[i]));
+    return list;
+}
+
+static size_t number_at(const json_t *list, size_t i) { return (size_t)json_integer_value(json_array_get(list, i)); }
+
+static void unload(driver *d) {
+    puna_tokenizer_free(d->tokenizer);
+    puna_gguf_close(d->gguf);
+    *d = (driver){0};
+}
+
+static puna_status open_tokenizer(driver *d, const char *path) {
+    unload(d);
+    const bool folder = puna_path_kind_of(path) == PUNA_PATH_FOLDER;
+    if (!folder) PUNA_TRY(puna_gguf_open(path, &d->gguf, &d->err));
+    d->started = puna_now_ns();
+    return folder ? puna_tokenizer_from_folder(path, &d->tokenizer, &d->err)
+                  : puna_tokenizer_from_gguf(puna_gguf_metadata(d->gguf), &d->tokenizer, &d->err);
+}
+
+static json_t *load(driver *d, const char *path) {
+    if (open_tokenizer(d, path) != PUNA_OK) return NULL;
+    size_t n_stops;
+    const puna_token *stops = puna_tokenizer_stops(d->tokenizer, &n_stops);
+    return json_pack("{sIsisiso}", "size", (json_int_t)puna_tokenizer_size(d->tokenizer), "bos",
+                     puna_tokenizer_bos(d->tokenizer), "eos", puna_tokenizer_eos(d->tokenizer), "stops",
+                     id_list(stops, n_stops));
+}
+
+static json_t *encode(driver *d, const json_t *request) {
+    const puna_str hex = puna_json_str(json_object_get(request, "encode"));
+    const json_t *spans = json_object_get(request, "literal");
+    char *bytes = puna_malloc(hex.length / 2, 1); /* exact, so that a sanitizer sees any read past the end */
+    puna_span *literal = puna_malloc(json_array_size(spans), sizeof *literal);
+    if (!bytes || !literal) abort();
+    for (size_t i = 0; i < hex.length / 2; i++)
+        bytes[i] = (char)strtol((char[]){hex.data[2 * i], hex.data[2 * i + 1], '\0'}, NULL, 16);
+    for (size_t i = 0; i < json_array_size(spans); i++)
+        literal[i] = (puna_span){number_at(json_array_get(spans, i), 0), number_at(json_array_get(spans, i), 1)};
+
+    const unsigned flags = (unsigned)json_integer_value(json_object_get(request, "flags"));
+    const puna_text text = {{bytes, hex.length / 2}, flags, literal, json_array_size(spans)};
+    puna_tokens tokens = {0};
+    const puna_status status = puna_tokenizer_encode(d->tokenizer, &text, &tokens, &d->err);
+    json_t *ids = status == PUNA_OK ? id_list(tokens.ids, tokens.count) : NULL;
+    puna_free(tokens.ids);
+    puna_free(literal);
+    puna_free(bytes);
+    return ids;
+}
+
+static json_t *decode(const driver *d, const json_t *request) {
+    const json_t *ids = json_object_get(request, "decode");
+    puna_detokenizer state = {.show_control = json_is_true(json_object_get(request, "show_control")),
+                              .at_start = json_is_true(json_object_get(request, "at_start"))};
+    json_t *texts = json_array();
+    for (size_t i = 0; i <= json_array_size(ids); i++) {
+        puna_buf text = {0};
+        if (i < json_array_size(ids))
+            puna_detokenize(d->tokenizer, &state, (puna_token)number_at(ids, i), &text);
+        else
+            puna_detokenize_end(&state, &text);
+        /* Jansson refuses a string that is not valid UTF-8. */
+        if (json_array_append_new(texts, json_stringn(puna_buf_str(&text).data, text.length)) != 0) abort();
+        puna_buf_free(&text);
+    }
+    return texts;
+}
+
+static json_t *count(driver *d, const char *path) {
+    puna_buf content = {0};
+    puna_tokens tokens = {0};
+    puna_status status = puna_file_read_all(path, SIZE_MAX / 2, &content, &d->err);
+    d->started = puna_now_ns();
+    if (status == PUNA_OK)
+        status = puna_tokenizer_encode(d->tokenizer, &(puna_text){.text = puna_buf_str(&content)}, &tokens, &d->err);
+    puna_free(tokens.ids);
+    puna_buf_free(&content);
+    return status == PUNA_OK ? json_integer((json_int_t)tokens.count) : NULL;
+}
+
+/* NULL on failure. After a failed load, every request repeats its error. */
+static json_t *serve(driver *d, const json_t *request) {
+    d->started = puna_now_ns();
+    if (json_object_get(request, "load")) return load(d, json_string_value(json_object_get(request, "load")));
+    if (!d->tokenizer) return NULL;
+    if (json_object_get(request, "count")) return count(d, json_string_value(json_object_get(request, "count")));
+    return json_object_get(request, "encode") ? encode(d, request) : decode(d, request);
+}
+
+/* A message may quote bytes from a damaged file. */
+static json_t *describe(puna_error *err) {
+    for (char *c = err->message; *c; c++)
+        if ((uint8_t)*c >= 0x80) *c = '?';
+    return json_pack("{ss}", "error", err->message);
+}
+
+int main(void) {
+    json_t *requests = json_loadf(stdin, 0, NULL);
+    if (!requests) return 2;
+    json_t *answers = json_array();
+    driver d = {0};
+    for (size_t i = 0; i < json_array_size(requests); i++) {
+        json_t *result = serve(&d, json_array_get(requests, i));
+        const double seconds = (double)(puna_now_ns() - d.started) / 1e9;
+        json_array_append_new(answers,
+                              result ? json_pack("{sosf}", "result", result, "seconds", seconds) : describe(&d.err));
+    }
+    json_dumpf(answers, stdout, JSON_COMPACT);
+    unload(&d);
+    json_decref(answers);
+    json_decref(requests);
+    return 0;
+}
