@@ -22,3 +22,7 @@ foreach(source ${tool_sources})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE puna_internal)
 endforeach()
+
+# Parts of the program that are tested on their own.
+file(GLOB check_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/check/*.c)
+target_sources(backend_check PRIVATE ${check_sources})

@@ -22,7 +22,7 @@ typedef struct {
 } puna_check_result;
 
 typedef struct {
-    /* Runs only the cases whose name, such as "matmul/Q4_0/7", has this between slashes, in any letter case.
+    /* Runs only the cases whose name, such as "matmul/Q4_0/gated", has this between slashes, in any letter case.
      * Commas separate alternatives. NULL runs all. A case has the same data however it is selected. */
     const char *filter;
     int threads; /* at least 1 */
