@@ -48,7 +48,8 @@ static puna_status load_template(puna_model *model, const char *path, const char
     puna_error *why = &model->template_error;
     const puna_status status = puna_chat_template_load(&origin, &model->chat_template, why);
     if (status == PUNA_ERR_MEMORY || (status != PUNA_OK && override)) return puna_fail(err, status, "%s", why->message);
-    if (status != PUNA_OK)
+    model->template_is_broken = status != PUNA_OK;
+    if (model->template_is_broken)
         puna_error_prefix(why, "%s", path);
     else if (!model->chat_template)
         puna_error_set(why, PUNA_ERR_UNSUPPORTED, "%s has no chat template; supply one, or prompt it with raw text",

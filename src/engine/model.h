@@ -8,7 +8,8 @@ struct puna_model {
     puna_network *network;
     puna_tokenizer *tokenizer;
     puna_chat_template *chat_template; /* NULL if the model has none, or one that does not parse */
-    puna_error template_error;         /* which of the two */
+    bool template_is_broken;           /* which of the two */
+    puna_error template_error;         /* the same, in words */
     puna_reporter reporter;
     /* PUNA_REQUEST_OPTIONS_INIT, with the sampling values that the model's files recommend. */
     puna_request_options request_defaults;
