@@ -12,8 +12,9 @@ typedef struct {
     const puna_args *args;
     puna_workload *tests;
     size_t n_tests, capacity;
-    int32_t context, sequences; /* the most that any test needs */
-    int64_t cache_tokens;       /* likewise */
+    /* The most that any test needs. */
+    int32_t context, sequences;
+    int64_t cache_tokens;
     puna_engine *engine;
 } batched_bench;
 
@@ -25,6 +26,12 @@ static int64_t prompt_tokens(const puna_workload *test) {
 static int64_t cache_tokens(const puna_args *args, const puna_workload *test) {
     const int64_t prompts = args->bench.unified_cache ? prompt_tokens(test) : (int64_t)test->prompt * test->sequences;
     return prompts + (int64_t)test->generated * test->sequences;
+}
+
+/* Sequences share the engine's context, and each takes its own copy of a shared prompt's last page. */
+static int64_t context_for(const puna_workload *test) {
+    const int64_t copied = test->shared_prompt ? test->prompt % PUNA_PAGE_TOKENS : 0;
+    return prompt_tokens(test) + (int64_t)test->generated * test->sequences + copied * (test->sequences - 1);
 }
 
 static puna_status add_test(batched_bench *b, int32_t prompt, int32_t generated, int32_t sequences, puna_error *err) {
@@ -44,7 +51,7 @@ static puna_status add_test(batched_bench *b, int32_t prompt, int32_t generated,
     }
     if (!PUNA_RESERVE(b->tests, b->capacity, b->n_tests + 1)) return puna_fail_memory(err);
     b->tests[b->n_tests++] = test;
-    b->context = PUNA_MAX(b->context, prompt + generated);
+    b->context = (int32_t)PUNA_MIN(PUNA_MAX(b->context, context_for(&test)), INT32_MAX);
     b->sequences = PUNA_MAX(b->sequences, sequences);
     b->cache_tokens = PUNA_MAX(b->cache_tokens, needed);
     return PUNA_OK;

@@ -73,7 +73,7 @@ static puna_status choose_format(puna_conversation *c, puna_error *err) {
     c->is_raw = c->args->raw || !c->model->chat_template;
     if (c->args->raw || c->model->chat_template) return PUNA_OK;
     const puna_error *why = &c->model->template_error;
-    if (why->status != PUNA_ERR_ARGUMENT)
+    if (c->model->template_is_broken)
         return puna_fail(err, why->status, "%s; give another with --chat-template-file, or use --raw", why->message);
     puna_log(&c->args->console->reporter, PUNA_LOG_INFO,
              "This model has no chat template, so it continues the text instead of answering it.");
