@@ -24,6 +24,7 @@ static puna_status add_module(puna_device_list *list, const char *name, puna_err
 void puna_devices_find(puna_device_list *list, bool with_gpus) {
     *list = (puna_device_list){0};
     if (with_gpus) add_module(list, "cuda", &list->why_no_gpu);
+    add_devices(list, &puna_backend_cpu, 1, &list->why_no_cpu);
     add_devices(list, &puna_backend_ref, 0, NULL);
 }
 
@@ -31,6 +32,9 @@ puna_status puna_device_named(const puna_device_list *list, const char *name, co
                               puna_error *err) {
     const puna_str wanted = puna_str_of(name);
     const bool any_cpu = puna_str_is_nocase(wanted, "none");
+    *out = NULL;
+    if (list->why_no_cpu.status != PUNA_OK)
+        return puna_fail(err, list->why_no_cpu.status, "%s", list->why_no_cpu.message);
     for (size_t i = 0; i < list->count; i++) {
         *out = &list->devices[i];
         if (any_cpu ? !(*out)->is_gpu : puna_str_is_nocase(wanted, (*out)->name)) return PUNA_OK;

@@ -8,6 +8,7 @@ typedef struct {
     puna_device devices[PUNA_MAX_DEVICES];
     size_t count;
     puna_error why_no_gpu; /* if there is none */
+    puna_error why_no_cpu; /* a bad PUNA_CPU_ISA, which also makes puna_device_named fail */
 } puna_device_list;
 
 /* Looking for GPUs loads their drivers, which is slow. */

@@ -24,6 +24,11 @@ uint64_t puna_random_seed(void) {
     return getentropy(&seed, sizeof seed) == 0 ? seed : (uint64_t)puna_now_ns();
 }
 
+const char *puna_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
 enum { LINE = 512 };
 
 /* The rest of the first line of a system file that starts with `prefix`. */

@@ -6,6 +6,8 @@
 /* Monotonic. */
 int64_t puna_now_ns(void);
 uint64_t puna_random_seed(void);
+/* NULL if the variable is unset or empty. */
+const char *puna_environment(const char *name);
 
 /* Physical cores that this process may use, within its affinity and cgroup quota. */
 int puna_default_threads(void);

@@ -1,0 +1,251 @@
+/* Attention over pages. A query's keys are cut into segments at fixed cache indices. Each segment has its own running
+ * softmax, a page at a time, and segments are merged in order. So a result is the same whether one thread computes it
+ * beside many other queries, or several threads share its segments. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/ops.h"
+#include "backend/cpu/pages.h"
+
+enum {
+    SEGMENT_TOKENS = 8 * PUNA_PAGE_TOKENS,
+    TASK_ROWS = 96,       /* query rows that share a page while it is in the first-level cache */
+    TASKS_PER_THREAD = 4, /* with fewer, generation divides segments among threads too */
+};
+
+typedef struct {
+    size_t head_size, width; /* `width` is padded to whole panels */
+    size_t kv_heads, group;  /* query heads per KV head */
+    size_t task_tokens;
+    size_t window;
+} geometry;
+
+static geometry geometry_of(const puna_graph *graph, const puna_op *op) {
+    const puna_cache_group *shape = &graph->groups[op->attention.cache.group];
+    const size_t head_size = (size_t)shape->head_size, group = (size_t)(op->attention.heads / shape->kv_heads);
+    return (geometry){.head_size = head_size,
+                      .width = PUNA_ROUND_UP(head_size, PANEL_ROWS),
+                      .kv_heads = (size_t)shape->kv_heads,
+                      .group = group,
+                      .task_tokens = PUNA_MAX(1, TASK_ROWS / group),
+                      .window = shape->window ? (size_t)shape->window : SIZE_MAX};
+}
+
+/* Some rows' weighted sums of values, not yet divided by the sums of their weights. */
+typedef struct {
+    float *sums;
+    puna_running_softmax *softmax;
+} partial;
+
+static size_t partial_floats(const geometry *shape, size_t rows) {
+    return PUNA_ROUND_UP(rows * (shape->width + 2), PANEL_ROWS);
+}
+
+static partial partial_at(const geometry *shape, float *memory, size_t rows) {
+    return (partial){memory, (puna_running_softmax *)(memory + rows * shape->width)};
+}
+
+static void clear(const geometry *shape, partial result, size_t rows) {
+    memset(result.sums, 0, rows * shape->width * sizeof(float));
+    for (size_t row = 0; row < rows; row++) result.softmax[row] = (puna_running_softmax){-FLT_MAX, 0};
+}
+
+static void merge(const geometry *shape, partial total, partial part, size_t rows) {
+    for (size_t row = 0; row < rows; row++) {
+        const puna_running_softmax a = total.softmax[row], b = part.softmax[row];
+        if (b.sum == 0) continue; /* the row sees nothing of this segment */
+        const float max = PUNA_MAX(a.max, b.max), kept = expf(a.max - max), added = expf(b.max - max);
+        total.softmax[row] = (puna_running_softmax){max, a.sum * kept + b.sum * added};
+        for (size_t i = row * shape->width; i < (row + 1) * shape->width; i++)
+            total.sums[i] = total.sums[i] * kept + part.sums[i] * added;
+    }
+}
+
+puna_attention_needs puna_attention_needs_of(const puna_plan *plan, const puna_op *op, size_t threads) {
+    const geometry shape = geometry_of(plan->graph, op);
+    const size_t rows = shape.task_tokens * shape.group, segments = (size_t)plan->limits.context / SEGMENT_TOKENS + 1;
+    const size_t most_divided = PUNA_MIN(TASKS_PER_THREAD * threads, (size_t)plan->limits.runs * shape.kv_heads);
+    return (puna_attention_needs){.own = 2 * partial_floats(&shape, rows) +
+                                         rows * (PUNA_PAGE_TOKENS + shape.head_size + 1),
+                                  .shared = most_divided * segments * partial_floats(&shape, shape.group)};
+}
+
+/* Consecutive tokens of one run against one KV head. Its rows are each token's query heads in turn. */
+typedef struct {
+    const puna_program *program;
+    const puna_op *op;
+    const geometry *shape;
+    const puna_batch_run *run;
+    size_t first_token, rows, kv_head;
+    puna_slots seen[TASK_ROWS]; /* cache indices, by token */
+    puna_slots seen_by_any;
+    partial total, segment;
+    float *scores, *queries, *factors;
+} task;
+
+static void open_task(task *t, const puna_worker *worker, const puna_batch_run *run, size_t first_token, size_t tokens,
+                      size_t kv_head) {
+    const geometry *shape = t->shape;
+    t->run = run;
+    t->first_token = first_token;
+    t->rows = tokens * shape->group;
+    t->kv_head = kv_head;
+    t->total = partial_at(shape, worker->attention, t->rows);
+    t->segment = partial_at(shape, worker->attention + partial_floats(shape, t->rows), t->rows);
+    t->scores = worker->attention + 2 * partial_floats(shape, t->rows);
+    t->queries = t->scores + t->rows * PUNA_PAGE_TOKENS;
+    t->factors = t->queries + t->rows * shape->head_size;
+
+    const int32_t *last_visible = t->program->batch->last_visible;
+    t->seen_by_any = (puna_slots){SIZE_MAX, 0};
+    for (size_t i = 0; i < tokens; i++) {
+        const size_t index = (size_t)run->cache_index + first_token + i - (size_t)run->first_token;
+        t->seen[i].first = index >= shape->window ? index + 1 - shape->window : 0;
+        t->seen[i].end = 1 + (last_visible ? (size_t)last_visible[first_token + i] : index);
+        t->seen_by_any.first = PUNA_MIN(t->seen_by_any.first, t->seen[i].first);
+        t->seen_by_any.end = PUNA_MAX(t->seen_by_any.end, t->seen[i].end);
+    }
+}
+
+/* Where a row lies in the op's input and output. */
+static size_t row_offset(const task *t, size_t row) {
+    const geometry *shape = t->shape;
+    const size_t token = t->first_token + row / shape->group;
+    return ((token * shape->kv_heads + t->kv_head) * shape->group + row % shape->group) * shape->head_size;
+}
+
+static void load_queries(const task *t) {
+    const size_t size = t->shape->head_size;
+    const float scale = t->op->attention.scale;
+    for (size_t row = 0; row < t->rows; row++) {
+        const float *query = puna_value_data(t->program, t->op->in) + row_offset(t, row);
+        for (size_t i = 0; i < size; i++) t->queries[row * size + i] = query[i] * scale;
+    }
+}
+
+static void store_results(const task *t) {
+    for (size_t row = 0; row < t->rows; row++) {
+        float *out = puna_value_data(t->program, t->op->out) + row_offset(t, row);
+        const float *sums = t->total.sums + row * t->shape->width, inverse = 1 / t->total.softmax[row].sum;
+        for (size_t i = 0; i < t->shape->head_size; i++) out[i] = sums[i] * inverse;
+    }
+}
+
+static puna_slots within_page(puna_slots seen, size_t page) {
+    const size_t start = page * PUNA_PAGE_TOKENS;
+    const size_t first = PUNA_MAX(seen.first, start), end = PUNA_MIN(seen.end, start + PUNA_PAGE_TOKENS);
+    return first < end ? (puna_slots){first - start, end - start} : (puna_slots){0, 0};
+}
+
+/* Sets up the tile of rows that starts at `row`. False if none of them sees the page. */
+static bool place_tile(const task *t, size_t row, size_t tile_rows, size_t page, puna_page_product *product) {
+    product->rows = PUNA_MIN(tile_rows, t->rows - row);
+    product->scores = t->scores + row * PUNA_PAGE_TOKENS;
+    const size_t first = (uint32_t)row / (uint32_t)t->shape->group;
+    puna_slots seen = t->seen[first];
+    for (size_t i = first + 1; i * t->shape->group < row + product->rows; i++)
+        seen.end = PUNA_MAX(seen.end, t->seen[i].end);
+    product->slots = within_page(seen, page);
+    return product->slots.end > 0;
+}
+
+static puna_kv_block block_of(const task *t, size_t page, puna_kv_side side) {
+    const puna_cache_layer layer = t->op->attention.cache;
+    return puna_page_block(t->program, layer, t->run->pages[layer.group][page], t->kv_head, side);
+}
+
+static void attend_page(const task *t, size_t page, partial result) {
+    const puna_kernels *kernels = &t->program->kernels;
+    const size_t tile_rows = PUNA_CEIL_DIV(t->rows, PUNA_CEIL_DIV(t->rows, ATTENTION_TILE_ROWS));
+    const puna_kv_block values = block_of(t, page, PUNA_VALUES);
+
+    puna_page_product product = {.block = block_of(t, page, PUNA_KEYS), .ahead = values.data};
+    for (size_t row = 0; row < t->rows; row += tile_rows)
+        if (place_tile(t, row, tile_rows, page, &product))
+            kernels->score(&product, t->queries + row * t->shape->head_size);
+
+    for (size_t row = 0, token = 0; row < t->rows; token++) {
+        const puna_slots slots = within_page(t->seen[token], page);
+        for (size_t head = 0; head < t->shape->group; head++, row++)
+            t->factors[row] = kernels->soften(t->scores + row * PUNA_PAGE_TOKENS, slots, &result.softmax[row]);
+    }
+
+    product.block = values;
+    if ((page + 1) * PUNA_PAGE_TOKENS < t->seen_by_any.end) product.ahead = block_of(t, page + 1, PUNA_KEYS).data;
+    for (size_t row = 0; row < t->rows; row += tile_rows)
+        if (place_tile(t, row, tile_rows, page, &product))
+            kernels->mix(&product, t->factors + row, result.sums + row * t->shape->width);
+}
+
+static void attend_segment(const task *t, size_t segment, partial result) {
+    const size_t first = PUNA_MAX(t->seen_by_any.first, segment * SEGMENT_TOKENS);
+    const size_t end = PUNA_MIN(t->seen_by_any.end, (segment + 1) * SEGMENT_TOKENS);
+    clear(t->shape, result, t->rows);
+    if (first >= end) return;
+    for (size_t page = first / PUNA_PAGE_TOKENS; page * PUNA_PAGE_TOKENS < end; page++) attend_page(t, page, result);
+}
+
+static void attend_whole(task *t) {
+    load_queries(t);
+    clear(t->shape, t->total, t->rows);
+    for (size_t s = t->seen_by_any.first / SEGMENT_TOKENS; s * SEGMENT_TOKENS < t->seen_by_any.end; s++) {
+        attend_segment(t, s, t->segment);
+        merge(t->shape, t->total, t->segment, t->rows);
+    }
+    store_results(t);
+}
+
+/* Threads divide the tasks, taking a run's later and longer ones first. */
+static void divide_tasks(const puna_worker *worker, task *t) {
+    const puna_batch *batch = t->program->batch;
+    const size_t task_tokens = t->shape->task_tokens;
+    size_t ticket = puna_pool_ticket(t->program->pool), before = 0;
+    for (const puna_batch_run *run = batch->runs; run < batch->runs + batch->n_runs; run++) {
+        const size_t tokens = (size_t)run->n_tokens, per_head = PUNA_CEIL_DIV(tokens, task_tokens);
+        for (; ticket < before + per_head * t->shape->kv_heads; ticket = puna_pool_ticket(t->program->pool)) {
+            const size_t first = (per_head - 1 - (ticket - before) % per_head) * task_tokens;
+            open_task(t, worker, run, (size_t)run->first_token + first, PUNA_MIN(task_tokens, tokens - first),
+                      (ticket - before) / per_head);
+            attend_whole(t);
+        }
+        before += per_head * t->shape->kv_heads;
+    }
+}
+
+static partial shared_partial(const task *t, size_t index) {
+    return partial_at(t->shape, t->program->spare + index * partial_floats(t->shape, t->rows), t->rows);
+}
+
+/* For a few sequences of one token each: threads divide the segments, and then the merging. */
+static void divide_segments(const puna_worker *worker, task *t, size_t tasks, size_t segments) {
+    const puna_batch_run *runs = t->program->batch->runs;
+    const size_t kv_heads = t->shape->kv_heads;
+    for (size_t ticket; (ticket = puna_pool_ticket(t->program->pool)) < tasks * segments;) {
+        const size_t token = ticket % tasks / kv_heads;
+        open_task(t, worker, &runs[token], token, 1, ticket % kv_heads);
+        load_queries(t);
+        attend_segment(t, ticket / tasks, shared_partial(t, ticket));
+    }
+    puna_pool_barrier(t->program->pool);
+    for (size_t ticket; (ticket = puna_pool_ticket(t->program->pool)) < tasks;) {
+        open_task(t, worker, &runs[ticket / kv_heads], ticket / kv_heads, 1, ticket % kv_heads);
+        clear(t->shape, t->total, t->rows);
+        for (size_t s = 0; s < segments; s++) merge(t->shape, t->total, shared_partial(t, s * tasks + ticket), t->rows);
+        store_results(t);
+    }
+}
+
+void puna_cpu_attention(puna_worker *worker, const puna_op *op, size_t rows) {
+    const puna_batch *batch = worker->program->batch;
+    const geometry shape = geometry_of(worker->program->graph, op);
+    task t = {.program = worker->program, .op = op, .shape = &shape};
+    size_t segments = 0;
+    for (int32_t i = 0; i < batch->n_runs; i++)
+        segments = PUNA_MAX(segments, (size_t)batch->runs[i].cache_index / SEGMENT_TOKENS + 1);
+    const size_t tasks = rows * shape.kv_heads;
+    if (batch->n_tokens == batch->n_runs && segments > 1 && tasks <= TASKS_PER_THREAD * worker->program->threads)
+        divide_segments(worker, &t, tasks, segments);
+    else
+        divide_tasks(worker, &t);
+}

@@ -1,0 +1,86 @@
+/* Picks the highest logits of each row. */
+#include <math.h>
+
+#include "backend/cpu/ops.h"
+
+typedef struct {
+    const puna_kernels *kernels;
+    const puna_pick *pick;
+    puna_candidates *out;
+    double sum;
+} selection;
+
+/* Gets the logits of consecutive tokens. */
+typedef void span_visitor(selection *s, const float *logits, puna_token first, size_t n);
+
+static bool is_allowed(const puna_pick *pick, puna_token token) {
+    return !pick->allowed || (pick->allowed[token / 32] >> token % 32 & 1);
+}
+
+/* The first token from `token` on that is allowed, or forbidden, as `allowed` says; at most `end`. */
+static puna_token next_token(const puna_pick *pick, puna_token token, puna_token end, bool allowed) {
+    if (!pick->allowed) return allowed ? token : end;
+    while (token < end && is_allowed(pick, token) != allowed) {
+        const bool none_in_word = pick->allowed[token / 32] == (allowed ? 0 : UINT32_MAX);
+        token = none_in_word ? (token / 32 + 1) * 32 : token + 1;
+    }
+    return PUNA_MIN(token, end);
+}
+
+/* Visits every logit that may be picked, adjusted, in the order of the tokens. */
+static void visit_logits(selection *s, const float *logits, span_visitor *visit) {
+    const puna_pick *pick = s->pick;
+    puna_token token = 0;
+    for (int32_t i = 0; token < pick->n_tokens; i++) {
+        const puna_token plain_end =
+            i < pick->n_adjustments ? PUNA_MIN(pick->adjustments[i].token, pick->n_tokens) : pick->n_tokens;
+        while (token < plain_end) {
+            const puna_token first = next_token(pick, token, plain_end, true);
+            token = next_token(pick, first, plain_end, false);
+            visit(s, logits + first, first, (size_t)(token - first));
+        }
+        if (token < pick->n_tokens && is_allowed(pick, token)) {
+            const puna_adjustment *change = &pick->adjustments[i];
+            const float logit = logits[token];
+            const float adjusted = (logit > 0 ? logit / change->repeat : logit * change->repeat) + change->bias;
+            visit(s, &adjusted, token, 1);
+        }
+        token++;
+    }
+}
+
+static void keep_highest(selection *s, const float *logits, puna_token first, size_t n) {
+    puna_candidates *out = s->out;
+    for (size_t i = 0; i < n; i++) {
+        const bool full = out->count == s->pick->count;
+        i += s->kernels->find_above(logits + i, n - i, full ? out->top[out->count - 1].logit : -INFINITY);
+        if (i == n) return;
+        out->count += !full;
+        int32_t place = out->count - 1;
+        for (; place > 0 && logits[i] > out->top[place - 1].logit; place--) out->top[place] = out->top[place - 1];
+        out->top[place] = (puna_candidate){first + (puna_token)i, logits[i]};
+    }
+}
+
+static void add_to_sum(selection *s, const float *logits, puna_token first, size_t n) {
+    (void)first;
+    s->sum += s->kernels->sum_exp(logits, n, s->out->top[0].logit);
+}
+
+static void pick_row(const puna_kernels *kernels, const puna_pick *pick, const float *logits, puna_candidates *out) {
+    selection s = {kernels, pick, out, 0};
+    out->count = 0;
+    out->log_sum = -INFINITY;
+    if (pick->count > 0) visit_logits(&s, logits, keep_highest);
+    if (!pick->want_log_sum || out->count == 0) return;
+    visit_logits(&s, logits, add_to_sum);
+    out->log_sum = isinf(out->top[0].logit) ? INFINITY : out->top[0].logit + (float)log(s.sum);
+}
+
+void puna_cpu_candidates(puna_worker *worker, const puna_op *op, size_t rows) {
+    const puna_program *program = worker->program;
+    const float *logits = puna_value_data(program, op->in);
+    for (size_t row; (row = puna_pool_ticket(program->pool)) < rows;)
+        pick_row(&program->kernels, &program->batch->picks[row], logits + row * puna_value_width(program, op->in),
+                 &program->picked[row]);
+}

@@ -1,0 +1,145 @@
+/* Routing, and experts run on the tokens that chose them. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/ops.h"
+#include "backend/cpu/tile.h"
+
+static void route_row(const puna_kernels *kernels, const puna_route_op *route, float *logits, float *out) {
+    const size_t experts = route->router->rows, used = (size_t)route->used;
+    size_t ids[PUNA_MAX_EXPERTS_USED] = {0};
+    for (size_t e = 0; e < experts; e++) {
+        if (isnan(logits[e])) logits[e] = -INFINITY;
+        size_t place = PUNA_MIN(e, used);
+        for (; place > 0 && logits[e] > logits[ids[place - 1]]; place--)
+            if (place < used) ids[place] = ids[place - 1];
+        if (place < used) ids[place] = e;
+    }
+    const float max = logits[ids[0]];
+    float chosen = 0;
+    for (size_t i = 0; i < used; i++) {
+        out[i] = (float)ids[i];
+        out[used + i] = expf(logits[ids[i]] - max);
+        chosen += out[used + i];
+    }
+    const float total = route->normalize ? chosen : (float)kernels->sum_exp(logits, experts, max);
+    for (size_t i = 0; i < used; i++) out[used + i] /= total;
+}
+
+void puna_cpu_route(puna_worker *worker, const puna_op *op, size_t rows) {
+    const puna_program *program = worker->program;
+    puna_run_matmul(worker, op, &(puna_matmul_op){.parts = {{op->route.router, NULL}}, .n_parts = 1}, rows,
+                    program->spare);
+    puna_pool_barrier(program->pool);
+    float *out = puna_value_data(program, op->out);
+    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);)
+        for (size_t r = share.begin; r < share.end; r++)
+            route_row(&program->kernels, &op->route, program->spare + r * op->route.router->rows,
+                      out + r * puna_value_width(program, op->out));
+}
+
+/* A pair is a token and one of its choices: token * used + choice. Each thread sorts them by expert for itself. */
+typedef struct {
+    const float *routes;
+    size_t used;
+    const int32_t *pairs;
+    size_t n_active, largest; /* experts with any pair; the most pairs that one has */
+    int32_t active[PUNA_MAX_EXPERTS];
+    int32_t starts[PUNA_MAX_EXPERTS + 1]; /* in `pairs`, by active expert */
+} grouping;
+
+static void group_by_expert(grouping *groups, int32_t *pairs, size_t rows, size_t experts) {
+    const size_t used = groups->used;
+    int32_t next[PUNA_MAX_EXPERTS], total = 0;
+    memset(next, 0, experts * sizeof *next);
+    for (size_t r = 0; r < rows; r++)
+        for (size_t i = 0; i < used; i++) next[(size_t)groups->routes[r * 2 * used + i]]++;
+    groups->n_active = groups->largest = 0;
+    for (size_t e = 0; e < experts; e++) {
+        const int32_t count = next[e];
+        if (count == 0) continue;
+        groups->largest = PUNA_MAX(groups->largest, (size_t)count);
+        groups->active[groups->n_active] = (int32_t)e;
+        groups->starts[groups->n_active++] = next[e] = total;
+        total += count;
+    }
+    groups->starts[groups->n_active] = total;
+    for (size_t r = 0; r < rows; r++)
+        for (size_t i = 0; i < used; i++)
+            pairs[next[(size_t)groups->routes[r * 2 * used + i]]++] = (int32_t)(r * used + i);
+    groups->pairs = pairs;
+}
+
+/* Moves a tile, which starts with no tokens, through the pairs of one active expert. */
+static bool next_tile(const grouping *groups, size_t active, puna_tile *tile) {
+    tile->expert = (size_t)groups->active[active];
+    tile->first_token = tile->tokens ? tile->first_token + tile->tokens : (size_t)groups->starts[active];
+    tile->tokens = PUNA_MIN(TILE_TOKENS_MOST, (size_t)groups->starts[active + 1] - tile->first_token);
+    return tile->tokens > 0;
+}
+
+/* Writes act(gate) * up to `hidden`, a row per pair, in sorted order. Threads divide all the experts' panels. */
+static void compute_hidden(puna_worker *worker, const puna_tile_terms *terms, const grouping *groups, float *hidden) {
+    const size_t panels = terms->matrices->panels, width = terms->matrices->tensor->rows;
+    puna_share share = {.total = groups->n_active * panels, .most = puna_tile_panels(groups->largest)};
+    while (puna_share_next(worker, &share)) {
+        for (size_t at = share.begin; at < share.end; at = (at / panels + 1) * panels) {
+            puna_tile tile = {.first_panel = at % panels, .picks_per_row = groups->used};
+            tile.panels = PUNA_MIN(share.end - at, panels - tile.first_panel);
+            while (next_tile(groups, at / panels, &tile)) {
+                tile.picks = groups->pairs + tile.first_token;
+                const float *results = puna_compute_tile(worker, terms, &tile);
+                for (size_t t = 0; t < tile.tokens; t++)
+                    memcpy(hidden + (tile.first_token + t) * width + tile.first_panel * PANEL_ROWS,
+                           results + t * puna_tile_stride(&tile),
+                           puna_tile_width(&tile, terms->matrices) * sizeof *hidden);
+            }
+        }
+    }
+}
+
+static void add_weighted(const grouping *groups, const puna_tile *tile, const float *results, size_t columns,
+                         float *out, size_t out_stride) {
+    for (size_t t = 0; t < tile->tokens; t++, results += puna_tile_stride(tile)) {
+        const size_t pair = (size_t)groups->pairs[tile->first_token + t], token = pair / groups->used;
+        const float weight = groups->routes[(token + 1) * groups->used + pair];
+        float *restrict sums = out + token * out_stride;
+        for (size_t i = 0; i < columns; i++) sums[i] += weight * results[i];
+    }
+}
+
+/* Threads divide the output's columns, so each sum has one owner, and takes its experts in the order of their ids. */
+static void sum_experts(puna_worker *worker, const puna_op *op, const puna_tile_terms *down, const grouping *groups,
+                        size_t rows) {
+    const size_t width = down->matrices->tensor->rows;
+    const float *residual = puna_value_data(worker->program, op->residual);
+    puna_share share = {.total = down->matrices->panels, .most = puna_tile_panels(groups->largest)};
+    while (puna_share_next(worker, &share)) {
+        puna_tile tile = {.first_panel = share.begin, .panels = share.end - share.begin};
+        const size_t first = share.begin * PANEL_ROWS, columns = puna_tile_width(&tile, down->matrices);
+        float *out = puna_value_data(worker->program, op->out) + first;
+        for (size_t r = 0; r < rows; r++)
+            for (size_t i = 0; i < columns; i++) out[r * width + i] = residual ? residual[r * width + first + i] : 0;
+        for (size_t active = 0; active < groups->n_active; active++)
+            while (next_tile(groups, active, &tile))
+                add_weighted(groups, &tile, puna_compute_tile(worker, down, &tile), columns, out, width);
+    }
+}
+
+void puna_cpu_experts(puna_worker *worker, const puna_op *op, size_t rows) {
+    const puna_program *program = worker->program;
+    const puna_matrix *matrices = puna_op_matrices(program, op);
+    grouping groups;
+    groups.routes = puna_value_data(program, op->routes);
+    groups.used = (size_t)op->experts.used;
+    group_by_expert(&groups, worker->pairs, rows, op->experts.gate->count);
+
+    puna_inputs inputs[2];
+    puna_prepare_inputs(worker, puna_value_data(program, op->in), rows, &op->norm, matrices, 2, inputs);
+    const puna_tile_terms gated = {.matrices = matrices, .inputs = inputs, .gated = true, .act = op->experts.act};
+    compute_hidden(worker, &gated, &groups, program->spare);
+    puna_pool_barrier(program->pool);
+
+    puna_prepare_inputs(worker, program->spare, rows * groups.used, &(puna_norm){0}, matrices + 2, 1, inputs);
+    sum_experts(worker, op, &(puna_tile_terms){.matrices = matrices + 2, .inputs = inputs}, &groups, rows);
+}

@@ -1,0 +1,21 @@
+/* The ops. All threads call each together, with the number of rows it covers, and meet at a barrier afterwards. */
+#pragma once
+
+#include "backend/cpu/program.h"
+
+typedef void puna_cpu_op(puna_worker *worker, const puna_op *op, size_t rows);
+
+puna_cpu_op puna_cpu_embed, puna_cpu_select_rows, puna_cpu_norm, puna_cpu_matmul, puna_cpu_rope_store,
+    puna_cpu_attention, puna_cpu_route, puna_cpu_experts, puna_cpu_candidates;
+
+/* `out` may be `x`. */
+void puna_norm_row(const puna_norm *norm, float *out, const float *x, size_t n);
+
+/* A MATMUL op's work, into `out`. */
+void puna_run_matmul(puna_worker *worker, const puna_op *op, const puna_matmul_op *matmul, size_t rows, float *out);
+
+/* In floats: each worker's `attention`, and the program's `spare`. */
+typedef struct {
+    size_t own, shared;
+} puna_attention_needs;
+puna_attention_needs puna_attention_needs_of(const puna_plan *plan, const puna_op *op, size_t threads);

@@ -1,0 +1,86 @@
+/* Norms and rotates queries and keys, and stores keys and values. */
+#include <math.h>
+
+#include "backend/cpu/ops.h"
+#include "backend/cpu/pages.h"
+
+static bool same_turns(const puna_rope *a, const puna_rope *b) {
+    return a->pairs == b->pairs && a->frequencies == b->frequencies && a->axes == b->axes &&
+           a->magnitude == b->magnitude;
+}
+
+/* Each token's cosines, then its sines. Layers that rotate alike share them. */
+static void prepare_turns(puna_worker *worker, const puna_rope *rope, size_t rows) {
+    if (rope->pairs == 0 || (worker->turns_for && same_turns(worker->turns_for, rope))) return;
+    const size_t pairs = (size_t)rope->pairs;
+    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);) {
+        for (size_t t = share.begin; t < share.end; t++) {
+            float *turns = worker->program->turns + t * 2 * pairs;
+            for (size_t i = 0; i < pairs; i++) {
+                const int32_t position = worker->program->batch->positions[t].axis[rope->axes ? rope->axes[i] : 0];
+                const float angle = (float)position * rope->frequencies[i];
+                turns[i] = cosf(angle) * rope->magnitude;
+                turns[pairs + i] = sinf(angle) * rope->magnitude;
+            }
+        }
+    }
+    worker->turns_for = rope;
+    puna_pool_barrier(worker->program->pool);
+}
+
+PUNA_INLINE void turn_pairs(float *restrict first, float *restrict second, size_t step, const float *turns,
+                            size_t pairs) {
+    for (size_t i = 0; i < pairs; i++) {
+        const float a = first[i * step], b = second[i * step];
+        first[i * step] = a * turns[i] - b * turns[pairs + i];
+        second[i * step] = a * turns[pairs + i] + b * turns[i];
+    }
+}
+
+static void rotate(const puna_rope *rope, float *head, const float *turns) {
+    if (rope->pairing == PUNA_ROPE_HALVES)
+        turn_pairs(head, head + rope->pairs, 1, turns, (size_t)rope->pairs);
+    else
+        turn_pairs(head, head + 1, 2, turns, (size_t)rope->pairs);
+}
+
+/* One token's key and value of one head, and the queries that read them. */
+static void rope_store_head(const puna_program *program, const puna_op *op, const puna_batch_run *run, size_t token,
+                            size_t kv_head) {
+    const puna_rope_store_op *args = &op->rope_store;
+    const puna_cache_group *shape = &program->graph->groups[args->cache.group];
+    const size_t size = (size_t)shape->head_size, heads = (size_t)args->heads, kv_heads = (size_t)shape->kv_heads;
+    const float *in = puna_value_data(program, op->in) + token * puna_value_width(program, op->in);
+    const float *turns = program->turns + token * 2 * (size_t)args->rope.pairs;
+
+    for (size_t head = kv_head * (heads / kv_heads); head < (kv_head + 1) * (heads / kv_heads); head++) {
+        float *query = puna_value_data(program, op->out) + (token * heads + head) * size;
+        puna_norm_row(&args->q_norm, query, in + head * size, size);
+        rotate(&args->rope, query, turns);
+    }
+    float key[PUNA_MAX_HEAD_SIZE];
+    puna_norm_row(&args->k_norm, key, in + (heads + kv_head) * size, size);
+    rotate(&args->rope, key, turns);
+
+    const size_t index = (size_t)run->cache_index + token - (size_t)run->first_token;
+    const int32_t page = run->pages[args->cache.group][index / PUNA_PAGE_TOKENS];
+    for (puna_kv_side side = PUNA_KEYS; side <= PUNA_VALUES; side++) {
+        const puna_kv_block block = puna_page_block(program, args->cache, page, kv_head, side);
+        puna_store_head(&program->kernels, &block, side, index % PUNA_PAGE_TOKENS,
+                        side == PUNA_KEYS ? key : in + (heads + kv_heads + kv_head) * size);
+    }
+}
+
+void puna_cpu_rope_store(puna_worker *worker, const puna_op *op, size_t rows) {
+    const puna_program *program = worker->program;
+    const size_t kv_heads = (size_t)program->graph->groups[op->rope_store.cache.group].kv_heads;
+    prepare_turns(worker, &op->rope_store.rope, rows);
+    const puna_batch_run *run = program->batch->runs;
+    for (puna_share share = {.total = rows * kv_heads, .most = SIZE_MAX}; puna_share_next(worker, &share);) {
+        for (size_t unit = share.begin; unit < share.end; unit++) {
+            const size_t token = unit / kv_heads;
+            while (token >= (size_t)run->first_token + (size_t)run->n_tokens) run++;
+            rope_store_head(program, op, run, token, unit % kv_heads);
+        }
+    }
+}

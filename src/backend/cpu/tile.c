@@ -1,0 +1,173 @@
+#include "backend/cpu/tile.h"
+
+#include <string.h>
+
+#include "backend/cpu/ops.h"
+
+enum {
+    SECOND_LEVEL_INPUT_BYTES = 192 << 10, /* inputs that stay in the second-level cache beside the tiles */
+    PREFETCH_DISTANCE = 2048,
+};
+
+size_t puna_input_stride(const puna_tensor *weight) {
+    const puna_layout layout = puna_layout_of(weight->type);
+    const size_t bytes = weight->cols / (size_t)layout.block_cols * puna_input_block_bytes(layout);
+    return (PUNA_CEIL_DIV(bytes, LINE_BYTES) | 1) * LINE_BYTES; /* an odd count of lines spreads over cache sets */
+}
+
+/* The first of the matrices that has the same type as number `i`. They share their inputs. */
+static int first_alike(const puna_matrix *matrices, int i) {
+    int first = 0;
+    while (matrices[first].tensor->type != matrices[i].tensor->type) first++;
+    return first;
+}
+
+static void prepare_row(puna_worker *worker, const float *x, size_t row, const puna_norm *norm,
+                        const puna_matrix *matrices, int n_matrices, const puna_inputs *inputs) {
+    const size_t cols = matrices->tensor->cols;
+    x += row * cols;
+    if (norm->kind != PUNA_NORM_NONE) {
+        puna_norm_row(norm, worker->row, x, cols);
+        x = worker->row;
+    }
+    for (int i = 0; i < n_matrices; i++) {
+        if (first_alike(matrices, i) != i) continue;
+        const puna_type type = matrices[i].tensor->type;
+        uint8_t *into = (uint8_t *)inputs[i].rows + row * inputs[i].stride;
+        if (puna_layout_of(type).shape == PUNA_SHAPE_FLOAT)
+            memcpy(into, x, cols * sizeof *x);
+        else
+            worker->program->kernels.quantize(type, into, x, cols);
+    }
+}
+
+void puna_prepare_inputs(puna_worker *worker, const float *x, size_t rows, const puna_norm *norm,
+                         const puna_matrix *matrices, int n_matrices, puna_inputs *inputs) {
+    size_t starts[PUNA_MAX_PARTS], bytes = 0;
+    for (int i = 0; i < n_matrices; i++) {
+        const int first = first_alike(matrices, i);
+        inputs[i].stride = puna_input_stride(matrices[i].tensor);
+        starts[i] = first == i ? bytes : starts[first];
+        if (first == i) bytes += rows * inputs[i].stride;
+    }
+    /* When there is little to do, every thread does all of it, which saves a barrier. */
+    const bool alone = bytes <= OWN_INPUT_BYTES;
+    for (int i = 0; i < n_matrices; i++)
+        inputs[i].rows = (alone ? worker->own_inputs : worker->program->inputs) + starts[i];
+    if (alone) {
+        for (size_t row = 0; row < rows; row++) prepare_row(worker, x, row, norm, matrices, n_matrices, inputs);
+        return;
+    }
+    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);)
+        for (size_t row = share.begin; row < share.end; row++)
+            prepare_row(worker, x, row, norm, matrices, n_matrices, inputs);
+    puna_pool_barrier(worker->program->pool);
+}
+
+/* Consecutive packed panels, the tokens they multiply, and where the results go. */
+typedef struct {
+    const puna_matrix *matrix;
+    const uint8_t *packed;
+    size_t panels;
+    puna_panel_product product; /* for the first panel, whole */
+} panel_run;
+
+/* Few tokens: memory is the limit, so read it straight through. */
+static void multiply_packed(const puna_worker *worker, const panel_run *run) {
+    const size_t panel_bytes = run->matrix->panel_bytes, total = run->panels * panel_bytes;
+    puna_panel_product product = run->product;
+    product.packed = true;
+    /* Tokens that take several passes over a panel have time to fetch all of the next. */
+    const bool one_pass = product.tokens <= 2 || product.tokens == 4;
+    for (size_t at = 0; at < total; at += panel_bytes, product.out += PANEL_ROWS) {
+        const size_t ahead = PUNA_MIN(at + (one_pass ? PREFETCH_DISTANCE : panel_bytes), total);
+        product.weights = run->packed + at;
+        product.ahead = run->packed + ahead;
+        product.ahead_bytes = one_pass ? panel_bytes : PUNA_MIN(panel_bytes, total - ahead);
+        worker->program->kernels.multiply(&product);
+    }
+}
+
+/* Many tokens: expand a piece of a panel into the first-level cache and pass all the tokens over it. Pieces go along
+ * each panel if all the inputs fit in the second-level cache, and else across the panels. */
+static void multiply_expanded(puna_worker *worker, const panel_run *run) {
+    const puna_layout layout = puna_layout_of(run->product.type);
+    const size_t blocks = run->product.blocks, block_bytes = puna_block_bytes(layout, true);
+    const size_t pieces = PUNA_CEIL_DIV(blocks, EXPANDED_BYTES / puna_block_bytes(layout, false));
+    const size_t piece_blocks = PUNA_CEIL_DIV(blocks, pieces), count = pieces * run->panels;
+    const bool along = run->product.tokens * blocks * puna_input_block_bytes(layout) <= SECOND_LEVEL_INPUT_BYTES;
+
+    puna_panel_product product = run->product;
+    product.weights = worker->expanded;
+    product.ahead = run->packed;
+    for (size_t i = 0, panel = 0, block = 0; i < count; i++) {
+        product.blocks = PUNA_MIN(piece_blocks, blocks - block);
+        product.input_offset = block * puna_input_block_bytes(layout);
+        product.out = run->product.out + panel * PANEL_ROWS;
+        worker->program->kernels.expand(product.type, worker->expanded, product.ahead, product.blocks);
+
+        panel = along ? (i + 1) / pieces : (i + 1) % run->panels;
+        block = piece_blocks * (along ? (i + 1) % pieces : (i + 1) / run->panels);
+        const bool last = i + 1 == count;
+        if (!last) product.ahead = run->packed + panel * run->matrix->panel_bytes + block * block_bytes;
+        product.ahead_bytes = last ? 0 : piece_blocks * block_bytes;
+        worker->program->kernels.multiply(&product);
+    }
+}
+
+static void multiply_run(puna_worker *worker, const panel_run *run) {
+    if (run->product.tokens <= worker->program->kernels.packed_tokens)
+        multiply_packed(worker, run);
+    else
+        multiply_expanded(worker, run);
+}
+
+static void multiply_from_mapping(puna_worker *worker, panel_run *run, const puna_tile *tile) {
+    const puna_tensor *tensor = run->matrix->tensor;
+    const size_t row_bytes = run->matrix->panel_bytes / PANEL_ROWS;
+    const uint8_t *rows = (const uint8_t *)tensor->mapped + tile->expert * tensor->rows * row_bytes;
+    run->packed = worker->panel;
+    run->panels = 1;
+    for (size_t p = 0; p < tile->panels; p++, run->product.out += PANEL_ROWS) {
+        const size_t row = (tile->first_panel + p) * PANEL_ROWS;
+        puna_pack_panel(tensor->type, worker->panel, rows + row * row_bytes, PUNA_MIN(PANEL_ROWS, tensor->rows - row),
+                        tensor->cols);
+        multiply_run(worker, run);
+    }
+}
+
+static void multiply_tile(puna_worker *worker, const puna_matrix *matrix, puna_inputs inputs, const float *bias,
+                          const puna_tile *tile, float *out) {
+    const size_t stride = puna_tile_stride(tile);
+    const uint8_t *rows[TILE_TOKENS_MOST];
+    memset(out, 0, tile->tokens * stride * sizeof *out);
+    for (size_t t = 0; t < tile->tokens; t++) {
+        const size_t row = tile->picks ? (size_t)tile->picks[t] / tile->picks_per_row : tile->first_token + t;
+        rows[t] = inputs.rows + row * inputs.stride;
+        if (bias)
+            memcpy(out + t * stride, bias + tile->first_panel * PANEL_ROWS,
+                   puna_tile_width(tile, matrix) * sizeof *out);
+    }
+    const puna_type type = matrix->tensor->type;
+    const size_t blocks = matrix->tensor->cols / (size_t)puna_layout_of(type).block_cols;
+    panel_run run = {
+        .matrix = matrix,
+        .panels = tile->panels,
+        .product = {
+            .type = type, .blocks = blocks, .inputs = rows, .tokens = tile->tokens, .out = out, .out_stride = stride}};
+    if (!matrix->packed) {
+        multiply_from_mapping(worker, &run, tile);
+        return;
+    }
+    run.packed = matrix->packed + (tile->expert * matrix->panels + tile->first_panel) * matrix->panel_bytes;
+    multiply_run(worker, &run);
+}
+
+const float *puna_compute_tile(puna_worker *worker, const puna_tile_terms *terms, const puna_tile *tile) {
+    for (int i = 0; i < (terms->gated ? 2 : 1); i++)
+        multiply_tile(worker, &terms->matrices[i], terms->inputs[i], terms->biases[i], tile, worker->tiles[i]);
+    if (terms->gated || terms->act != PUNA_ACT_NONE)
+        worker->program->kernels.activate(terms->act, worker->tiles[0], terms->gated ? worker->tiles[1] : NULL,
+                                          tile->tokens * puna_tile_stride(tile));
+    return worker->tiles[0];
+}

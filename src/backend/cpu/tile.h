@@ -1,0 +1,51 @@
+/* The steps of a matrix product, shared by dense layers and experts: round the inputs once, then multiply a tile of
+ * tokens by a range of panels at a time. */
+#pragma once
+
+#include "backend/cpu/program.h"
+
+/* Activations in the form that one weight type multiplies. */
+typedef struct {
+    const uint8_t *rows;
+    size_t stride;
+} puna_inputs;
+
+size_t puna_input_stride(const puna_tensor *weight);
+
+/* Norms `x` and rounds it for each of the matrices. All threads call it together. */
+void puna_prepare_inputs(puna_worker *worker, const float *x, size_t rows, const puna_norm *norm,
+                         const puna_matrix *matrices, int n_matrices, puna_inputs *inputs);
+
+typedef struct {
+    size_t expert; /* which of the tensor's matrices */
+    size_t first_panel, panels;
+    /* The rows of the inputs to use are picks[i] / picks_per_row; or, without picks, those from `first_token`. */
+    const int32_t *picks;
+    size_t picks_per_row, first_token;
+    size_t tokens; /* at most TILE_TOKENS_MOST */
+} puna_tile;
+
+/* The most panels that fit in a tile of so many tokens. */
+static inline size_t puna_tile_panels(size_t tokens) {
+    return TILE_FLOATS / PANEL_ROWS / PUNA_MIN(tokens, TILE_TOKENS_MOST) - 1;
+}
+
+/* Floats from one token's results to the next. */
+static inline size_t puna_tile_stride(const puna_tile *tile) { return (tile->panels | 1) * PANEL_ROWS; }
+
+/* Results of a token, less the padding of a last panel. */
+static inline size_t puna_tile_width(const puna_tile *tile, const puna_matrix *matrix) {
+    return PUNA_MIN(tile->panels * PANEL_ROWS, matrix->tensor->rows - tile->first_panel * PANEL_ROWS);
+}
+
+/* The matrices that make one result: act(first + bias), times (second + bias) if there is a second. */
+typedef struct {
+    const puna_matrix *matrices;
+    const puna_inputs *inputs;
+    const float *biases[2];
+    bool gated;
+    puna_activation act;
+} puna_tile_terms;
+
+/* The results lie in the worker's memory until its next tile. */
+const float *puna_compute_tile(puna_worker *worker, const puna_tile_terms *terms, const puna_tile *tile);
