@@ -2,6 +2,7 @@
 #include "base/terminal.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,6 +12,11 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+
+void puna_streams_reserve(void) {
+    for (int handle = STDIN_FILENO; handle <= STDERR_FILENO; handle++)
+        if (fcntl(handle, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+}
 
 bool puna_is_terminal(FILE *stream) { return isatty(fileno(stream)); }
 
@@ -37,7 +43,7 @@ puna_status puna_stdin_read_all(size_t limit, puna_buf *out, puna_error *err) {
         if (length > 0) {
             puna_buf_add(out, chunk, (size_t)length);
             total += (size_t)length;
-        } else if (length == 0 || errno == EBADF) { /* closed, or open for writing only as nohup leaves it */
+        } else if (length == 0 || errno == EBADF) { /* nohup leaves it open for writing only */
             return out->failed ? puna_fail_memory(err) : PUNA_OK;
         } else if (errno == EAGAIN || errno == EINTR) {
             puna_stdin_wait(-1);

@@ -5,6 +5,10 @@
 
 #include "base/str.h"
 
+/* Gives a standard stream that is closed nothing to read and nowhere to write. Otherwise the next file that is
+ * opened would take its place. */
+void puna_streams_reserve(void);
+
 bool puna_is_terminal(FILE *stream);
 /* In columns; 80 if unknown. */
 int puna_terminal_width(FILE *stream);

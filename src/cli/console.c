@@ -56,6 +56,7 @@ static bool on_progress(void *user, const char *what, uint64_t done, uint64_t to
 }
 
 void puna_console_init(puna_console *console) {
+    puna_streams_reserve();
     *console = (puna_console){.verbosity = PUNA_LOG_INFO,
                               .stdout_is_terminal = puna_is_terminal(stdout),
                               .stderr_is_terminal = puna_is_terminal(stderr),
@@ -76,20 +77,16 @@ void puna_console_close(puna_console *console) {
 
 void puna_console_error(puna_console *console, const puna_error *error) { report(console, "error: ", error->message); }
 
-static puna_size_text amount(uint64_t count, const char *unit) {
-    if (!unit) return puna_size(count);
-    puna_size_text text;
-    snprintf(text.text, sizeof text.text, "%" PRIu64 " %s", count, unit);
-    return text;
-}
-
 /* "42% of 1.2 GiB, 35.0 MiB/s" */
 static void describe_progress(const puna_console *console, uint64_t total, const char *unit, puna_buf *out) {
     const uint64_t done = console->progress.last_done;
     const double seconds = (double)(console->progress.shown_ns - console->progress.started_ns) / 1e9;
     const uint64_t rate = (uint64_t)((double)(done - console->progress.first_done) / seconds);
     if (total) puna_buf_printf(out, "%d%% of ", (int)(100 * (double)done / (double)total));
-    puna_buf_printf(out, "%s, %s/s", amount(total ? total : done, unit).text, amount(rate, unit).text);
+    if (unit)
+        puna_buf_printf(out, "%" PRIu64 " %s", total ? total : done, unit);
+    else
+        puna_buf_printf(out, "%s, %s/s", puna_size(total ? total : done).text, puna_size(rate).text);
 }
 
 static void draw_bar(puna_console *console, double fraction, puna_str figures) {

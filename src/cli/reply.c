@@ -30,10 +30,14 @@ static puna_status finish(const puna_args *args, const puna_event *end, puna_str
     return PUNA_OK;
 }
 
+static void show_progress(const puna_args *args, int32_t position, size_t prompt_tokens) {
+    if (args->display_prompt && args->console->stdout_is_terminal) return; /* a bar would erase its last line */
+    puna_console_progress(args->console, "reading the prompt", (uint64_t)position, prompt_tokens, "tokens");
+}
+
 static puna_status show_event(const puna_args *args, const puna_event *event, size_t prompt_tokens, puna_buf *reply,
                               puna_error *err) {
-    if (event->kind == PUNA_EVENT_PROGRESS)
-        puna_console_progress(args->console, "reading the prompt", (uint64_t)event->position, prompt_tokens, "tokens");
+    if (event->kind == PUNA_EVENT_PROGRESS) show_progress(args, event->position, prompt_tokens);
     if (event->kind != PUNA_EVENT_TOKEN && event->kind != PUNA_EVENT_END) return PUNA_OK;
 
     puna_buf_add(reply, event->text, event->text_length);
@@ -49,6 +53,7 @@ puna_status puna_reply_print(const puna_args *args, puna_engine *engine, const p
     puna_request_id id;
     PUNA_TRY(puna_submit(engine, prompt, options, &id, err));
     if (args->display_prompt) puna_console_write(args->console, puna_buf_str(&prompt->text));
+    show_progress(args, 0, prompt_tokens);
 
     puna_status status = PUNA_OK;
     for (const puna_event *event; (event = puna_next_event(engine));) {
