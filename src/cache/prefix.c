@@ -6,22 +6,22 @@
 
 bool puna_prefix_init(puna_prefix_tree *tree, puna_page_pool *pools, int n_groups, size_t capacity) {
     *tree = (puna_prefix_tree){.pools = pools, .n_groups = n_groups, .capacity = capacity};
-    tree->root.older = tree->root.newer = &tree->root;
     tree->nodes = puna_malloc(capacity, sizeof *tree->nodes);
     return tree->nodes != NULL;
 }
 
 void puna_prefix_free(puna_prefix_tree *tree) { puna_free(tree->nodes); }
 
-static void leave_ring(puna_prefix_node *node) {
-    node->older->newer = node->newer;
-    node->newer->older = node->older;
+static void leave_order(puna_prefix_tree *tree, puna_prefix_node *node) {
+    *(node->older ? &node->older->newer : &tree->oldest) = node->newer;
+    *(node->newer ? &node->newer->older : &tree->newest) = node->older;
 }
 
-static void join_ring_as_newest(puna_prefix_tree *tree, puna_prefix_node *node) {
-    node->older = tree->root.older;
-    node->newer = &tree->root;
-    node->older->newer = node->newer->older = node;
+static void become_newest(puna_prefix_tree *tree, puna_prefix_node *node) {
+    node->older = tree->newest;
+    node->newer = NULL;
+    *(node->older ? &node->older->newer : &tree->oldest) = node;
+    tree->newest = node;
 }
 
 static void remove_leaf(puna_prefix_tree *tree, puna_prefix_node *leaf) {
@@ -29,7 +29,7 @@ static void remove_leaf(puna_prefix_tree *tree, puna_prefix_node *leaf) {
     puna_prefix_node **link = &leaf->parent->first_child;
     while (*link != leaf) link = &(*link)->next_sibling;
     *link = leaf->next_sibling;
-    leave_ring(leaf);
+    leave_order(tree, leaf);
     leaf->next_sibling = tree->spare;
     tree->spare = leaf;
 }
@@ -58,8 +58,8 @@ static void drop_page(puna_prefix_tree *tree, puna_prefix_node *node, int group)
 /* NULL if every node lies on the path to `parent`. */
 static puna_prefix_node *take_node(puna_prefix_tree *tree, const puna_prefix_node *parent) {
     if (!tree->spare && tree->n_touched < tree->capacity) return &tree->nodes[tree->n_touched++];
-    for (puna_prefix_node *old = tree->root.newer; !tree->spare; old = old->newer) {
-        if (old == &tree->root) return NULL;
+    for (puna_prefix_node *old = tree->oldest; !tree->spare; old = old->newer) {
+        if (!old) return NULL;
         if (!old->first_child && old != parent) remove_leaf(tree, old);
     }
     puna_prefix_node *node = tree->spare;
@@ -73,7 +73,7 @@ static puna_prefix_node *add_child(puna_prefix_tree *tree, puna_prefix_node *par
     *node = (puna_prefix_node){.parent = parent, .next_sibling = parent->first_child};
     for (int g = 0; g < tree->n_groups; g++) node->pages[g] = -1;
     parent->first_child = node;
-    join_ring_as_newest(tree, node);
+    become_newest(tree, node);
     return node;
 }
 
@@ -121,14 +121,14 @@ void puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_
         last = node;
     }
     for (puna_prefix_node *node = last; node != &tree->root; node = node->parent) {
-        leave_ring(node);
-        join_ring_as_newest(tree, node);
+        leave_order(tree, node);
+        become_newest(tree, node);
     }
     prune_upwards(tree, last);
 }
 
 bool puna_prefix_evict(puna_prefix_tree *tree, int group) {
-    for (puna_prefix_node *node = tree->root.newer; node != &tree->root; node = node->newer) {
+    for (puna_prefix_node *node = tree->oldest; node; node = node->newer) {
         if (node->pages[group] < 0 || puna_page_is_active(&tree->pools[group], node->pages[group])) continue;
         drop_page(tree, node, group);
         return true;
@@ -137,7 +137,7 @@ bool puna_prefix_evict(puna_prefix_tree *tree, int group) {
 }
 
 void puna_prefix_forget_page(puna_prefix_tree *tree, int group, int32_t page) {
-    for (puna_prefix_node *node = tree->root.newer; node != &tree->root; node = node->newer) {
+    for (puna_prefix_node *node = tree->oldest; node; node = node->newer) {
         if (node->pages[group] != page) continue;
         drop_page(tree, node, group);
         return;

@@ -8,7 +8,7 @@
 typedef struct puna_prefix_node puna_prefix_node;
 struct puna_prefix_node {
     puna_prefix_node *parent, *first_child, *next_sibling;
-    puna_prefix_node *older, *newer;      /* a ring in order of use, through the root; children before parents */
+    puna_prefix_node *older, *newer;      /* in order of use; a parent is newer than its children */
     int32_t pages[PUNA_MAX_CACHE_GROUPS]; /* -1 once evicted */
     int32_t n_tokens;                     /* only a full node has children */
     puna_token tokens[PUNA_PAGE_TOKENS];
@@ -18,6 +18,8 @@ typedef struct {
     puna_page_pool *pools;
     int n_groups;
     puna_prefix_node root;
+    /* Not a ring through the root, which GCC 12 miscompiles at -O2. */
+    puna_prefix_node *oldest, *newest;
     puna_prefix_node *nodes, *spare; /* spare ones are linked as siblings */
     size_t n_touched, capacity;
 } puna_prefix_tree;
