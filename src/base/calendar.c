@@ -1,0 +1,9 @@
+#define _POSIX_C_SOURCE 200809L
+#include "base/calendar.h"
+
+struct tm puna_local_time(void) {
+    const time_t now = time(NULL);
+    struct tm local = {0};
+    localtime_r(&now, &local);
+    return local;
+}

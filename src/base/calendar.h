@@ -1,0 +1,7 @@
+/* Dates. */
+#pragma once
+
+#include <time.h>
+
+/* The present, in the machine's time zone. Safe from any thread. */
+struct tm puna_local_time(void);

@@ -1,0 +1,11 @@
+/* A conversation, as a chat template receives it. */
+#pragma once
+
+#include "base/json.h"
+
+/* Errors name the member at fault. */
+puna_status puna_chat_validate(const json_t *variables, puna_error *err);
+
+/* Templates build control tokens from a role, as in '<|' + role + '|>', so the usual roles count as their own text.
+ * No other does: the role "end" must not make <|end|>. */
+bool puna_chat_is_usual_role(const char *key, puna_str text);
