@@ -4,6 +4,13 @@
 #include "graph/batch.h"
 
 typedef struct {
+    int32_t n_tokens; /* ids from here on are padding */
+    const puna_token *stops;
+    size_t n_stops;
+} puna_vocabulary;
+
+typedef struct {
+    int32_t n_tokens; /* of the vocabulary */
     float repeat, presence, frequency;
     int32_t window;               /* zero: no penalties */
     int32_t n_seen;               /* tokens of the sequence counted so far */
@@ -12,10 +19,9 @@ typedef struct {
     int32_t *occurrences;
 } puna_penalties;
 
-/* `most_distinct` bounds the different tokens of the sequence. The `banned` ones are never drawn.
- * False when out of memory. */
-bool puna_penalties_init(puna_penalties *penalties, const puna_request_options *options, int32_t most_distinct,
-                         const puna_token *banned, size_t n_banned);
+/* For a sequence of at most `capacity` tokens. Bans the stops if EOS is ignored. False when out of memory. */
+bool puna_penalties_init(puna_penalties *penalties, const puna_request_options *options,
+                         const puna_vocabulary *vocabulary, int32_t capacity);
 void puna_penalties_free(puna_penalties *penalties);
 
 /* `tokens` continues those of the last call. */

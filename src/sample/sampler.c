@@ -50,9 +50,7 @@ bool puna_sampler_init(puna_sampler *sampler, const puna_request_options *option
         .top_k = options->top_k < n_tokens ? options->top_k : 0,
     };
     if (options->temperature < MIN_TEMPERATURE) sampler->top_k = 1;
-    if (!puna_penalties_init(&sampler->penalties, options, PUNA_MIN(capacity, n_tokens), vocabulary->stops,
-                             options->ignore_eos ? vocabulary->n_stops : 0))
-        return false;
+    if (!puna_penalties_init(&sampler->penalties, options, vocabulary, capacity)) return false;
     sampler->pick = (puna_pick){.count = candidates_wanted(sampler),
                                 .n_tokens = n_tokens,
                                 .adjustments = sampler->penalties.adjustments,

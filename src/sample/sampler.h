@@ -6,12 +6,6 @@
 #include "sample/penalties.h"
 
 typedef struct {
-    int32_t n_tokens; /* ids from here on are padding */
-    const puna_token *stops;
-    size_t n_stops;
-} puna_vocabulary;
-
-typedef struct {
     uint64_t key;
     float temperature, top_p, min_p;
     int32_t top_k; /* zero: off */
