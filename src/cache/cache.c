@@ -93,6 +93,15 @@ void puna_cache_publish(puna_cache *cache, const puna_sequence *sequence, const 
     puna_prefix_insert(&cache->tree, tokens, count, sequence->pages);
 }
 
+void puna_cache_checkpoint(puna_cache *cache, const puna_sequence *sequence, int32_t index) {
+    const int32_t end = PUNA_MIN(index / PUNA_PAGE_TOKENS + 1, sequence->n_pages);
+    for (int g = 0; g < cache->options.n_groups; g++) {
+        if (!cache->options.window[g]) continue;
+        for (int32_t i = first_visible_page(cache, g, index); i < end; i++)
+            if (sequence->pages[g][i] >= 0) cache->pools[g].in_checkpoint[sequence->pages[g][i]] = true;
+    }
+}
+
 void puna_cache_forget(puna_cache *cache) { puna_prefix_clear(&cache->tree); }
 
 void puna_cache_fork(puna_cache *cache, puna_sequence *sequence, const puna_sequence *from) {
@@ -105,8 +114,8 @@ void puna_cache_fork(puna_cache *cache, puna_sequence *sequence, const puna_sequ
 bool puna_cache_has_room(const puna_cache *cache, const puna_sequence *sequence, int32_t length, int32_t step) {
     for (int g = 0; g < cache->options.n_groups; g++) {
         const int32_t window = cache->options.window[g];
-        int32_t needed =
-            puna_pages_for(length) - sequence->length / PUNA_PAGE_TOKENS; /* with a copy of a partial page */
+        /* This counts a copy of a partial page. */
+        int32_t needed = puna_pages_for(length) - sequence->length / PUNA_PAGE_TOKENS;
         if (window && window < length) needed = PUNA_MIN(needed, puna_pages_for(window) + puna_pages_for(step) + 1);
         if (needed > cache->pools[g].count - cache->pools[g].n_active) return false;
     }

@@ -36,6 +36,9 @@ void puna_sequence_free(puna_sequence *sequence);
 void puna_cache_reuse(puna_cache *cache, puna_sequence *sequence, const puna_token *tokens, int32_t count);
 /* Offers the sequence's first `count` tokens to later calls of puna_cache_reuse. */
 void puna_cache_publish(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens, int32_t count);
+/* A prefix can be reused only while the window at its end is whole. This has the pages in the window of the token at
+ * `index` evicted after all others. Call it while the sequence holds them. */
+void puna_cache_checkpoint(puna_cache *cache, const puna_sequence *sequence, int32_t index);
 /* Empties the prefix tree. */
 void puna_cache_forget(puna_cache *cache);
 

@@ -3,16 +3,22 @@
 #include "base/alloc.h"
 
 bool puna_page_pool_init(puna_page_pool *pool, int32_t count) {
-    *pool = (puna_page_pool){.holders = puna_calloc((size_t)count, sizeof *pool->holders), .count = count};
-    return pool->holders != NULL;
+    *pool = (puna_page_pool){.holders = puna_calloc((size_t)count, sizeof *pool->holders),
+                             .in_checkpoint = puna_calloc((size_t)count, sizeof *pool->in_checkpoint),
+                             .count = count};
+    return pool->holders && pool->in_checkpoint;
 }
 
-void puna_page_pool_free(puna_page_pool *pool) { puna_free(pool->holders); }
+void puna_page_pool_free(puna_page_pool *pool) {
+    puna_free(pool->holders);
+    puna_free(pool->in_checkpoint);
+}
 
 int32_t puna_page_take(puna_page_pool *pool) {
     while (pool->search_from < pool->count && puna_page_holders(pool, pool->search_from) > 0) pool->search_from++;
     if (pool->search_from == pool->count) return -1;
     puna_page_hold(pool, pool->search_from, PUNA_HELD_BY_SEQUENCE);
+    pool->in_checkpoint[pool->search_from] = false;
     return pool->search_from;
 }
 

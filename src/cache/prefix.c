@@ -128,12 +128,16 @@ void puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_
 }
 
 bool puna_prefix_evict(puna_prefix_tree *tree, int group) {
+    const puna_page_pool *pool = &tree->pools[group];
+    puna_prefix_node *victim = NULL;
     for (puna_prefix_node *node = tree->oldest; node; node = node->newer) {
-        if (node->pages[group] < 0 || puna_page_is_active(&tree->pools[group], node->pages[group])) continue;
-        drop_page(tree, node, group);
-        return true;
+        const int32_t page = node->pages[group];
+        if (page < 0 || puna_page_is_active(pool, page)) continue;
+        if (!victim || !pool->in_checkpoint[page]) victim = node;
+        if (!pool->in_checkpoint[page]) break;
     }
-    return false;
+    if (victim) drop_page(tree, victim, group);
+    return victim != NULL;
 }
 
 void puna_prefix_forget_page(puna_prefix_tree *tree, int group, int32_t page) {

@@ -30,9 +30,20 @@ static void prepare_pick(puna_request *request) {
     task->first_output = PUNA_MIN(task->first_output, task->n_tokens - 1);
 }
 
-static bool fill(puna_request *request, const puna_model *model, const puna_tokens *prompt, int32_t context) {
+/* At the start of each message, and at the last token, which the same prompt would compute again. */
+static bool place_checkpoints(puna_task *task, const puna_prompt *prompt) {
+    const int32_t last = (int32_t)prompt->tokens.count - 1;
+    task->checkpoints = puna_malloc(prompt->n_boundaries + 1, sizeof *task->checkpoints);
+    if (!task->checkpoints) return false;
+    for (size_t i = 0; i < prompt->n_boundaries && prompt->boundaries[i] < last; i++)
+        task->checkpoints[task->n_checkpoints++] = prompt->boundaries[i];
+    task->checkpoints[task->n_checkpoints++] = last;
+    return true;
+}
+
+static bool fill(puna_request *request, const puna_model *model, const puna_prompt *prompt, int32_t context) {
     const puna_request_options *options = &request->options;
-    request->prompt_tokens = (int32_t)prompt->count;
+    request->prompt_tokens = (int32_t)prompt->tokens.count;
     const int32_t room = context - request->prompt_tokens;
     request->max_length =
         request->prompt_tokens + (options->max_tokens < 0 ? room : PUNA_MIN(options->max_tokens, room));
@@ -42,10 +53,11 @@ static bool fill(puna_request *request, const puna_model *model, const puna_toke
     vocabulary.stops = puna_tokenizer_stops(model->tokenizer, &vocabulary.n_stops);
     puna_task *task = &request->task;
     if (!puna_task_init(task, model->network->graph.n_groups, request->max_length) ||
+        !place_checkpoints(task, prompt) ||
         !puna_sampler_init(&request->sampler, options, &vocabulary, request->max_length))
         return false;
 
-    memcpy(task->tokens, prompt->ids, prompt->count * sizeof *task->tokens);
+    memcpy(task->tokens, prompt->tokens.ids, prompt->tokens.count * sizeof *task->tokens);
     task->n_tokens = request->prompt_tokens;
     task->reuse_prefix = options->reuse_prefix;
     if (options->logits == PUNA_LOGITS_ALL) task->first_output = 0;
@@ -64,7 +76,7 @@ puna_status puna_request_create(const puna_model *model, const puna_prompt *prom
     puna_request *request = puna_calloc(1, sizeof *request);
     if (!request) return puna_fail_memory(err);
     request->options = settings;
-    if (!fill(request, model, &prompt->tokens, context)) {
+    if (!fill(request, model, prompt, context)) {
         puna_request_free(request);
         return puna_fail_memory(err);
     }

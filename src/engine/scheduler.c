@@ -29,6 +29,7 @@ bool puna_task_init(puna_task *task, int n_groups, int32_t capacity) {
 
 void puna_task_free(puna_task *task) {
     puna_free(task->tokens);
+    puna_free(task->checkpoints);
     puna_sequence_free(&task->sequence);
 }
 
@@ -48,7 +49,10 @@ static void take_out(puna_task_list *list, puna_task *task) {
 }
 
 static void release_pages(puna_scheduler *s, puna_task *task) {
-    if (task->reuse_prefix) puna_cache_publish(s->cache, &task->sequence, task->tokens, task->sequence.length);
+    if (task->reuse_prefix) {
+        puna_cache_publish(s->cache, &task->sequence, task->tokens, task->sequence.length);
+        puna_cache_checkpoint(s->cache, &task->sequence, task->sequence.length);
+    }
     puna_cache_rollback(s->cache, &task->sequence, 0);
 }
 
@@ -143,9 +147,16 @@ bool puna_scheduler_plan(puna_scheduler *s) {
     return s->batch.n_tokens > 0;
 }
 
+static void keep_checkpoints(puna_scheduler *s, const puna_task *task, const puna_batch_run *run) {
+    for (size_t i = task->n_checkpoints; i > 0 && task->checkpoints[i - 1] >= run->cache_index; i--)
+        if (task->checkpoints[i - 1] < run->cache_index + run->n_tokens)
+            puna_cache_checkpoint(s->cache, &task->sequence, task->checkpoints[i - 1]);
+}
+
 void puna_scheduler_commit(puna_scheduler *s) {
     for (int32_t r = 0; r < s->batch.n_runs; r++) {
         puna_task *task = s->tasks[r];
+        if (task->reuse_prefix) keep_checkpoints(s, task, &s->runs[r]);
         puna_cache_advance(s->cache, &task->sequence, s->runs[r].n_tokens, task->reuse_prefix ? task->tokens : NULL);
         task->first_output = PUNA_MAX(task->first_output, task->sequence.length);
     }

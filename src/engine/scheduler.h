@@ -17,6 +17,8 @@ struct puna_task {
     int32_t first_output; /* tokens from this index on want logits; moves on as they are computed */
     puna_pick pick;       /* for the logits of the last token */
     bool reuse_prefix;
+    int32_t *checkpoints; /* rising token indices from which later prompts are likely to differ; may be NULL */
+    size_t n_checkpoints;
     puna_sequence sequence;
 
     puna_task *previous, *next;
