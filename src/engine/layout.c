@@ -65,32 +65,28 @@ static bool may_use_gpu(const puna_placement_options *placement) {
 
 /* Loads no GPU driver if the options settle on the CPU. */
 static void probe_machine(const char *device_name, bool gpu_allowed, puna_machine *machine) {
-    machine->host_free = puna_host_memory().available;
     puna_devices_find(&machine->devices, false);
     const puna_device *named;
-    if (device_name && puna_device_named(&machine->devices, device_name, &named, NULL) == PUNA_OK) return;
-    if (gpu_allowed) puna_devices_find(&machine->devices, true);
+    if (device_name ? puna_device_named(&machine->devices, device_name, &named, NULL) != PUNA_OK : gpu_allowed)
+        puna_devices_find(&machine->devices, true);
+    machine->host_free = puna_host_memory().available;
 }
 
-static const puna_device *first_device(const puna_device_list *list, bool is_gpu) {
-    for (size_t i = 0; i < list->count; i++)
-        if (list->devices[i].is_gpu == is_gpu) return &list->devices[i];
-    return NULL;
+static const puna_device *roomiest_gpu(const puna_device_list *list) {
+    const puna_device *best = NULL;
+    for (const puna_device *device = list->devices; device < list->devices + list->count; device++)
+        if (device->is_gpu && (!best || device->free_bytes > best->free_bytes)) best = device;
+    return best;
 }
 
-static puna_status choose_devices(const puna_device_list *list, bool gpu_allowed, puna_layout *layout,
-                                  puna_error *err) {
-    const char *name = layout->settings.device;
-    const puna_device *host = first_device(list, false), *chosen = first_device(list, true);
-    if (!host) return puna_fail(err, PUNA_ERR_DEVICE, "no CPU device was found");
-    if (name) {
-        /* With no GPU layers the GPUs were not looked for, so the name of one is neither found nor needed. */
-        const puna_status status = puna_device_named(list, name, &chosen, err);
-        if (status != PUNA_OK && gpu_allowed) return status;
-        if (status != PUNA_OK) chosen = NULL;
-    }
+static puna_status choose_devices(const puna_device_list *list, const puna_placement_options *placement,
+                                  puna_layout *layout, puna_error *err) {
+    const puna_device *host, *chosen = roomiest_gpu(list);
+    PUNA_TRY(puna_device_named(list, "none", &host, err));
+    if (layout->settings.device) PUNA_TRY(puna_device_named(list, layout->settings.device, &chosen, err));
     layout->devices[PUNA_SIDE_HOST] = chosen && !chosen->is_gpu ? *chosen : *host;
-    if (chosen && chosen->is_gpu && gpu_allowed) layout->devices[PUNA_SIDE_GPU] = *chosen;
+    if (chosen && chosen->is_gpu && may_use_gpu(placement)) layout->devices[PUNA_SIDE_GPU] = *chosen;
+    if (!chosen && placement->has_gpu_layers && placement->gpu_layers > 0) layout->why_no_gpu = list->why_no_gpu;
     return PUNA_OK;
 }
 
@@ -237,7 +233,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
         machine = &probed;
     }
     layout->host_free = machine->host_free;
-    PUNA_TRY(choose_devices(&machine->devices, may_use_gpu(placement), layout, err));
+    PUNA_TRY(choose_devices(&machine->devices, placement, layout, err));
     PUNA_TRY(make_plans(model, placement, layout, err));
 
     layout->settings.device = puna_layout_device(layout)->name;

@@ -17,6 +17,7 @@ typedef struct {
     puna_demand demand;
     uint64_t host_free;
     puna_declined declined;
+    puna_error why_no_gpu; /* if layers were asked for on one */
 } puna_layout;
 
 /* `machine` is NULL for this one. Free the layout even if this fails. */

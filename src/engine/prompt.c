@@ -51,6 +51,7 @@ puna_status puna_prompt_from_tokens(const puna_model *model, const puna_token *t
 
 static puna_status fill_from_chat(const puna_model *model, const char *chat_json, puna_prompt *prompt,
                                   puna_error *err) {
+    if (!chat_json) return puna_fail(err, PUNA_ERR_ARGUMENT, "no chat was given");
     if (!model->chat_template) return puna_fail(err, model->template_error.status, "%s", model->template_error.message);
     json_t *variables;
     PUNA_TRY(puna_json_parse(puna_str_of(chat_json), "the chat", &variables, err));

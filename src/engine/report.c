@@ -34,6 +34,9 @@ static void report_placement(const puna_layout *layout, const puna_reporter *rep
         puna_log(reporter, PUNA_LOG_WARNING, "%s cannot run %zu ops, which run on the CPU; the first is %s: %s",
                  gpu->name, layout->declined.count, puna_op_name(layout->declined.first_kind),
                  layout->declined.first_reason.message);
+    if (layout->why_no_gpu.status != PUNA_OK)
+        puna_log(reporter, PUNA_LOG_WARNING, "running on the CPU, since there is no GPU: %s",
+                 layout->why_no_gpu.message);
     if (layout->fit.gpu_layers == 0 && layout->wish.gpu_layers > 0)
         puna_log(reporter, PUNA_LOG_WARNING, "%s has only %s free, too little for a layer; running on the CPU",
                  gpu->name, puna_size(gpu->free_bytes).text);

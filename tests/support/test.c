@@ -18,8 +18,14 @@ void test_check_failure(puna_status got, const puna_error *err, puna_status expe
 
 /* The linker sends the library's allocations here. The one that brings this count to zero fails. */
 static atomic_long countdown;
+static atomic_long allocations;
 
-static bool allowed(void) { return atomic_load(&countdown) <= 0 || atomic_fetch_sub(&countdown, 1) != 1; }
+long test_allocations(void) { return atomic_load(&allocations); }
+
+static bool allowed(void) {
+    atomic_fetch_add(&allocations, 1);
+    return atomic_load(&countdown) <= 0 || atomic_fetch_sub(&countdown, 1) != 1;
+}
 
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);

@@ -22,6 +22,9 @@
 _Noreturn void test_abort(const char *file, int line, const char *message);
 void test_check_failure(puna_status got, const puna_error *err, puna_status expected, const char *words);
 
+/* How many allocations have been asked for so far. */
+long test_allocations(void);
+
 /* Calls `attempt` again and again, failing its first allocation, then its second, and so on, until it needs no more.
  * It must then succeed; before, it may only succeed or give PUNA_ERR_MEMORY. The sanitizer build finds leaks. */
 void test_each_allocation_failing(puna_status (*attempt)(void *user), void *user);
