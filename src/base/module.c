@@ -36,3 +36,13 @@ puna_status puna_module_find(const char *name, const char *symbol, const void **
     return puna_fail(err, PUNA_ERR_UNSUPPORTED, "this build has no %s module (libpuna-%s.so is not beside %s)", name,
                      name, folder);
 }
+
+puna_status puna_library_bind(const char *file, const char *const *names, void *pointers, puna_error *err) {
+    void *library = dlopen(file, RTLD_LAZY | RTLD_LOCAL);
+    for (size_t i = 0; names[i]; i++) {
+        void *address = library ? dlsym(library, names[i]) : NULL;
+        if (!address) return puna_fail(err, PUNA_ERR_UNSUPPORTED, "cannot load %s (%s); install it", file, dlerror());
+        memcpy((char *)pointers + i * sizeof address, &address, sizeof address);
+    }
+    return PUNA_OK;
+}

@@ -29,3 +29,10 @@ void puna_pages_free(void *pages, size_t bytes);
 /* Loads the run-time module libpuna-NAME, from beside this binary or its library folder, and finds
  * `symbol` in it. Modules stay loaded. */
 puna_status puna_module_find(const char *name, const char *symbol, const void **out, puna_error *err);
+
+/* Loads one of the system's shared libraries for good, and stores the address of each function in `pointers`, a
+ * struct of function pointers in the order of `names`, which ends with NULL. */
+puna_status puna_library_bind(const char *file, const char *const *names, void *pointers, puna_error *err);
+/* For writing that struct and those names from one list. */
+#define PUNA_FUNCTION_POINTER(name) __typeof__(name) *(name);
+#define PUNA_FUNCTION_NAME(name) #name,
