@@ -40,7 +40,7 @@ set(cpu_sources ${library_sources})
 list(FILTER cpu_sources INCLUDE REGEX "/src/backend/cpu/")
 if(NOT PUNA_SANITIZE)
   # The plain loops around the kernels count on being vectorised.
-  set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_FLAGS "-ftree-vectorize -fno-math-errno")
+  set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_FLAGS "-O3 -fno-math-errno")
 endif()
 set(avx2_sources ${cpu_sources})
 list(FILTER avx2_sources INCLUDE REGEX "/cpu/avx2/[^/]+$")

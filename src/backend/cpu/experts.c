@@ -81,7 +81,7 @@ static bool next_tile(const grouping *groups, size_t active, puna_tile *tile) {
 /* Writes act(gate) * up to `hidden`, a row per pair, in sorted order. Threads divide all the experts' panels. */
 static void compute_hidden(puna_worker *worker, const puna_tile_terms *terms, const grouping *groups, float *hidden) {
     const size_t panels = terms->matrices->panels, width = terms->matrices->tensor->rows;
-    puna_share share = {.total = groups->n_active * panels, .most = puna_tile_panels(groups->largest)};
+    puna_share share = puna_share_panels(worker, groups->n_active * panels, groups->largest);
     while (puna_share_next(worker, &share)) {
         for (size_t at = share.begin; at < share.end; at = (at / panels + 1) * panels) {
             puna_tile tile = {.first_panel = at % panels, .picks_per_row = groups->used};
@@ -113,7 +113,7 @@ static void sum_experts(puna_worker *worker, const puna_op *op, const puna_tile_
                         size_t rows) {
     const size_t width = down->matrices->tensor->rows;
     const float *residual = puna_value_data(worker->program, op->residual);
-    puna_share share = {.total = down->matrices->panels, .most = puna_tile_panels(groups->largest)};
+    puna_share share = puna_share_panels(worker, down->matrices->panels, groups->largest);
     while (puna_share_next(worker, &share)) {
         puna_tile tile = {.first_panel = share.begin, .panels = share.end - share.begin};
         const size_t first = share.begin * PANEL_ROWS, columns = puna_tile_width(&tile, down->matrices);

@@ -8,18 +8,21 @@
 #include "graph/batch.h"
 #include "graph/op.h"
 
-/* Adds some blocks of one panel, times each token's inputs, to that token's 16 outputs. */
+enum { MEMORY_STREAMS = 4 }; /* the most packed panels that a kernel reads side by side */
+
+/* Adds weights times each token's inputs to that token's outputs. Packed weights are whole consecutive panels; expanded
+ * ones are some blocks of one panel. */
 typedef struct {
     puna_type type;
     bool packed;
     const uint8_t *weights; /* aligned to 32 bytes */
-    size_t blocks;
+    size_t panels, blocks;
     const uint8_t *const *inputs; /* a row for each token */
     size_t input_offset;          /* bytes from the start of a row to the first block */
     size_t tokens;
     float *out; /* aligned to 32 bytes */
     size_t out_stride;
-    /* Weights that are needed next, to be prefetched at an even pace. */
+    /* Beside expanded weights, those that are needed next, to be prefetched at an even pace. */
     const uint8_t *ahead;
     size_t ahead_bytes;
 } puna_panel_product;

@@ -44,7 +44,7 @@ void puna_run_matmul(puna_worker *worker, const puna_op *op, const puna_matmul_o
         panels += matrices[i].panels;
         width += matrices[i].tensor->rows;
     }
-    for (puna_share share = {.total = panels, .most = puna_tile_panels(rows)}; puna_share_next(worker, &share);) {
+    for (puna_share share = puna_share_panels(worker, panels, rows); puna_share_next(worker, &share);) {
         size_t start = 0, column = 0; /* of part i, among all the panels and in `out` */
         for (int i = 0; i < n_results; column += matrices[i].tensor->rows, start += matrices[i].panels, i++) {
             const size_t begin = PUNA_MAX(share.begin, start), end = PUNA_MIN(share.end, start + matrices[i].panels);

@@ -88,6 +88,7 @@ static inline const puna_matrix *puna_op_matrices(const puna_program *program, c
  * stream long stretches of memory and still finish together. One share may be open between two barriers. */
 typedef struct {
     size_t total, most;
+    size_t grain;      /* if not zero, ranges are multiples of it where they can be */
     size_t begin, end; /* this thread's range */
     size_t ranges;     /* that lie before `end` */
 } puna_share;
@@ -95,9 +96,10 @@ typedef struct {
 static inline bool puna_share_next(const puna_worker *worker, puna_share *share) {
     for (const size_t ticket = puna_pool_ticket(worker->program->pool); share->ranges <= ticket; share->ranges++) {
         if (share->end == share->total) return false;
-        const size_t fair = PUNA_CEIL_DIV(2 * (share->total - share->end), 3 * worker->program->threads);
+        const size_t left = share->total - share->end, grain = PUNA_MAX(share->grain, 1);
+        const size_t fair = PUNA_CEIL_DIV(2 * left, 3 * worker->program->threads * grain) * grain;
         share->begin = share->end;
-        share->end += PUNA_MIN(fair, share->most);
+        share->end += PUNA_MIN(PUNA_MIN(fair, left), share->most);
     }
     return true;
 }

@@ -4,10 +4,7 @@
 
 #include "backend/cpu/ops.h"
 
-enum {
-    SECOND_LEVEL_INPUT_BYTES = 192 << 10, /* inputs that stay in the second-level cache beside the tiles */
-    PREFETCH_DISTANCE = 2048,
-};
+enum { SECOND_LEVEL_INPUT_BYTES = 192 << 10 }; /* inputs that stay in the second-level cache beside the tiles */
 
 size_t puna_input_stride(const puna_tensor *weight) {
     const puna_layout layout = puna_layout_of(weight->type);
@@ -64,75 +61,54 @@ void puna_prepare_inputs(puna_worker *worker, const float *x, size_t rows, const
     puna_pool_barrier(worker->program->pool);
 }
 
-/* Consecutive packed panels, the tokens they multiply, and where the results go. */
-typedef struct {
-    const puna_matrix *matrix;
-    const uint8_t *packed;
-    size_t panels;
-    puna_panel_product product; /* for the first panel, whole */
-} panel_run;
-
-/* Few tokens: memory is the limit, so read it straight through. */
-static void multiply_packed(const puna_worker *worker, const panel_run *run) {
-    const size_t panel_bytes = run->matrix->panel_bytes, total = run->panels * panel_bytes;
-    puna_panel_product product = run->product;
-    product.packed = true;
-    /* Tokens that take several passes over a panel have time to fetch all of the next. */
-    const bool one_pass = product.tokens <= 2 || product.tokens == 4;
-    for (size_t at = 0; at < total; at += panel_bytes, product.out += PANEL_ROWS) {
-        const size_t ahead = PUNA_MIN(at + (one_pass ? PREFETCH_DISTANCE : panel_bytes), total);
-        product.weights = run->packed + at;
-        product.ahead = run->packed + ahead;
-        product.ahead_bytes = one_pass ? panel_bytes : PUNA_MIN(panel_bytes, total - ahead);
-        worker->program->kernels.multiply(&product);
-    }
-}
-
 /* Many tokens: expand a piece of a panel into the first-level cache and pass all the tokens over it. Pieces go along
  * each panel if all the inputs fit in the second-level cache, and else across the panels. */
-static void multiply_expanded(puna_worker *worker, const panel_run *run) {
-    const puna_layout layout = puna_layout_of(run->product.type);
-    const size_t blocks = run->product.blocks, block_bytes = puna_block_bytes(layout, true);
+static void multiply_expanded(puna_worker *worker, const puna_panel_product *whole) {
+    const puna_layout layout = puna_layout_of(whole->type);
+    const size_t blocks = whole->blocks, block_bytes = puna_block_bytes(layout, true);
     const size_t pieces = PUNA_CEIL_DIV(blocks, EXPANDED_BYTES / puna_block_bytes(layout, false));
-    const size_t piece_blocks = PUNA_CEIL_DIV(blocks, pieces), count = pieces * run->panels;
-    const bool along = run->product.tokens * blocks * puna_input_block_bytes(layout) <= SECOND_LEVEL_INPUT_BYTES;
+    const size_t piece_blocks = PUNA_CEIL_DIV(blocks, pieces), count = pieces * whole->panels;
+    const bool along = whole->tokens * blocks * puna_input_block_bytes(layout) <= SECOND_LEVEL_INPUT_BYTES;
 
-    puna_panel_product product = run->product;
+    puna_panel_product product = *whole;
+    product.packed = false;
+    product.panels = 1;
     product.weights = worker->expanded;
-    product.ahead = run->packed;
+    product.ahead = whole->weights;
     for (size_t i = 0, panel = 0, block = 0; i < count; i++) {
         product.blocks = PUNA_MIN(piece_blocks, blocks - block);
         product.input_offset = block * puna_input_block_bytes(layout);
-        product.out = run->product.out + panel * PANEL_ROWS;
+        product.out = whole->out + panel * PANEL_ROWS;
         worker->program->kernels.expand(product.type, worker->expanded, product.ahead, product.blocks);
 
-        panel = along ? (i + 1) / pieces : (i + 1) % run->panels;
-        block = piece_blocks * (along ? (i + 1) % pieces : (i + 1) / run->panels);
+        panel = along ? (i + 1) / pieces : (i + 1) % whole->panels;
+        block = piece_blocks * (along ? (i + 1) % pieces : (i + 1) / whole->panels);
         const bool last = i + 1 == count;
-        if (!last) product.ahead = run->packed + panel * run->matrix->panel_bytes + block * block_bytes;
+        if (!last) product.ahead = whole->weights + (panel * blocks + block) * block_bytes;
         product.ahead_bytes = last ? 0 : piece_blocks * block_bytes;
         worker->program->kernels.multiply(&product);
     }
 }
 
-static void multiply_run(puna_worker *worker, const panel_run *run) {
-    if (run->product.tokens <= worker->program->kernels.packed_tokens)
-        multiply_packed(worker, run);
+static void multiply_panels(puna_worker *worker, const puna_panel_product *product) {
+    if (product->tokens <= worker->program->kernels.packed_tokens)
+        worker->program->kernels.multiply(product);
     else
-        multiply_expanded(worker, run);
+        multiply_expanded(worker, product);
 }
 
-static void multiply_from_mapping(puna_worker *worker, panel_run *run, const puna_tile *tile) {
-    const puna_tensor *tensor = run->matrix->tensor;
-    const size_t row_bytes = run->matrix->panel_bytes / PANEL_ROWS;
+static void multiply_from_mapping(puna_worker *worker, const puna_matrix *matrix, const puna_tile *tile,
+                                  puna_panel_product *product) {
+    const puna_tensor *tensor = matrix->tensor;
+    const size_t row_bytes = matrix->panel_bytes / PANEL_ROWS;
     const uint8_t *rows = (const uint8_t *)tensor->mapped + tile->expert * tensor->rows * row_bytes;
-    run->packed = worker->panel;
-    run->panels = 1;
-    for (size_t p = 0; p < tile->panels; p++, run->product.out += PANEL_ROWS) {
+    product->weights = worker->panel;
+    product->panels = 1;
+    for (size_t p = 0; p < tile->panels; p++, product->out += PANEL_ROWS) {
         const size_t row = (tile->first_panel + p) * PANEL_ROWS;
         puna_pack_panel(tensor->type, worker->panel, rows + row * row_bytes, PUNA_MIN(PANEL_ROWS, tensor->rows - row),
                         tensor->cols);
-        multiply_run(worker, run);
+        multiply_panels(worker, product);
     }
 }
 
@@ -149,18 +125,20 @@ static void multiply_tile(puna_worker *worker, const puna_matrix *matrix, puna_i
                    puna_tile_width(tile, matrix) * sizeof *out);
     }
     const puna_type type = matrix->tensor->type;
-    const size_t blocks = matrix->tensor->cols / (size_t)puna_layout_of(type).block_cols;
-    panel_run run = {
-        .matrix = matrix,
-        .panels = tile->panels,
-        .product = {
-            .type = type, .blocks = blocks, .inputs = rows, .tokens = tile->tokens, .out = out, .out_stride = stride}};
+    puna_panel_product product = {.type = type,
+                                  .packed = true,
+                                  .panels = tile->panels,
+                                  .blocks = matrix->tensor->cols / (size_t)puna_layout_of(type).block_cols,
+                                  .inputs = rows,
+                                  .tokens = tile->tokens,
+                                  .out = out,
+                                  .out_stride = stride};
     if (!matrix->packed) {
-        multiply_from_mapping(worker, &run, tile);
+        multiply_from_mapping(worker, matrix, tile, &product);
         return;
     }
-    run.packed = matrix->packed + (tile->expert * matrix->panels + tile->first_panel) * matrix->panel_bytes;
-    multiply_run(worker, &run);
+    product.weights = matrix->packed + (tile->expert * matrix->panels + tile->first_panel) * matrix->panel_bytes;
+    multiply_panels(worker, &product);
 }
 
 const float *puna_compute_tile(puna_worker *worker, const puna_tile_terms *terms, const puna_tile *tile) {

@@ -25,9 +25,12 @@ typedef struct {
     size_t tokens; /* at most TILE_TOKENS_MOST */
 } puna_tile;
 
-/* The most panels that fit in a tile of so many tokens. */
-static inline size_t puna_tile_panels(size_t tokens) {
-    return TILE_FLOATS / PANEL_ROWS / PUNA_MIN(tokens, TILE_TOKENS_MOST) - 1;
+/* Divides panels among the threads, in ranges that fit in a tile of so many tokens. */
+static inline puna_share puna_share_panels(const puna_worker *worker, size_t panels, size_t tokens) {
+    const size_t most = TILE_FLOATS / PANEL_ROWS / PUNA_MIN(tokens, TILE_TOKENS_MOST) - 1;
+    const bool streamed = tokens <= 2 && panels >= 2 * MEMORY_STREAMS * worker->program->threads;
+    const size_t grain = streamed ? MEMORY_STREAMS : 1;
+    return (puna_share){.total = panels, .most = most / grain * grain, .grain = grain};
 }
 
 /* Floats from one token's results to the next. */

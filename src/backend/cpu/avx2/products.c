@@ -1,33 +1,58 @@
-/* Matrix products: one kernel for each shape, specialised by the compiler for each type, form and token count. */
+/* Matrix products: one kernel for each shape, specialised by the compiler for each type, form and tile. */
 #include "backend/cpu/avx2/unpack.h"
 #include "base/alloc.h"
 
-enum { TILE_TOKENS = 4, MOST_INTEGER_SCALE_LINES = 16 };
+enum {
+    TILE_CELLS = 4,
+    MOST_INTEGER_SCALE_LINES = 16,
+    STREAM_LEAD_BYTES = 2560, /* prefetched ahead of a tile's packed panels, all together */
+};
 
-#define EACH_TOKEN \
+#define EACH_CELL \
     UNROLL \
-    for (int t = 0; t < tile.tokens; t++)
+    for (int c = 0; c < tile.panels * tile.tokens; c++)
+#define EACH_PANEL \
+    UNROLL \
+    for (int p = 0; p < tile.panels; p++)
 #define EACH_HALF \
     UNROLL \
     for (int half = 0; half < 2; half++)
 
-/* What a kernel is specialised for. Every field is a constant once inlined. */
+/* What a kernel is specialised for. Every field is a constant once inlined. A tile has a cell for each token of each
+ * panel. */
 typedef struct {
     puna_type type;
     bool packed;
-    int tokens;
+    int panels, tokens;
 } tile_kind;
 
 typedef struct {
-    const uint8_t *inputs[TILE_TOKENS];
-    float *out[TILE_TOKENS];
+    const uint8_t *inputs[TILE_CELLS]; /* by token */
+    float *out[TILE_CELLS];            /* by cell */
+    size_t panel_gap;                  /* bytes from one panel's weights to the next one's */
     uintptr_t ahead, ahead_step;
 } tile_state;
 
-/* Enough prefetches to keep up with a group of 32 columns: with one tile when packed, with several when not. */
-PUNA_INLINE int prefetches_per_group(puna_type type, bool packed) { return packed ? puna_layout_of(type).bits + 1 : 2; }
+PUNA_INLINE const uint8_t *cell_inputs(tile_kind tile, const tile_state *state, int cell) {
+    return state->inputs[cell % tile.tokens];
+}
 
-PUNA_INLINE void prefetch_ahead(tile_state *state, int count) {
+PUNA_INLINE const uint8_t *in_panel(const tile_state *state, const uint8_t *in_first, int panel) {
+    return in_first + (size_t)panel * state->panel_gap;
+}
+
+/* Packed weights come from memory as they are used: each line read asks for one further on. */
+PUNA_INLINE void prefetch_streams(tile_kind tile, const tile_state *state, const uint8_t *line) {
+    if (tile.packed)
+        EACH_PANEL
+            prefetch((uintptr_t)in_panel(state, line, p) + (uintptr_t)(STREAM_LEAD_BYTES / tile.panels));
+}
+
+enum { PREFETCHES_PER_GROUP = 2 };
+
+/* Expanded weights are in the cache, and meanwhile the next ones are fetched. */
+PUNA_INLINE void prefetch_next_piece(tile_kind tile, tile_state *state, int count) {
+    if (tile.packed) return;
     UNROLL
     for (int i = 0; i < count; i++) {
         prefetch(state->ahead);
@@ -44,103 +69,108 @@ PUNA_INLINE void add_scaled(float *out, int half, __m256i dots, __m256 row_scale
 }
 
 PUNA_INLINE void multiply_floats(tile_kind tile, tile_state *state, const uint8_t *weights, size_t cols) {
-    __m256 sums[TILE_TOKENS][2];
-    EACH_TOKEN
+    __m256 sums[TILE_CELLS][2];
+    EACH_CELL
         EACH_HALF
-            sums[t][half] = _mm256_load_ps(state->out[t] + half * LANES);
+            sums[c][half] = _mm256_load_ps(state->out[c] + half * LANES);
     for (size_t col = 0; col < cols; col++, weights += puna_column_bytes(puna_layout_of(tile.type), tile.packed)) {
-        if (tile.packed || col % 16 == 0) prefetch_ahead(state, 1);
-        __m256 w[2];
-        EACH_HALF
-            w[half] = _mm256_castsi256_ps(load_step(tile.type, tile.packed, weights, 0, half));
-        EACH_TOKEN {
-            const __m256 x = _mm256_set1_ps(((const float *)state->inputs[t])[col]);
-            EACH_HALF
-                sums[t][half] = _mm256_fmadd_ps(w[half], x, sums[t][half]);
+        prefetch_streams(tile, state, weights);
+        if (col % (GROUP_COLS / PREFETCHES_PER_GROUP) == 0) prefetch_next_piece(tile, state, 1);
+        EACH_CELL {
+            const __m256 x = _mm256_set1_ps(((const float *)cell_inputs(tile, state, c))[col]);
+            EACH_HALF {
+                const __m256i w = load_step(tile.type, tile.packed, in_panel(state, weights, c / tile.tokens), 0, half);
+                sums[c][half] = _mm256_fmadd_ps(_mm256_castsi256_ps(w), x, sums[c][half]);
+            }
         }
     }
-    EACH_TOKEN
+    EACH_CELL
         EACH_HALF
-            _mm256_store_ps(state->out[t] + half * LANES, sums[t][half]);
+            _mm256_store_ps(state->out[c] + half * LANES, sums[c][half]);
 }
 
 /* Multiplies `count` steps of a group, whose inputs start at byte `at`. Bytes are summed in 16 bits and words in 32.
  * `sums` is added to if `started`, else written. */
 PUNA_INLINE void sum_steps(tile_kind tile, const tile_state *state, const uint8_t *steps, size_t at, int first,
-                           int count, bool started, __m256i sums[TILE_TOKENS][2]) {
-    const bool words = puna_layout_of(tile.type).shape == PUNA_SHAPE_WORD;
+                           int count, bool started, __m256i sums[TILE_CELLS][2]) {
+    const puna_layout layout = puna_layout_of(tile.type);
+    const bool words = layout.shape == PUNA_SHAPE_WORD;
+    const int group_steps = words ? GROUP_COLS / 2 : GROUP_STEPS;
     UNROLL
     for (int s = first; s < first + count; s++) {
-        __m256i w[2];
-        EACH_HALF {
-            w[half] = load_step(tile.type, tile.packed, steps, s, half);
-            SETTLE(w[half]);
-        }
-        EACH_TOKEN {
-            const __m256i x = repeat_word(state->inputs[t] + at + 4 * s);
+        const int line = s * layout.bits / group_steps; /* a packed group has a line for each bit */
+        if ((s + 1) * layout.bits / group_steps > line) prefetch_streams(tile, state, steps + line * LINE_BYTES);
+        __m256i w[2], x;
+        EACH_CELL {
+            if (c % tile.tokens == 0)
+                EACH_HALF {
+                    w[half] = load_step(tile.type, tile.packed, in_panel(state, steps, c / tile.tokens), s, half);
+                    SETTLE(w[half]);
+                }
+            if (c == 0 || tile.tokens > 1) x = repeat_word(cell_inputs(tile, state, c) + at + 4 * s);
             EACH_HALF {
                 const __m256i product = words ? _mm256_madd_epi16(w[half], x) : _mm256_maddubs_epi16(w[half], x);
                 if (s == first && !started)
-                    sums[t][half] = product;
+                    sums[c][half] = product;
                 else
-                    sums[t][half] =
-                        words ? _mm256_add_epi32(sums[t][half], product) : _mm256_add_epi16(sums[t][half], product);
-                SETTLE(sums[t][half]);
+                    sums[c][half] =
+                        words ? _mm256_add_epi32(sums[c][half], product) : _mm256_add_epi16(sums[c][half], product);
+                SETTLE(sums[c][half]);
             }
         }
+        if (tile.panels > 1) FORGET_LOADS;
     }
 }
 
 /* One run of the byte kernel. `centre_at` is the byte at which the inputs hold its centre. */
 PUNA_INLINE void sum_run(tile_kind tile, const tile_state *state, const uint8_t *steps, size_t at, int run,
-                         size_t centre_at, __m256i sums[TILE_TOKENS][2]) {
+                         size_t centre_at, __m256i sums[TILE_CELLS][2]) {
     const puna_layout layout = puna_layout_of(tile.type);
     if (layout.zero)
-        EACH_TOKEN
-            sums[t][0] = sums[t][1] = repeat_word(state->inputs[t] + centre_at);
+        EACH_CELL
+            sums[c][0] = sums[c][1] = repeat_word(cell_inputs(tile, state, c) + centre_at);
     sum_steps(tile, state, steps, at, run * layout.run_steps, layout.run_steps, layout.zero != 0, sums);
 }
 
-PUNA_INLINE void multiply_word_block(tile_kind tile, tile_state *state, const uint8_t *block, size_t at) {
-    __m256i dots[TILE_TOKENS][2];
-    prefetch_ahead(state, prefetches_per_group(tile.type, tile.packed));
-    const uint8_t *steps = block + puna_header_bytes(puna_layout_of(tile.type), tile.packed);
-    sum_steps(tile, state, steps, at, 0, GROUP_COLS / 2, false, dots);
-    __m256 scales[2];
-    EACH_HALF
-        scales[half] = header_float(tile.packed, block, 0, half);
-    EACH_TOKEN {
-        const float scale = ((const puna_word_input *)(state->inputs[t] + at))->scale;
-        EACH_HALF
-            add_scaled(state->out[t], half, dots[t][half], scales[half], scale);
+PUNA_INLINE void sum_small_block(tile_kind tile, const tile_state *state, const uint8_t *steps, size_t at,
+                                 __m256i dots[TILE_CELLS][2]) {
+    __m256i sums[TILE_CELLS][2];
+    UNROLL
+    for (int run = 0; run < GROUP_STEPS / puna_layout_of(tile.type).run_steps; run++) {
+        sum_run(tile, state, steps, at, run, at + offsetof(puna_small_input, centre), sums);
+        EACH_CELL
+            EACH_HALF {
+                const __m256i dot = _mm256_madd_epi16(sums[c][half], _mm256_set1_epi16(1));
+                dots[c][half] = run ? _mm256_add_epi32(dots[c][half], dot) : dot;
+            }
     }
 }
 
 PUNA_INLINE void multiply_small_block(tile_kind tile, tile_state *state, const uint8_t *block, size_t at) {
     const puna_layout layout = puna_layout_of(tile.type);
+    const bool words = layout.shape == PUNA_SHAPE_WORD;
     const uint8_t *steps = block + puna_header_bytes(layout, tile.packed);
-    __m256i sums[TILE_TOKENS][2], dots[TILE_TOKENS][2];
-    prefetch_ahead(state, prefetches_per_group(tile.type, tile.packed));
-    UNROLL
-    for (int run = 0; run < GROUP_STEPS / layout.run_steps; run++) {
-        sum_run(tile, state, steps, at, run, at + offsetof(puna_small_input, centre), sums);
-        EACH_TOKEN
-            EACH_HALF {
-                const __m256i dot = _mm256_madd_epi16(sums[t][half], _mm256_set1_epi16(1));
-                dots[t][half] = run ? _mm256_add_epi32(dots[t][half], dot) : dot;
-            }
-    }
+    __m256i dots[TILE_CELLS][2];
+    prefetch_streams(tile, state, block);
+    prefetch_next_piece(tile, state, PREFETCHES_PER_GROUP);
+    if (words)
+        sum_steps(tile, state, steps, at, 0, GROUP_COLS / 2, false, dots);
+    else
+        sum_small_block(tile, state, steps, at, dots);
     __m256 scales[2];
-    EACH_HALF
-        scales[half] = header_float(tile.packed, block, 0, half);
-    EACH_TOKEN {
-        const puna_small_input *input = (const void *)(state->inputs[t] + at);
-        const float scale = input->scale;
+    EACH_CELL {
+        const uint8_t *header = in_panel(state, block, c / tile.tokens);
+        const puna_small_input *small = (const void *)(cell_inputs(tile, state, c) + at);
+        const float scale = words ? ((const puna_word_input *)small)->scale : small->scale;
+        if (c % tile.tokens == 0)
+            EACH_HALF
+                scales[half] = header_float(tile.packed, header, 0, half);
         EACH_HALF
-            add_scaled(state->out[t], half, dots[t][half], scales[half], scale);
+            add_scaled(state->out[c], half, dots[c][half], scales[half], scale);
         if (layout.offsets)
             EACH_HALF
-                add_product(state->out[t], half, header_float(tile.packed, block, 1, half), _mm256_set1_ps(input->sum));
+                add_product(state->out[c], half, header_float(tile.packed, header, 1, half),
+                            _mm256_set1_ps(small->sum));
     }
 }
 
@@ -156,92 +186,117 @@ PUNA_INLINE __m256i offset_dots(const uint8_t *integers, int half, const puna_la
 
 PUNA_INLINE void multiply_large_block(tile_kind tile, tile_state *state, const uint8_t *block, size_t at) {
     const puna_layout layout = puna_layout_of(tile.type);
-    _Alignas(VECTOR_BYTES) uint8_t unpacked[MOST_INTEGER_SCALE_LINES * LINE_BYTES];
-    if (tile.packed) expand_integer_scales(layout, unpacked, block);
-    const uint8_t *integers = tile.packed ? unpacked : block + puna_header_floats(layout) * LINE_BYTES;
+    _Alignas(VECTOR_BYTES) uint8_t unpacked[TILE_CELLS][MOST_INTEGER_SCALE_LINES * LINE_BYTES];
+    const uint8_t *integers[TILE_CELLS];
     const uint8_t *steps = block + puna_header_bytes(layout, tile.packed);
+    UNROLL
+    for (size_t i = 0; i < puna_header_bytes(layout, true); i += LINE_BYTES) prefetch_streams(tile, state, block + i);
+    EACH_PANEL
+        integers[p] = tile.packed ? unpacked[p] : block + puna_header_floats(layout) * LINE_BYTES;
+    if (tile.packed) {
+        NO_UNROLL
+        for (int p = 0; p < tile.panels; p++) expand_integer_scales(layout, unpacked[p], in_panel(state, block, p));
+    }
     const int runs = GROUP_STEPS / layout.run_steps, scales_per_group = GROUP_COLS / layout.scale_cols;
 
-    __m256i sums[TILE_TOKENS][2];
-    volatile __m256i dots[TILE_TOKENS][2]; /* kept in memory, which leaves the registers to `sums` */
-    EACH_TOKEN
+    __m256i sums[TILE_CELLS][2];
+    volatile __m256i dots[TILE_CELLS][2]; /* kept in memory, which leaves the registers to `sums` */
+    EACH_CELL
         EACH_HALF
-            dots[t][half] = _mm256_setzero_si256();
+            dots[c][half] = _mm256_setzero_si256();
     NO_UNROLL
     for (size_t g = 0; g < LARGE_BLOCK_COLS / GROUP_COLS; g++) {
-        prefetch_ahead(state, prefetches_per_group(tile.type, tile.packed));
-        const uint8_t *scales = integers + g * (size_t)scales_per_group * LINE_BYTES;
+        prefetch_next_piece(tile, state, PREFETCHES_PER_GROUP);
         UNROLL
         for (int run = 0; run < runs; run++) {
             const size_t centre_at = at + offsetof(puna_large_input, centres) + 4 * (g * (size_t)runs + (size_t)run);
             sum_run(tile, state, steps, at + g * GROUP_COLS, run, centre_at, sums);
-            EACH_HALF {
-                const __m256i scale = line_half(scales, run * scales_per_group / runs, half);
-                EACH_TOKEN
-                    dots[t][half] = _mm256_add_epi32(dots[t][half], _mm256_madd_epi16(sums[t][half], scale));
-            }
+            EACH_HALF
+                EACH_CELL {
+                    const uint8_t *scales = integers[c / tile.tokens] + g * (size_t)scales_per_group * LINE_BYTES;
+                    const __m256i scale = line_half(scales, run * scales_per_group / runs, half);
+                    dots[c][half] = _mm256_add_epi32(dots[c][half], _mm256_madd_epi16(sums[c][half], scale));
+                }
         }
         steps += GROUP_COLS * puna_column_bytes(layout, tile.packed);
     }
-    EACH_TOKEN {
-        const puna_large_input *input = (const void *)(state->inputs[t] + at);
+    EACH_CELL {
+        const uint8_t *header = in_panel(state, block, c / tile.tokens);
+        const puna_large_input *input = (const void *)(cell_inputs(tile, state, c) + at);
         const __m256 scale = _mm256_set1_ps(input->scale);
         EACH_HALF {
-            __m256 sum = _mm256_mul_ps(_mm256_cvtepi32_ps(dots[t][half]), header_float(tile.packed, block, 0, half));
+            __m256 sum = _mm256_mul_ps(_mm256_cvtepi32_ps(dots[c][half]), header_float(tile.packed, header, 0, half));
             if (layout.offsets)
-                sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(offset_dots(integers, half, input)),
-                                      header_float(tile.packed, block, 1, half), sum);
-            add_product(state->out[t], half, sum, scale);
+                sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(offset_dots(integers[c / tile.tokens], half, input)),
+                                      header_float(tile.packed, header, 1, half), sum);
+            add_product(state->out[c], half, sum, scale);
         }
     }
 }
 
-PUNA_INLINE void multiply_tile(tile_kind tile, tile_state *state, const puna_panel_product *product, size_t first) {
+/* The tile starts at `panel` and `token`, and its panels are `gap` apart. */
+PUNA_INLINE void multiply_tile(tile_kind tile, tile_state *state, const puna_panel_product *product, size_t panel,
+                               size_t gap, size_t token) {
     const puna_layout layout = puna_layout_of(tile.type);
-    EACH_TOKEN {
-        state->inputs[t] = product->inputs[first + (size_t)t] + product->input_offset;
-        state->out[t] = product->out + (first + (size_t)t) * product->out_stride;
+    const size_t block_bytes = puna_block_bytes(layout, tile.packed);
+    state->panel_gap = gap * product->blocks * block_bytes;
+    EACH_CELL {
+        const size_t t = (size_t)(c % tile.tokens), p = (size_t)(c / tile.tokens);
+        state->inputs[t] = product->inputs[token + t] + product->input_offset;
+        state->out[c] = product->out + (token + t) * product->out_stride + (panel + p * gap) * PANEL_ROWS;
     }
-    const uint8_t *block = product->weights;
+    const uint8_t *block = product->weights + panel * product->blocks * block_bytes;
     if (layout.shape == PUNA_SHAPE_FLOAT) {
         multiply_floats(tile, state, block, product->blocks);
         return;
     }
     const size_t input_bytes = puna_input_block_bytes(layout), end = product->blocks * input_bytes;
-    for (size_t at = 0; at < end; at += input_bytes, block += puna_block_bytes(layout, tile.packed)) {
-        if (layout.shape == PUNA_SHAPE_WORD)
-            multiply_word_block(tile, state, block, at);
-        else if (puna_is_large(layout))
+    for (size_t at = 0; at < end; at += input_bytes, block += block_bytes) {
+        if (puna_is_large(layout))
             multiply_large_block(tile, state, block, at);
         else
             multiply_small_block(tile, state, block, at);
     }
 }
 
-PUNA_INLINE void multiply_tiles(puna_type type, bool packed, const puna_panel_product *product) {
-    const size_t tokens = product->tokens, tiles = tokens / TILE_TOKENS + (tokens >> 1 & 1) + (tokens & 1);
-    const size_t cols = product->blocks * (size_t)puna_layout_of(type).block_cols;
-    const bool every_column = packed && puna_layout_of(type).shape == PUNA_SHAPE_FLOAT;
-    const size_t per_tile =
-        every_column ? cols : PUNA_CEIL_DIV(cols, GROUP_COLS) * (size_t)prefetches_per_group(type, packed);
-    const size_t step = PUNA_CEIL_DIV(product->ahead_bytes, tiles * per_tile);
+/* Cuts the panels into equal stretches and reads them side by side, since a core draws a fifth more from memory with
+ * four streams than with one. */
+PUNA_INLINE void stream_panels(puna_type type, int tokens, const puna_panel_product *product) {
+    const int streams = TILE_CELLS / tokens;
+    const size_t stretch = product->panels / (size_t)streams;
+    tile_state state = {0};
+    for (size_t panel = 0; panel < stretch; panel++)
+        multiply_tile((tile_kind){type, true, streams, tokens}, &state, product, panel, stretch, 0);
+    for (size_t panel = stretch * (size_t)streams; panel < product->panels; panel++)
+        multiply_tile((tile_kind){type, true, 1, tokens}, &state, product, panel, 0, 0);
+}
+
+PUNA_INLINE void multiply_packed(puna_type type, const puna_panel_product *product) {
+    switch (product->tokens) {
+    case 1: stream_panels(type, 1, product); break;
+    case 2: stream_panels(type, 2, product); break;
+    case 3: stream_panels(type, 3, product); break;
+    default: stream_panels(type, TILE_CELLS, product);
+    }
+}
+
+PUNA_INLINE void multiply_expanded(puna_type type, const puna_panel_product *product) {
+    const size_t tokens = product->tokens, tiles = tokens / TILE_CELLS + (tokens >> 1 & 1) + (tokens & 1);
+    const size_t groups = PUNA_CEIL_DIV(product->blocks * (size_t)puna_layout_of(type).block_cols, GROUP_COLS);
+    const size_t step = PUNA_CEIL_DIV(product->ahead_bytes, tiles * groups * PREFETCHES_PER_GROUP);
     tile_state state = {.ahead = (uintptr_t)product->ahead, .ahead_step = PUNA_MIN(step, LINE_BYTES)};
 
     size_t done = 0;
-    for (; done + TILE_TOKENS <= tokens; done += TILE_TOKENS)
-        multiply_tile((tile_kind){type, packed, TILE_TOKENS}, &state, product, done);
-    if (tokens & 2) multiply_tile((tile_kind){type, packed, 2}, &state, product, done);
-    if (tokens & 1) multiply_tile((tile_kind){type, packed, 1}, &state, product, tokens - 1);
+    for (; done + TILE_CELLS <= tokens; done += TILE_CELLS)
+        multiply_tile((tile_kind){type, false, 1, TILE_CELLS}, &state, product, 0, 0, done);
+    if (tokens & 2) multiply_tile((tile_kind){type, false, 1, 2}, &state, product, 0, 0, done);
+    if (tokens & 1) multiply_tile((tile_kind){type, false, 1, 1}, &state, product, 0, 0, tokens - 1);
 }
 
 /* A function each keeps the compiler's register allocation to one kernel at a time. */
 #define DEFINE_KERNELS(name, ...) \
-    static __attribute__((noinline)) void packed_##name(const puna_panel_product *p) { \
-        multiply_tiles(name, true, p); \
-    } \
-    static __attribute__((noinline)) void expanded_##name(const puna_panel_product *p) { \
-        multiply_tiles(name, false, p); \
-    }
+    static __attribute__((noinline)) void packed_##name(const puna_panel_product *p) { multiply_packed(name, p); } \
+    static __attribute__((noinline)) void expanded_##name(const puna_panel_product *p) { multiply_expanded(name, p); }
 PUNA_EACH_LAYOUT(DEFINE_KERNELS)
 
 static void multiply(const puna_panel_product *product) {
@@ -283,5 +338,5 @@ static void expand(puna_type type, uint8_t *expanded, const uint8_t *packed, siz
 void puna_add_avx2_products(puna_kernels *kernels) {
     kernels->expand = expand;
     kernels->multiply = multiply;
-    kernels->packed_tokens = TILE_TOKENS;
+    kernels->packed_tokens = TILE_CELLS;
 }

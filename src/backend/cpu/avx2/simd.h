@@ -13,10 +13,13 @@ enum { LANES = 8, VECTOR_BYTES = 32 };
 #define NO_UNROLL _Pragma("GCC unroll 1")
 /* Makes the compiler finish a sum here. Left alone, it reorders integer sums and spills their terms. */
 #define SETTLE(vector) __asm__ volatile("" : "+x"(vector))
+/* Makes it load again what it needs again, rather than keep more than the registers hold. */
+#define FORGET_LOADS __asm__ volatile("" ::: "memory")
 #else
 #define UNROLL
 #define NO_UNROLL
 #define SETTLE(vector) (void)(vector)
+#define FORGET_LOADS (void)0
 #endif
 
 PUNA_INLINE __m256i load_bytes(const void *bytes) { return _mm256_loadu_si256(bytes); }
