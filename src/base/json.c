@@ -1,9 +1,70 @@
 #include "base/json.h"
 
+#include <string.h>
+
 #include "base/file.h"
 #include "base/sniff.h"
 
 enum { LARGEST_FILE = 256 << 20 };
+
+/* Jansson refuses a NUL in a key, which vocabularies have. So in keys U+0000 and U+0001, which JSON can spell in only
+ * one way each, pass through it as U+0001 and a digit. */
+static void disguise_keys(puna_str text, puna_buf *out) {
+    size_t done = 0;
+    for (size_t open = 0, close; (open = puna_str_find(text, puna_str_of("\""), open)) != SIZE_MAX; open = close + 1) {
+        for (close = open + 1; close < text.length && text.data[close] != '"';)
+            close += text.data[close] == '\\' ? 2 : 1;
+        size_t next = close + 1;
+        while (next < text.length && (uint8_t)text.data[next] <= ' ') next++;
+        if (next >= text.length || text.data[next] != ':') continue;
+        for (size_t at = open; at < close; at += text.data[at] == '\\' ? 2 : 1) {
+            const puna_str rest = {text.data + at, close - at};
+            if (!puna_str_starts(rest, "\\u0000") && !puna_str_starts(rest, "\\u0001")) continue;
+            puna_buf_add(out, text.data + done, at - done);
+            puna_buf_add_text(out, "\\u0001");
+            done = at + strlen("\\u000");
+        }
+    }
+    puna_buf_add(out, text.data + done, text.length - done);
+}
+
+/* False when out of memory. */
+static bool restore_keys(json_t *node) {
+    for (size_t i = 0; i < json_array_size(node); i++)
+        if (!restore_keys(json_array_get(node, i))) return false;
+    if (!json_is_object(node)) return true;
+
+    json_t *members = json_copy(node), *value; /* all are added anew, to keep their order */
+    bool ok = json_object_size(members) == json_object_size(node) && json_object_clear(node) == 0;
+    puna_buf plain = {0};
+    const char *key;
+    json_object_foreach(members, key, value) {
+        puna_buf_truncate(&plain, 0);
+        for (const char *c = key; *c; c++) puna_buf_add(&plain, *c == 1 ? &(char){*++c == '1'} : c, 1);
+        ok = ok && !plain.failed && restore_keys(value) &&
+             json_object_setn_nocheck(node, puna_buf_str(&plain).data, plain.length, value) == 0;
+    }
+    puna_buf_free(&plain);
+    json_decref(members);
+    return ok;
+}
+
+/* False when out of memory. */
+static bool parse(puna_str text, json_t **out, json_error_t *problem) {
+    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
+    *out = json_loadb(text.length ? text.data : "", text.length, flags, problem);
+    if (*out || json_error_code(problem) != json_error_null_byte_in_key) return true;
+
+    puna_buf disguised = {0};
+    disguise_keys(text, &disguised);
+    if (!disguised.failed) *out = json_loadb(disguised.data, disguised.length, flags, problem);
+    const bool ok = !disguised.failed && restore_keys(*out);
+    puna_buf_free(&disguised);
+    if (ok) return true;
+    json_decref(*out);
+    *out = NULL;
+    return false;
+}
 
 puna_status puna_json_parse(puna_str text, const char *name, json_t **out, puna_error *err) {
     text = puna_str_without_bom(text);
@@ -11,9 +72,9 @@ puna_status puna_json_parse(puna_str text, const char *name, json_t **out, puna_
     if (puna_str_starts(text, "\xff\xfe") || puna_str_starts(text, "\xfe\xff"))
         return puna_fail(err, PUNA_ERR_FORMAT, "%s: the text is UTF-16; save it as UTF-8", name);
     json_error_t problem;
-    *out = json_loadb(text.length ? text.data : "", text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+    const bool had_memory = parse(text, out, &problem);
     if (*out) return PUNA_OK;
-    const enum json_error_code code = json_error_code(&problem);
+    const enum json_error_code code = had_memory ? json_error_code(&problem) : json_error_out_of_memory;
     if (code == json_error_out_of_memory) return puna_fail(err, PUNA_ERR_MEMORY, "out of memory reading %s", name);
     return puna_fail(err, PUNA_ERR_FORMAT, "%s: invalid JSON at line %d, column %d: %s%s", name, problem.line,
                      problem.column, problem.text,

@@ -5,7 +5,7 @@
 
 #include "base/str.h"
 
-/* Accepts a byte order mark and NULs in strings. Errors give `name`, line and column. Free with json_decref. */
+/* Accepts a byte order mark and NULs, in keys too. Errors give `name`, line and column. Free with json_decref. */
 puna_status puna_json_parse(puna_str text, const char *name, json_t **out, puna_error *err);
 
 /* Reads a file that must hold a JSON object. Explains Git LFS pointers and web pages. */
