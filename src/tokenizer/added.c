@@ -16,7 +16,9 @@ static bool overlaps_literal(const puna_text *input, puna_str found) {
         else
             high = middle;
     }
-    return low < input->n_literal && input->literal[low].start < start + found.length;
+    for (; low < input->n_literal && input->literal[low].start < start + found.length; low++)
+        if (input->literal[low].end > input->literal[low].start) return true;
+    return false;
 }
 
 static bool is_word_character(int32_t character) {

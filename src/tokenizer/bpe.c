@@ -14,39 +14,69 @@ typedef struct {
     uint32_t previous, end; /* `end` is 0 once the symbol is part of the one before */
 } symbol;
 
+/* Two neighbours that can merge. Pairs of one rank mostly arrive from left to right, so the queue links them into
+ * chains that are in order, and its heap holds only each chain's head. A long run of one letter makes a few chains,
+ * and takes linear time. */
 typedef struct {
-    float rank; /* the lowest merges first */
-    uint32_t start, end;
+    uint64_t order; /* the rank, then the start; the lowest merges first */
+    uint32_t end;
+    uint32_t next; /* in its chain */
 } pair;
+
+static const uint32_t LAST_IN_CHAIN = UINT32_MAX, TAKEN = UINT32_MAX - 1;
+enum { OPEN_CHAIN_BITS = 5 };
 
 typedef struct {
     const puna_tokenizer *t;
     const puna_bpe *options;
     puna_str word;
     symbol *symbols;
-    pair *heap; /* may hold pairs that later merges have overtaken */
-    size_t n_pairs;
-    char *key; /* room for the word and a separator */
+    char *key;   /* room for the word and a separator */
+    pair *pairs; /* all that were queued, even those that later merges have overtaken */
+    uint32_t *heap;
+    uint32_t n_pairs, n_chains;
+    uint32_t latest[1 << OPEN_CHAIN_BITS]; /* by a hash of the rank, the pair that the next may follow */
 } merger;
 
-static bool precedes(pair a, pair b) { return a.rank < b.rank || (a.rank == b.rank && a.start < b.start); }
+static uint64_t order_at(const merger *m, size_t place) { return m->pairs[m->heap[place]].order; }
 
-static void push(merger *m, pair added) {
-    size_t at = m->n_pairs++;
-    for (; at > 0 && precedes(added, m->heap[(at - 1) / 2]); at = (at - 1) / 2) m->heap[at] = m->heap[(at - 1) / 2];
+static void push(merger *m, uint32_t rank, uint32_t start, uint32_t end) {
+    const uint64_t order = (uint64_t)rank << 32 | start;
+    const uint32_t added = m->n_pairs++;
+    m->pairs[added] = (pair){order, end, LAST_IN_CHAIN};
+
+    uint32_t *latest = &m->latest[rank * 0x9e3779b1u >> (32 - OPEN_CHAIN_BITS)];
+    pair *before = &m->pairs[*latest];
+    *latest = added;
+    if (before->next == LAST_IN_CHAIN && before->order < order) {
+        before->next = added;
+        return;
+    }
+    size_t at = m->n_chains++;
+    for (; at > 0 && order < order_at(m, (at - 1) / 2); at = (at - 1) / 2) m->heap[at] = m->heap[(at - 1) / 2];
     m->heap[at] = added;
 }
 
-static pair pop(merger *m) {
-    const pair best = m->heap[0], last = m->heap[--m->n_pairs];
+static const pair *pop(merger *m) {
+    pair *best = &m->pairs[m->heap[0]];
+    const uint32_t sinking = best->next != LAST_IN_CHAIN ? best->next : m->heap[--m->n_chains];
+    best->next = TAKEN;
     size_t at = 0;
-    for (size_t child = 1; child < m->n_pairs; at = child, child = 2 * at + 1) {
-        if (child + 1 < m->n_pairs && precedes(m->heap[child + 1], m->heap[child])) child++;
-        if (!precedes(m->heap[child], last)) break;
+    for (size_t child = 1; child < m->n_chains; at = child, child = 2 * at + 1) {
+        if (child + 1 < m->n_chains && order_at(m, child + 1) < order_at(m, child)) child++;
+        if (order_at(m, child) >= m->pairs[sinking].order) break;
         m->heap[at] = m->heap[child];
     }
-    m->heap[at] = last;
+    m->heap[at] = sinking;
     return best;
+}
+
+/* A float's bits, turned so that a higher score gives a lower number. Adding zero makes -0 equal to 0. */
+static uint32_t rank_of_score(double score) {
+    const float value = (float)score + 0.0f;
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits >> 31 ? bits : INT32_MAX - bits;
 }
 
 /* Queues the symbol at `start` and the next, if they can merge. */
@@ -59,10 +89,10 @@ static void consider(merger *m, uint32_t start) {
         m->key[middle - start] = m->options->separator;
         memcpy(m->key + (middle - start) + 1, m->word.data + middle, end - middle);
         const int32_t rank = puna_index_find(&m->t->merges, (puna_str){m->key, end - start + 1});
-        if (rank >= 0) push(m, (pair){(float)rank, start, end});
+        if (rank >= 0) push(m, (uint32_t)rank, start, end);
     } else {
         const puna_token token = puna_vocabulary_word(m->t, puna_str_part(m->word, start, end));
-        if (token >= 0) push(m, (pair){(float)-m->t->scores[token], start, end});
+        if (token >= 0) push(m, rank_of_score(m->t->scores[token]), start, end);
     }
 }
 
@@ -73,15 +103,15 @@ static void merge_all(merger *m) {
         symbols[start] = (symbol){previous, start + (uint32_t)puna_utf8_width(m->word.data[start])};
     for (uint32_t start = 0; start < length; start = symbols[start].end) consider(m, start);
 
-    while (m->n_pairs > 0) {
-        const pair best = pop(m);
-        const uint32_t middle = symbols[best.start].end;
-        if (middle == 0 || middle == length || symbols[middle].end != best.end) continue;
-        symbols[best.start].end = best.end;
+    while (m->n_chains > 0) {
+        const pair *best = pop(m);
+        const uint32_t start = (uint32_t)best->order, middle = symbols[start].end, end = best->end;
+        if (middle == 0 || middle == length || symbols[middle].end != end) continue;
+        symbols[start].end = end;
         symbols[middle].end = 0;
-        if (best.end < length) symbols[best.end].previous = best.start;
-        if (best.start > 0) consider(m, symbols[best.start].previous);
-        consider(m, best.start);
+        if (end < length) symbols[end].previous = start;
+        if (start > 0) consider(m, symbols[start].previous);
+        consider(m, start);
     }
 }
 
@@ -131,9 +161,11 @@ static void encode_word(puna_encoder *e, const puna_step *step, puna_str word) {
 
     merger m = {.t = e->t, .options = &model->options, .word = word};
     m.symbols = puna_encoder_scratch(e, 0, word.length, sizeof *m.symbols);
-    m.heap = puna_encoder_scratch(e, 1, 2 * word.length, sizeof *m.heap); /* a merge takes one and adds two at most */
-    m.key = puna_encoder_scratch(e, 2, word.length + 1, 1);
-    if (!m.symbols || !m.heap || !m.key) return;
+    m.key = puna_encoder_scratch(e, 1, word.length + 1, 1);
+    const size_t most_pairs = 3 * word.length; /* one for each character, and two for each merge */
+    m.pairs = puna_encoder_scratch(e, 2, most_pairs, sizeof *m.pairs);
+    m.heap = puna_encoder_scratch(e, 3, most_pairs, sizeof *m.heap);
+    if (!m.symbols || !m.key || !m.pairs || !m.heap) return;
     merge_all(&m);
     emit_symbols(e, &m);
 }
@@ -173,7 +205,7 @@ void puna_chain_bpe(puna_draft *d, const puna_bpe *options) {
     bpe_model *model = puna_draft_alloc(d, 1, sizeof *model);
     if (!model) return;
     model->options = *options;
-    model->drops_unknown = t->unknown < 0 && t->byte_ids[0x80] < 0;
+    model->drops_unknown = t->unknown < 0 && !puna_vocabulary_has_bytes(t);
     if (options->merges && !puna_index_build(&t->merges, options->merges, options->n_merges)) puna_give_up_memory(d);
 
     const bool has_space_mark = puna_vocabulary_word(t, puna_str_of(PUNA_SPACE_MARK)) >= 0;

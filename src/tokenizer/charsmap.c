@@ -1,6 +1,6 @@
 /* SentencePiece's compiled normalization rules: the size of a double-array trie, the trie, and the NUL-terminated
- * replacements that its leaves point at. The longest rule that matches applies. */
-#include <string.h>
+ * replacements that its leaves point at. */
+#include <utf8proc.h>
 
 #include "tokenizer/pipeline.h"
 
@@ -21,10 +21,15 @@ static uint32_t value_of(uint32_t unit) { return unit & 0x7fffffffu; }
 static bool has_leaf(uint32_t unit) { return unit & 0x100; }
 static size_t offset_of(uint32_t unit) { return (size_t)(unit >> 10) << (unit & 0x200 ? 8 : 0); }
 
-/* Writes what replaces the start of `text`, and returns how many bytes that covers. */
-static size_t apply_rule(puna_str trie, puna_str replacements, puna_str text, puna_buf *out) {
+typedef struct {
+    puna_str trie, replacements;
+} rule_set;
+
+/* Writes what replaces the start of `text`, and returns how many bytes that rule covers; 0 if there is none. */
+static size_t apply_rule(const rule_set *rules, puna_str text, bool longest, puna_buf *out) {
+    const puna_str trie = rules->trie, replacements = rules->replacements;
     const char *replacement = NULL;
-    size_t length = puna_utf8_width(text.data[0]), place = offset_of(unit_at(trie, 0));
+    size_t length = 0, place = offset_of(unit_at(trie, 0));
     for (size_t i = 0; i < PUNA_MIN(text.length, LONGEST_RULE) && text.data[i] != '\0'; i++) {
         place ^= (uint8_t)text.data[i];
         const uint32_t unit = unit_at(trie, place);
@@ -35,21 +40,49 @@ static size_t apply_rule(puna_str trie, puna_str replacements, puna_str text, pu
         if (start >= replacements.length || puna_utf8_continues(replacements.data[start])) break;
         replacement = replacements.data + start;
         length = i + 1;
+        if (!longest) break;
     }
-    if (replacement)
-        puna_buf_add_text(out, replacement);
-    else
-        puna_buf_add(out, text.data, length);
+    if (replacement) puna_buf_add_text(out, replacement);
     return length;
 }
 
-/* The step's text is the table after its size, and its option is that size. */
-static void apply_rules(puna_encoder *e, const puna_step *step, puna_str text) {
-    const puna_str trie = puna_str_part(step->text, 0, step->option);
-    const puna_str replacements = puna_str_part(step->text, step->option, step->text.length);
+/* Rewrites or copies the start of `text`, and returns how many bytes that covers. */
+static size_t rewrite_start(const rule_set *rules, puna_str text, puna_buf *out) {
+    const size_t length = apply_rule(rules, text, true, out), width = puna_utf8_width(text.data[0]);
+    if (length == 0) puna_buf_add(out, text.data, width);
+    return length > 0 ? length : width;
+}
+
+/* SentencePiece's way: the longest rule that matches. */
+static void rewrite_by_rule(puna_encoder *e, const puna_step *step, puna_str text) {
     puna_buf *out = puna_encoder_buffer(e, step);
-    for (size_t at = 0; at < text.length;)
-        at += apply_rule(trie, replacements, puna_str_part(text, at, text.length), out);
+    for (size_t at = 0; at < text.length;) at += rewrite_start(step->data, puna_str_part(text, at, text.length), out);
+    puna_encoder_pass_buffer(e, step);
+}
+
+static size_t grapheme_end(puna_str text, size_t start) {
+    size_t end = start;
+    int32_t state = 0, previous = puna_utf8_next(text, &end);
+    for (size_t next = end; next < text.length; end = next) {
+        const int32_t character = puna_utf8_next(text, &next);
+        if (utf8proc_grapheme_break_stateful(previous, character, &state)) break;
+        previous = character;
+    }
+    return end;
+}
+
+/* The way of the tokenizers package: the shortest rule that matches replaces all of a short grapheme, and other
+ * graphemes go a character at a time. */
+static void rewrite_by_grapheme(puna_encoder *e, const puna_step *step, puna_str text) {
+    enum { LONGEST_SHORT_GRAPHEME = 5 };
+    puna_buf *out = puna_encoder_buffer(e, step);
+    for (size_t at = 0, end; at < text.length; at = end) {
+        end = grapheme_end(text, at);
+        if (end - at <= LONGEST_SHORT_GRAPHEME && apply_rule(step->data, puna_str_part(text, at, end), false, out) > 0)
+            continue;
+        while (at < end)
+            at += rewrite_start(step->data, (puna_str){text.data + at, puna_utf8_width(text.data[at])}, out);
+    }
     puna_encoder_pass_buffer(e, step);
 }
 
@@ -60,13 +93,16 @@ static bool are_sound(puna_str replacements) {
     return length == 0 && puna_utf8_valid_length(replacements) == replacements.length;
 }
 
-void puna_chain_charsmap(puna_draft *d, puna_str table) {
+void puna_chain_charsmap(puna_draft *d, puna_str table, bool by_grapheme) {
     if (table.length == 0) return;
     const size_t trie_size = table.length >= UNIT_SIZE ? little_endian(table.data) : table.length;
     if (trie_size + UNIT_SIZE > table.length || !are_sound(puna_str_part(table, UNIT_SIZE + trie_size, table.length))) {
         puna_give_up(d, PUNA_ERR_FORMAT, "precompiled_charsmap is malformed");
         return;
     }
-    const puna_str copy = puna_draft_copy(d, puna_str_part(table, UNIT_SIZE, table.length));
-    puna_chain_step(d, (puna_step){.run = apply_rules, .text = copy, .option = trie_size});
+    rule_set *rules = puna_draft_alloc(d, 1, sizeof *rules);
+    if (!rules) return;
+    rules->trie = puna_draft_copy(d, puna_str_part(table, UNIT_SIZE, UNIT_SIZE + trie_size));
+    rules->replacements = puna_draft_copy(d, puna_str_part(table, UNIT_SIZE + trie_size, table.length));
+    puna_chain_step(d, (puna_step){.run = by_grapheme ? rewrite_by_grapheme : rewrite_by_rule, .data = rules});
 }

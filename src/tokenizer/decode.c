@@ -93,6 +93,7 @@ void puna_draft_pieces(puna_draft *d) {
     puna_tokenizer *t = d->t;
     size_t room = 0;
     for (size_t token = 0; token < t->size; token++) room += t->spellings[token].length + 1;
+    if (room > UINT32_MAX) puna_give_up(d, PUNA_ERR_LIMIT, "the tokens have more than 4 GiB of text");
     t->pieces = puna_draft_alloc(d, room, 1);
     t->piece_starts = puna_draft_alloc(d, t->size + 1, sizeof *t->piece_starts);
     if (!t->pieces || !t->piece_starts) return;
@@ -101,14 +102,14 @@ void puna_draft_pieces(puna_draft *d) {
     for (size_t character = 0; character < ALPHABET_END; character++) letters.bytes[character] = -1;
     for (int16_t byte = 0; byte < 256; byte++) letters.bytes[puna_byte_level_character((uint8_t)byte)] = byte;
     for (size_t token = 0; token < t->size; token++) {
-        const size_t start = t->piece_starts[token];
-        t->piece_starts[token + 1] = start + write_piece(t, &letters, token, t->pieces + start);
+        const uint32_t start = t->piece_starts[token];
+        t->piece_starts[token + 1] = start + (uint32_t)write_piece(t, &letters, token, t->pieces + start);
     }
 }
 
 puna_str puna_tokenizer_piece(const puna_tokenizer *tokenizer, puna_token token) {
     if (token < 0 || (size_t)token >= tokenizer->size) return puna_str_of("");
-    const size_t *starts = tokenizer->piece_starts + token;
+    const uint32_t *starts = tokenizer->piece_starts + token;
     return (puna_str){tokenizer->pieces + starts[0], starts[1] - starts[0]};
 }
 

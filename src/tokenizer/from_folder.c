@@ -1,7 +1,4 @@
 /* Builds a tokenizer from the files of a Hugging Face folder. */
-#include <stdio.h>
-#include <string.h>
-
 #include "base/file.h"
 #include "tokenizer/json_parts.h"
 
@@ -52,9 +49,12 @@ static void load_files(model_folder *f) {
     for (size_t i = 0; i < N_FILES && f->d->status == PUNA_OK; i++) {
         char *path = find_file(f, file_names[i]);
         if (path) f->d->status = puna_json_load(path, &f->files[i], f->d->err);
-        if (!path && i == TOKENIZER) explain_missing_tokenizer(f);
         puna_free(path);
     }
+    if (puna_str_is(puna_json_str(json_object_get(f->files[TOKENIZER_CONFIG], "tokenizer_class")),
+                    "HybridDNATokenizer"))
+        puna_give_up(f->d, PUNA_ERR_UNSUPPORTED, "%s: HybridDNATokenizer has its vocabulary in Python code", f->path);
+    if (!f->files[TOKENIZER]) explain_missing_tokenizer(f);
 }
 
 /* The token that the tokenizer's configuration gives a role such as "bos_token", or -1. */
@@ -117,23 +117,18 @@ static void build(model_folder *f) {
     puna_draft *d = f->d;
     const json_t *config = start_reading(f, TOKENIZER_CONFIG);
     const json_t *more_added = puna_draft_member(d, config, "added_tokens_decoder", JSON_OBJECT);
-    if (puna_str_is(puna_json_str(json_object_get(config, "tokenizer_class")), "HybridDNATokenizer"))
-        puna_give_up(d, PUNA_ERR_UNSUPPORTED, "HybridDNATokenizer is not implemented for folders");
-
-    puna_draft_json_vocabulary(d, start_reading(f, TOKENIZER), more_added);
+    const json_t *root = start_reading(f, TOKENIZER);
+    puna_token_table table = puna_draft_json_tokens(d, root, json_object_size(more_added));
+    start_reading(f, TOKENIZER_CONFIG);
+    puna_token_table_add(&table, more_added);
+    start_reading(f, TOKENIZER);
+    puna_token_table_finish(&table);
     if (d->status != PUNA_OK) return;
     read_roles(f);
     puna_draft_json_parts(d, start_reading(f, TOKENIZER));
-    puna_draft_json_model(d, f->files[TOKENIZER]);
+    puna_draft_json_model(d, root);
     adjust_affix(f, "add_bos_token", d->t->bos, &d->t->before);
     adjust_affix(f, "add_eos_token", d->t->eos, &d->t->after);
-}
-
-static void add_file_and_cure(const model_folder *f, puna_error *err) {
-    puna_error_prefix(err, "%s/%s", f->path, file_names[f->reading]);
-    const size_t length = strlen(err->message);
-    snprintf(err->message + length, sizeof err->message - length, "; %s",
-             err->status == PUNA_ERR_FORMAT ? "download the file again" : "use a GGUF file of this model");
 }
 
 puna_status puna_tokenizer_from_folder(const char *folder, puna_tokenizer **out, puna_error *err) {
@@ -142,8 +137,10 @@ puna_status puna_tokenizer_from_folder(const char *folder, puna_tokenizer **out,
     load_files(&f);
     if (d.status == PUNA_OK) {
         build(&f);
-        if (err && d.status != PUNA_OK && d.status != PUNA_ERR_MEMORY) add_file_and_cure(&f, err);
+        if (d.status != PUNA_OK && d.status != PUNA_ERR_MEMORY)
+            puna_error_prefix(err, "%s/%s", folder, file_names[f.reading]);
     }
+    puna_draft_suggest(&d, d.status == PUNA_ERR_FORMAT ? "download the file again" : "use a GGUF file of this model");
     for (size_t i = 0; i < N_FILES; i++) json_decref(f.files[i]);
     return puna_draft_finish(&d, out);
 }

@@ -6,7 +6,6 @@
 #include "tokenizer/presets.h"
 
 #define KEY "tokenizer.ggml."
-#define CURE "; download the model again, or convert it anew"
 
 typedef struct {
     puna_draft *d;
@@ -32,7 +31,7 @@ static puna_token read_token(source s, const char *key, puna_token fallback) {
     if (s.d->status == PUNA_OK) s.d->status = puna_metadata_int(s.m, key, -1, UINT32_MAX, &id, s.d->err);
     if (id == UINT32_MAX) return -1; /* how some converters write "none" */
     if (id >= size)
-        puna_give_up(s.d, PUNA_ERR_FORMAT, "%s is %lld, but there are only %lld tokens" CURE, key, (long long)id,
+        puna_give_up(s.d, PUNA_ERR_FORMAT, "%s is %lld, but there are only %lld tokens", key, (long long)id,
                      (long long)size);
     return s.d->status == PUNA_OK ? (puna_token)id : -1;
 }
@@ -41,7 +40,7 @@ static puna_token read_token(source s, const char *key, puna_token fallback) {
 static bool fits_tokens(source s, const char *key, size_t count) {
     if (!puna_metadata_has(s.m, key)) return false;
     if (count != s.d->t->size)
-        puna_give_up(s.d, PUNA_ERR_FORMAT, "%s has %zu items, but there are %zu tokens" CURE, key, count, s.d->t->size);
+        puna_give_up(s.d, PUNA_ERR_FORMAT, "%s has %zu items, but there are %zu tokens", key, count, s.d->t->size);
     return s.d->status == PUNA_OK;
 }
 
@@ -70,7 +69,7 @@ static void read_spellings(source s, bool escaped) {
     const puna_str *tokens = NULL;
     size_t count = 0;
     s.d->status = puna_metadata_strings(s.m, KEY "tokens", &tokens, &count, s.d->err);
-    if (count == 0) puna_give_up(s.d, PUNA_ERR_FORMAT, KEY "tokens is missing or empty" CURE);
+    if (count == 0) puna_give_up(s.d, PUNA_ERR_FORMAT, KEY "tokens is missing or empty");
     if (escaped) {
         puna_str *plain = puna_draft_alloc(s.d, count, sizeof *plain);
         for (size_t i = 0; plain && i < count; i++) plain[i] = unescape(s.d, tokens[i]);
@@ -154,13 +153,20 @@ static void add_first_steps(source s) {
 }
 
 static void add_space_marks(source s, bool prefix_by_default) {
-    const puna_str space = puna_str_of(" "), mark = puna_str_of(PUNA_SPACE_MARK);
+    const puna_str mark = puna_str_of(PUNA_SPACE_MARK);
+    const bool prefix = read_flag(s, KEY "add_space_prefix", prefix_by_default);
+    const puna_str scheme = read_text(s, KEY "metaspace.prepend_scheme", prefix ? "always" : "never");
+    const bool always = puna_str_is(scheme, "always"), first = puna_str_is(scheme, "first");
+    if (!always && !first && !puna_str_is(scheme, "never"))
+        puna_give_up(s.d, PUNA_ERR_FORMAT, KEY "metaspace.prepend_scheme is '%.*s', not always, first or never",
+                     PUNA_STR_ARG(scheme));
+
     puna_notation *notation = &s.d->t->notation;
     notation->space = mark;
     notation->byte_tokens = true;
-    notation->leading_space = read_flag(s, KEY "add_space_prefix", prefix_by_default);
-    if (notation->leading_space) puna_chain_prefix(s.d, space, PUNA_PREFIX_ALWAYS);
-    puna_chain_replace(s.d, puna_draft_literal(s.d, space), mark);
+    notation->leading_space = always || first;
+    puna_chain_replace(s.d, puna_draft_literal(s.d, puna_str_of(" ")), mark);
+    if (always || first) puna_chain_prefix(s.d, mark, always ? PUNA_PREFIX_ALWAYS : PUNA_PREFIX_IF_MISSING_AT_START);
     puna_draft_byte_fallback(s.d);
 }
 
@@ -177,7 +183,7 @@ static void read_merges(source s, const puna_preset *preset, puna_bpe *bpe) {
         s.d->status = puna_metadata_strings(s.m, KEY "merges", &bpe->merges, &bpe->n_merges, s.d->err);
     if (bpe->n_merges > 0) return;
     if (!(preset->flags & PUNA_PRESET_MERGE_BY_ID))
-        puna_give_up(s.d, PUNA_ERR_FORMAT, KEY "merges is missing or empty" CURE);
+        puna_give_up(s.d, PUNA_ERR_FORMAT, KEY "merges is missing or empty");
     bpe->merges = NULL;
     bpe->whole_words = true;
     read_scores(s);
@@ -247,7 +253,7 @@ static void build_unigram(source s) {
     add_first_steps(s);
     puna_str table = {0};
     if (s.d->status == PUNA_OK) s.d->status = puna_metadata_bytes(s.m, KEY "precompiled_charsmap", &table, s.d->err);
-    puna_chain_charsmap(s.d, table);
+    puna_chain_charsmap(s.d, table, false);
     if (read_flag(s, KEY "remove_extra_whitespaces", false)) puna_chain_delete(s.d, "\\A +| (?= |\\z)");
     add_space_marks(s, false);
     puna_chain_unigram(s.d);
@@ -304,5 +310,6 @@ static void build(source s) {
 puna_status puna_tokenizer_from_gguf(const puna_metadata *metadata, puna_tokenizer **out, puna_error *err) {
     puna_draft d = puna_draft_start(err);
     if (d.t) build((source){&d, metadata});
+    puna_draft_suggest(&d, "download the model again, or convert it anew");
     return puna_draft_finish(&d, out);
 }

@@ -12,17 +12,10 @@ static const char MERGE_SEPARATOR = '\xff';
 
 /* ---- The vocabulary ---- */
 
-typedef struct {
-    puna_draft *d;
-    puna_str *spellings;
-    uint8_t *traits;
-    size_t size, room;
-} token_table;
-
-static void set_token(token_table *table, json_int_t id, puna_str spelling, uint8_t traits) {
+static void set_token(puna_token_table *table, json_int_t id, puna_str spelling, uint8_t traits) {
     if (id < 0 || id >= (json_int_t)table->room)
         puna_give_up(table->d, PUNA_ERR_FORMAT, "the token '%.*s' has no valid id", PUNA_STR_ARG(spelling));
-    if (table->d->status != PUNA_OK) return;
+    if (table->d->status != PUNA_OK || !table->spellings || !table->traits) return;
     table->spellings[id] = puna_draft_copy(table->d, spelling);
     table->traits[id] = traits;
     table->size = PUNA_MAX(table->size, (size_t)id + 1);
@@ -30,7 +23,7 @@ static void set_token(token_table *table, json_int_t id, puna_str spelling, uint
 
 static json_int_t id_in(const json_t *value) { return json_is_integer(value) ? json_integer_value(value) : -1; }
 
-static void read_added_token(token_table *table, json_int_t id, const json_t *token) {
+static void read_added_token(puna_token_table *table, json_int_t id, const json_t *token) {
     puna_draft *d = table->d;
     const bool special = puna_draft_flag(d, token, "special", false);
     uint8_t traits = PUNA_TOKEN_ADDED | (special ? PUNA_TOKEN_CONTROL : 0);
@@ -42,7 +35,7 @@ static void read_added_token(token_table *table, json_int_t id, const json_t *to
 }
 
 /* The vocabulary maps spellings to ids, or lists spellings with their scores. */
-static void read_tokens(token_table *table, json_t *vocab, const json_t *added, json_t *more_added) {
+static void read_tokens(puna_token_table *table, json_t *vocab, const json_t *added) {
     const char *key;
     size_t length;
     json_t *value;
@@ -55,37 +48,49 @@ static void read_tokens(token_table *table, json_t *vocab, const json_t *added, 
     }
     for (size_t i = 0; i < json_array_size(added); i++)
         read_added_token(table, id_in(json_object_get(json_array_get(added, i), "id")), json_array_get(added, i));
-    json_object_foreach(more_added, key, value) {
-        char *end;
-        const long long id = strtoll(key, &end, 10);
-        read_added_token(table, end > key && *end == '\0' ? id : -1, value);
-    }
 }
 
-void puna_draft_json_vocabulary(puna_draft *d, const json_t *root, const json_t *more_added) {
+puna_token_table puna_draft_json_tokens(puna_draft *d, const json_t *root, size_t n_more) {
     json_t *vocab = json_object_get(puna_draft_required(d, root, "model", JSON_OBJECT), "vocab");
     const json_t *added = puna_draft_member(d, root, "added_tokens", JSON_ARRAY);
     const size_t count = json_object_size(vocab) + json_array_size(vocab);
     if (count == 0) puna_give_up(d, PUNA_ERR_FORMAT, "\"vocab\" is missing or empty");
 
-    token_table table = {.d = d, .room = count + json_array_size(added) + json_object_size(more_added) + WIDEST_GAP};
+    puna_token_table table = {.d = d, .room = count + json_array_size(added) + n_more + WIDEST_GAP};
     table.spellings = puna_draft_alloc(d, table.room, sizeof *table.spellings);
     table.traits = puna_draft_alloc(d, table.room, 1);
-    if (!table.spellings || !table.traits) return;
-    read_tokens(&table, vocab, added, (json_t *)more_added);
+    read_tokens(&table, vocab, added);
+    return table;
+}
 
-    puna_draft_vocabulary(d, table.spellings, table.size);
-    for (size_t i = 0; i < table.size && d->status == PUNA_OK; i++) {
-        d->t->traits[i] = table.spellings[i].data ? table.traits[i] : PUNA_TOKEN_UNUSED;
-        if (!table.spellings[i].data) table.spellings[i] = puna_str_of("");
+void puna_token_table_add(puna_token_table *table, const json_t *by_id) {
+    const char *key;
+    json_t *token;
+    json_object_foreach((json_t *)by_id, key, token) {
+        char *end;
+        const long long id = strtoll(key, &end, 10);
+        read_added_token(table, end > key && *end == '\0' ? id : -1, token);
+    }
+}
+
+void puna_token_table_finish(puna_token_table *table) {
+    puna_draft *d = table->d;
+    puna_draft_vocabulary(d, table->spellings, table->size);
+    for (size_t i = 0; i < table->size && d->status == PUNA_OK; i++) {
+        d->t->traits[i] = table->spellings[i].data ? table->traits[i] : PUNA_TOKEN_UNUSED;
+        if (!table->spellings[i].data) table->spellings[i] = puna_str_of("");
     }
 }
 
 /* ---- The models ---- */
 
+/* A model that can spell any byte never needs the token, and some published files name one that they lack. */
 static void read_unknown_token(puna_draft *d, const json_t *model) {
+    puna_tokenizer *t = d->t;
     const puna_str spelling = puna_json_str(puna_draft_member(d, model, "unk_token", JSON_STRING));
-    d->t->unknown = puna_index_find(&d->t->ids, spelling);
+    t->unknown = puna_index_find(&t->ids, spelling);
+    if (t->unknown < 0 && spelling.length > 0 && !t->notation.byte_level && !puna_vocabulary_has_bytes(t))
+        puna_give_up(d, PUNA_ERR_FORMAT, "the unk_token '%.*s' is not in \"vocab\"", PUNA_STR_ARG(spelling));
 }
 
 /* A merge is a list of two tokens, or in older files one string with a space between them. */

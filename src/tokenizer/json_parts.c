@@ -105,7 +105,7 @@ static void read_precompiled(puna_draft *d, const json_t *part) {
         puna_buf_add(&table, &(uint8_t){(uint8_t)(bits >> n_bits)}, 1);
     }
     if (table.failed) puna_give_up_memory(d);
-    puna_chain_charsmap(d, puna_buf_str(&table));
+    puna_chain_charsmap(d, puna_buf_str(&table), true);
     puna_buf_free(&table);
 }
 

@@ -15,7 +15,20 @@ puna_token puna_draft_token(puna_draft *d, const json_t *id, const char *what);
 /* Reads the normalizer, pre-tokenizer, post-processor and decoder, once the vocabulary is known. */
 void puna_draft_json_parts(puna_draft *d, const json_t *root);
 
-/* Reads the model's vocabulary and the added tokens; `more_added` maps ids to further ones, and may be NULL. */
-void puna_draft_json_vocabulary(puna_draft *d, const json_t *root, const json_t *more_added);
+/* The tokens by id, while they are gathered from several files. */
+typedef struct {
+    puna_draft *d;
+    puna_str *spellings;
+    uint8_t *traits;
+    size_t size, room;
+} puna_token_table;
+
+/* Reads the model's vocabulary and the added tokens, leaving room for `n_more`. */
+puna_token_table puna_draft_json_tokens(puna_draft *d, const json_t *root, size_t n_more);
+/* `by_id` maps ids to added tokens, and may be NULL. */
+void puna_token_table_add(puna_token_table *table, const json_t *by_id);
+/* Makes the table the draft's vocabulary. */
+void puna_token_table_finish(puna_token_table *table);
+
 /* Adds the model's step. */
 void puna_draft_json_model(puna_draft *d, const json_t *root);

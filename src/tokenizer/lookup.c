@@ -11,7 +11,8 @@ static uint32_t tag_of(uint64_t hash) { return (uint32_t)(hash >> 56) << 24; }
 
 /* The key's slot, or the empty one where it belongs. */
 static uint32_t *probe(const puna_index *index, puna_str key, uint64_t hash) {
-    for (size_t i = hash & index->mask;; i = (i + 1) & index->mask) {
+    const size_t first = (size_t)((hash & UINT32_MAX) * index->n_slots >> 32);
+    for (size_t i = first;; i = i + 1 < index->n_slots ? i + 1 : 0) {
         const uint32_t slot = index->slots[i], place = place_in(slot);
         if (slot == 0 || (slot - place == tag_of(hash) && puna_str_equal(index->keys[place - 1], key)))
             return &index->slots[i];
@@ -19,9 +20,8 @@ static uint32_t *probe(const puna_index *index, puna_str key, uint64_t hash) {
 }
 
 bool puna_index_build(puna_index *index, const puna_str *keys, size_t count) {
-    size_t capacity = 16;
-    while (capacity < 2 * count) capacity *= 2;
-    *index = (puna_index){.keys = keys, .slots = puna_calloc(capacity, sizeof *index->slots), .mask = capacity - 1};
+    const size_t n_slots = 2 * count + 1;
+    *index = (puna_index){.keys = keys, .slots = puna_calloc(n_slots, sizeof *index->slots), .n_slots = n_slots};
     if (!index->slots) return false;
     for (uint32_t i = 0; i < count; i++) {
         if (keys[i].length == 0) continue;

@@ -8,7 +8,7 @@
 typedef struct {
     const puna_str *keys; /* borrowed */
     uint32_t *slots;
-    size_t mask;
+    size_t n_slots;
 } puna_index;
 
 enum { PUNA_INDEX_LIMIT = (1 << 24) - 1 };

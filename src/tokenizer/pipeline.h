@@ -77,7 +77,7 @@ struct puna_tokenizer {
 
     puna_notation notation;
     char *pieces;
-    size_t *piece_starts; /* size + 1 offsets in `pieces` */
+    uint32_t *piece_starts; /* size + 1 offsets in `pieces` */
 };
 
 /* Both a draft and an encoder keep their first failure and then do nothing, so their users need few checks. */
@@ -110,6 +110,8 @@ void puna_draft_stops(puna_draft *d);
 void puna_draft_words(puna_draft *d);
 /* Works out each token's bytes from the notation (decode.c). */
 void puna_draft_pieces(puna_draft *d);
+/* Ends the message of a failed draft with "; CURE", unless it has such an end or memory ran out. */
+void puna_draft_suggest(puna_draft *d, const char *cure);
 /* Hands over the tokenizer, or frees it if the draft has failed. */
 puna_status puna_draft_finish(puna_draft *d, puna_tokenizer **out);
 
@@ -117,10 +119,12 @@ puna_status puna_draft_finish(puna_draft *d, puna_tokenizer **out);
 puna_token puna_vocabulary_find(const puna_tokenizer *t, const char *spelling);
 /* The same, but only a token that plain text may give. */
 puna_token puna_vocabulary_word(const puna_tokenizer *t, puna_str spelling);
+/* Whether it falls back on <0xNN> tokens. Some leave out those of ASCII, whose characters they have. */
+static inline bool puna_vocabulary_has_bytes(const puna_tokenizer *t) { return t->byte_ids[0x80] >= 0; }
 
 /* ---- Running steps (encode.c) ---- */
 
-enum { PUNA_SCRATCH_AREAS = 3 };
+enum { PUNA_SCRATCH_AREAS = 4 };
 
 struct puna_encoder {
     const puna_tokenizer *t;
@@ -203,8 +207,8 @@ void puna_chain_bert(puna_draft *d, unsigned options);
 /* Spells each byte in GPT-2's printable alphabet. */
 void puna_chain_byte_level(puna_draft *d);
 int32_t puna_byte_level_character(uint8_t byte);
-/* SentencePiece's table of replacements. */
-void puna_chain_charsmap(puna_draft *d, puna_str table);
+/* SentencePiece's table of replacements, applied as SentencePiece does or, `by_grapheme`, as tokenizer.json means. */
+void puna_chain_charsmap(puna_draft *d, puna_str table, bool by_grapheme);
 
 /* ---- Models (bpe.c, unigram.c, greedy.c) ---- */
 

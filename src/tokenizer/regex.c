@@ -1,6 +1,7 @@
 #include "tokenizer/regex.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <ctype.h>
 #include <pcre2.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,9 +14,11 @@
 /* PCRE2's own \s includes U+180E, and its \w leaves out marks. */
 #define SPACE "\\t-\\r\\x{85}\\p{Z}"
 #define WORD "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
-#define WORD_EDGE "(?<=[" WORD "])(?![" WORD "])|(?<![" WORD "])(?=[" WORD "])"
+/* Outside brackets, Oniguruma also takes Latin-1's raised digits and fractions for letters. */
+#define BARE_WORD "[" WORD "\\xb2\\xb3\\xb9\\xbc-\\xbe]"
+#define WORD_EDGE "(?<=" BARE_WORD ")(?!" BARE_WORD ")|(?<!" BARE_WORD ")(?=" BARE_WORD ")"
 
-enum { DEEPEST_CLASS = 8 };
+enum { DEEPEST_CLASS = 8, DEEPEST_GROUP = 64, LONGEST_PATTERN = 1 << 16 };
 
 typedef struct {
     puna_str rest;
@@ -78,6 +81,9 @@ static void translate_escape(reader *r, puna_buf *out) {
         copy_through(r, "}", out);
     } else if (puna_str_starts(r->rest, "\\x{")) {
         copy_through(r, "}", out);
+    } else if (puna_str_starts(r->rest, "\\x")) {
+        copy(r, 2, out);
+        for (int i = 0; i < 2 && r->rest.length > 0 && isxdigit((uint8_t)r->rest.data[0]); i++) copy(r, 1, out);
     } else if (skip(r, "\\v")) {
         puna_buf_add_text(out, "\\x0b");
     } else {
@@ -159,29 +165,59 @@ static void translate_class(reader *r, int depth, puna_buf *out) {
     if (!skip(r, "]")) puna_buf_add_text(out, "["); /* left open, for PCRE2 to report */
 }
 
-static void translate(reader *r, puna_buf *out) {
-    while (r->rest.length > 0) {
-        /* Both dialects accept these, with different meanings. */
-        if (puna_str_starts(r->rest, "}+")) r->unsupported = "{n,m}+";
-        if (puna_str_starts(r->rest, "(?m")) r->unsupported = "(?m)";
+/* A character, an escape or a class. */
+static void translate_item(reader *r, puna_buf *out) {
+    static const char *const escapes[][2] = {{"\\w", BARE_WORD},
+                                             {"\\W", "(?:(?!" BARE_WORD ")(?s:.))"},
+                                             {"\\b", "(?:" WORD_EDGE ")"},
+                                             {"\\B", "(?!" WORD_EDGE ")"}};
+    for (size_t i = 0; i < PUNA_COUNT(escapes); i++) {
+        if (!skip(r, escapes[i][0])) continue;
+        puna_buf_add_text(out, escapes[i][1]);
+        return;
+    }
+    bool negated;
+    const char *members = read_shorthand(r, &negated);
+    if (members)
+        puna_buf_printf(out, "[%s%s]", negated ? "^" : "", members);
+    else if (skip(r, "["))
+        translate_class(r, 0, out);
+    else if (r->rest.data[0] == '\\')
+        translate_escape(r, out);
+    else
+        copy(r, puna_utf8_width(r->rest.data[0]), out);
+}
 
-        bool negated;
-        const char *members = read_shorthand(r, &negated);
-        if (members) {
-            puna_buf_printf(out, "[%s%s]", negated ? "^" : "", members);
-        } else if (skip(r, "\\b")) {
-            puna_buf_add_text(out, "(?:" WORD_EDGE ")");
-        } else if (skip(r, "\\B")) {
-            puna_buf_add_text(out, "(?!" WORD_EDGE ")");
-        } else if (skip(r, "{,")) {
-            puna_buf_add_text(out, "{0,");
-        } else if (skip(r, "[")) {
-            translate_class(r, 0, out);
-        } else if (r->rest.data[0] == '\\') {
-            translate_escape(r, out);
-        } else {
-            copy(r, 1, out);
-        }
+/* Reads {n}, {n,m} or the like, if it is next. What it repeats starts at `atom` in the output. A "+" after it, or a "?"
+ * after {n}, is to Oniguruma a further repetition, and would to PCRE2 be a manner of matching. */
+static bool translate_interval(reader *r, size_t atom, puna_buf *out) {
+    if (r->rest.data[0] != '{') return false;
+    size_t end = 1, commas = 0;
+    for (; end < r->rest.length && (isdigit((uint8_t)r->rest.data[end]) || r->rest.data[end] == ','); end++)
+        commas += r->rest.data[end] == ',';
+    if (end == r->rest.length || r->rest.data[end] != '}' || commas > 1 || end == 1 + commas) return false;
+
+    puna_buf_add_text(out, r->rest.data[1] == ',' ? "{0" : "{");
+    take(r, 1);
+    copy(r, end, out);
+    if (!puna_str_starts(r->rest, "+") && (commas > 0 || !puna_str_starts(r->rest, "?"))) return true;
+    puna_buf_add_text(out, ")(?:");
+    if (out->failed) return true;
+    memmove(out->data + atom + 3, out->data + atom, out->length - atom - 3);
+    memcpy(out->data + atom, (char[]){'(', '?', ':'}, 3);
+    return true;
+}
+
+static void translate(reader *r, puna_buf *out) {
+    size_t groups[DEEPEST_GROUP], depth = 0, atom = out->length;
+    while (r->rest.length > 0 && !r->unsupported) {
+        if (translate_interval(r, atom, out)) continue;
+        const char first = r->rest.data[0];
+        if (puna_str_starts(r->rest, "(?m")) r->unsupported = "(?m)"; /* it is PCRE2's (?s) */
+        if (first == '(' && depth == DEEPEST_GROUP) r->unsupported = "deeply nested groups";
+        if (first == '(' && depth < DEEPEST_GROUP) groups[depth++] = out->length;
+        atom = first == ')' && depth > 0 ? groups[--depth] : out->length;
+        translate_item(r, out);
     }
 }
 
@@ -205,6 +241,8 @@ static puna_status compile(puna_str source, puna_str pattern, uint32_t options, 
 
 puna_status puna_regex_compile(puna_str pattern, bool literal, puna_regex **out, puna_error *err) {
     *out = NULL;
+    if (pattern.length > LONGEST_PATTERN)
+        return puna_fail(err, PUNA_ERR_LIMIT, "a regular expression is longer than %d bytes", LONGEST_PATTERN);
     if (literal) return compile(pattern, pattern, PCRE2_UTF | PCRE2_LITERAL, out, err);
 
     reader r = {.rest = pattern};

@@ -1,5 +1,6 @@
 /* A tokenizer's life, and what it knows of single tokens. */
 #include <stdio.h>
+#include <string.h>
 
 #include "tokenizer/pipeline.h"
 
@@ -120,6 +121,12 @@ static void list_stops(puna_draft *d) {
     t->stops = puna_draft_alloc(d, count, sizeof *t->stops);
     for (size_t token = 0; t->stops && token < t->size; token++)
         if (t->traits[token] & PUNA_TOKEN_STOP) t->stops[t->n_stops++] = (puna_token)token;
+}
+
+void puna_draft_suggest(puna_draft *d, const char *cure) {
+    if (!d->err || d->status == PUNA_OK || d->status == PUNA_ERR_MEMORY || strstr(d->err->message, "; ")) return;
+    const size_t length = strlen(d->err->message);
+    snprintf(d->err->message + length, sizeof d->err->message - length, "; %s", cure);
 }
 
 puna_status puna_draft_finish(puna_draft *d, puna_tokenizer **out) {
