@@ -2,8 +2,8 @@
  *   {"load": PATH}                                       a GGUF file or a folder; gives its special ids
  *   {"encode": HEX, "flags": N, "literal": [[A, B]...]}  gives the ids
  *   {"decode": IDS, "show_control": B, "at_start": B}    gives the text that each token adds, and then the end
- *   {"count": PATH}                                      encodes a file; gives the number of tokens
- * An answer is {"result": ..., "seconds": ...} or {"error": MESSAGE}. */
+ *   {"memory": true}                                     gives the anonymous resident KiB of the process (Linux)
+ * An answer is {"result": ..., "seconds": ...} or {"error": MESSAGE}. Loading and encoding are timed. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,7 +18,7 @@ typedef struct {
     puna_gguf *gguf;
     puna_tokenizer *tokenizer;
     puna_error err;
-    int64_t started;
+    int64_t nanoseconds;
 } driver;
 
 static json_t *id_list(const puna_token *ids, size_t count) {
@@ -36,16 +36,16 @@ static void unload(driver *d) {
 }
 
 static puna_status open_tokenizer(driver *d, const char *path) {
-    unload(d);
-    const bool folder = puna_path_kind_of(path) == PUNA_PATH_FOLDER;
-    if (!folder) PUNA_TRY(puna_gguf_open(path, &d->gguf, &d->err));
-    d->started = puna_now_ns();
-    return folder ? puna_tokenizer_from_folder(path, &d->tokenizer, &d->err)
-                  : puna_tokenizer_from_gguf(puna_gguf_metadata(d->gguf), &d->tokenizer, &d->err);
+    if (puna_path_kind_of(path) == PUNA_PATH_FOLDER) return puna_tokenizer_from_folder(path, &d->tokenizer, &d->err);
+    PUNA_TRY(puna_gguf_open(path, &d->gguf, &d->err));
+    return puna_tokenizer_from_gguf(puna_gguf_metadata(d->gguf), &d->tokenizer, &d->err);
 }
 
 static json_t *load(driver *d, const char *path) {
+    unload(d);
+    const int64_t start = puna_now_ns();
     if (open_tokenizer(d, path) != PUNA_OK) return NULL;
+    d->nanoseconds = puna_now_ns() - start;
     size_t n_stops;
     const puna_token *stops = puna_tokenizer_stops(d->tokenizer, &n_stops);
     return json_pack("{sIsisiso}", "size", (json_int_t)puna_tokenizer_size(d->tokenizer), "bos",
@@ -67,7 +67,9 @@ static json_t *encode(driver *d, const json_t *request) {
     const unsigned flags = (unsigned)json_integer_value(json_object_get(request, "flags"));
     const puna_text text = {{bytes, hex.length / 2}, flags, literal, json_array_size(spans)};
     puna_tokens tokens = {0};
+    const int64_t start = puna_now_ns();
     const puna_status status = puna_tokenizer_encode(d->tokenizer, &text, &tokens, &d->err);
+    d->nanoseconds = puna_now_ns() - start;
     json_t *ids = status == PUNA_OK ? id_list(tokens.ids, tokens.count) : NULL;
     puna_free(tokens.ids);
     puna_free(literal);
@@ -93,24 +95,21 @@ static json_t *decode(const driver *d, const json_t *request) {
     return texts;
 }
 
-static json_t *count(driver *d, const char *path) {
-    puna_buf content = {0};
-    puna_tokens tokens = {0};
-    puna_status status = puna_file_read_all(path, SIZE_MAX / 2, &content, &d->err);
-    d->started = puna_now_ns();
-    if (status == PUNA_OK)
-        status = puna_tokenizer_encode(d->tokenizer, &(puna_text){.text = puna_buf_str(&content)}, &tokens, &d->err);
-    puna_free(tokens.ids);
-    puna_buf_free(&content);
-    return status == PUNA_OK ? json_integer((json_int_t)tokens.count) : NULL;
+static json_t *memory(void) {
+    FILE *status = fopen("/proc/self/status", "r");
+    json_t *kib = json_null();
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (puna_str_starts(puna_str_of(line), "RssAnon:")) kib = json_integer(atoll(line + sizeof "RssAnon:"));
+    if (status) fclose(status);
+    return kib;
 }
 
 /* NULL on failure. After a failed load, every request repeats its error. */
 static json_t *serve(driver *d, const json_t *request) {
-    d->started = puna_now_ns();
+    d->nanoseconds = 0;
+    if (json_object_get(request, "memory")) return memory();
     if (json_object_get(request, "load")) return load(d, json_string_value(json_object_get(request, "load")));
     if (!d->tokenizer) return NULL;
-    if (json_object_get(request, "count")) return count(d, json_string_value(json_object_get(request, "count")));
     return json_object_get(request, "encode") ? encode(d, request) : decode(d, request);
 }
 
@@ -128,7 +127,7 @@ int main(void) {
     driver d = {0};
     for (size_t i = 0; i < json_array_size(requests); i++) {
         json_t *result = serve(&d, json_array_get(requests, i));
-        const double seconds = (double)(puna_now_ns() - d.started) / 1e9;
+        const double seconds = (double)d.nanoseconds / 1e9;
         json_array_append_new(answers,
                               result ? json_pack("{sosf}", "result", result, "seconds", seconds) : describe(&d.err));
     }
