@@ -59,8 +59,12 @@ typedef struct {
 
     const char *prompt, *prompt_file;
     puna_source_arg system_prompt, chat_template;
-    const char *template_variables, *reasoning;
-    bool raw, expand_escapes, display_prompt, show_timings, keep_history;
+    const char *template_variables, *reasoning, *reasoning_effort, *transcript;
+    bool raw, expand_escapes, display_prompt, show_control_tokens, show_timings;
+
+    struct {
+        bool wanted, single_turn, multiline, simple, keep_history;
+    } chat;
 
     uint64_t seed;
     puna_int_arg max_tokens, top_k, penalty_window;
@@ -84,5 +88,5 @@ typedef struct {
     bool help, version, list_devices, verbose, log_disable;
     puna_int_arg verbosity;
     const char *log_file;
-    const char *notices; /* a line for each flag that was ignored, or NULL */
+    const char *notices; /* a line for each flag that was ignored and each file of settings, or NULL */
 } puna_args;

@@ -112,7 +112,7 @@ typedef struct {
     const char *text;
 } cell;
 
-enum { GPU_LAYERS, CPU_EXPERTS, THREADS, BATCH, UBATCH };
+enum { GPU_LAYERS, CPU_EXPERTS, THREADS };
 
 static const struct {
     const char *key, *title;
@@ -122,8 +122,8 @@ static const struct {
     [GPU_LAYERS] = {"n_gpu_layers", "ngl", 3, offsetof(puna_args, gpu_layers)},
     [CPU_EXPERTS] = {"n_cpu_moe", "n_cpu_moe", 10, offsetof(puna_args, cpu_expert_layers)},
     [THREADS] = {"n_threads", "threads", 7, offsetof(puna_args, threads)},
-    [BATCH] = {"n_batch", "n_batch", 7, offsetof(puna_args, batch)},
-    [UBATCH] = {"n_ubatch", "n_ubatch", 8, offsetof(puna_args, ubatch)},
+    {"n_batch", "n_batch", 7, offsetof(puna_args, batch)},
+    {"n_ubatch", "n_ubatch", 8, offsetof(puna_args, ubatch)},
     {"type_k", "type_k", 6, offsetof(puna_args, cache_type_k)},
     {"type_v", "type_v", 6, offsetof(puna_args, cache_type_v)},
     {"devices", "dev", -12, offsetof(puna_args, device)},
@@ -131,10 +131,9 @@ static const struct {
     {"fit_target", "fitt", 10, offsetof(puna_args, fit_target)},
 };
 
-/* The step's size is always shown, since its default is the engine's choice. */
 static uint32_t choose_columns(const puna_bench_result *result) {
     const puna_args *args = result->args;
-    uint32_t columns = 1u << UBATCH | 1u << (puna_engine_device(result->engine)->is_gpu ? GPU_LAYERS : THREADS);
+    uint32_t columns = 1u << (puna_engine_device(result->engine)->is_gpu ? GPU_LAYERS : THREADS);
     if (args->cpu_expert_layers.given) columns |= 1u << CPU_EXPERTS;
     for (size_t i = 0; i < args->bench.n_sweep; i++)
         for (size_t column = 0; column < PUNA_COUNT(settings); column++)

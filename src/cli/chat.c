@@ -2,69 +2,104 @@
 #include <string.h>
 
 #include "base/terminal.h"
+#include "cli/attach.h"
 #include "cli/conversation.h"
 #include "cli/editor.h"
+#include "cli/words.h"
 
-static const char *const help_lines[] = {
-    "/clear  start a new conversation",
-    "/regen  ask for another reply to the last message",
-    "/exit   leave, as Ctrl-D does",
-    "Ctrl-C stops a reply. End a line with \\ to go on in the next.",
-};
+static const char help[] = "/clear         start a new conversation\n"
+                           "/regen         ask for another reply to the last message\n"
+                           "/read FILE     send a text file with the next message\n"
+                           "/glob PATTERN  the same for all that match, such as src/**/*.c\n"
+                           "/exit          leave, as Ctrl-D does\n"
+                           "Ctrl-C stops a reply. End a line with \\ to %s.\n";
 
-static const char blanks[] = " \t\n";
+typedef struct {
+    puna_conversation *conversation;
+    const puna_reporter *reporter;
+    puna_buf files; /* waiting for a message */
+    bool is_typed;  /* a person is there to read an error and try again */
+    bool is_over;
+} chat;
 
-/* A slash and letters alone, so that a message may still start with a path. Empty if the message is no command. */
-static puna_str command_in(const char *message) {
-    const size_t length = strspn(message + (message[0] == '/'), "abcdefghijklmnopqrstuvwxyz?") + 1;
-    const bool is_command = message[0] == '/' && !message[length + strspn(message + length, blanks)];
-    return (puna_str){message, is_command ? length : 0};
+typedef struct {
+    puna_str name, argument;
+} command;
+
+/* A slash and letters alone, so that a message may still start with a path. The name is empty for a message. */
+static command command_in(puna_str line) {
+    if (!puna_str_starts(line, "/")) return (command){0};
+    const puna_str name = {line.data, 1 + strspn(line.data + 1, "abcdefghijklmnopqrstuvwxyz?")};
+    const puna_str rest = {line.data + name.length, line.length - name.length}, argument = puna_trimmed(rest);
+    const bool takes_argument = puna_is_among(name, "/read|/glob") && puna_str_starts(rest, " ");
+    return takes_argument || !argument.length ? (command){name, argument} : (command){0};
 }
 
-static puna_status obey(puna_conversation *c, puna_str command, puna_error *err) {
-    if (puna_str_is(command, "/regen")) return puna_conversation_retry(c, err);
-    if (puna_str_is(command, "/clear")) {
-        puna_conversation_clear(c);
-        puna_log(&c->args->console->reporter, PUNA_LOG_INFO, "[cleared]");
-    } else if (puna_str_is(command, "/help") || puna_str_is(command, "/?")) {
-        for (size_t i = 0; i < PUNA_COUNT(help_lines); i++) fprintf(stderr, "%s\n", help_lines[i]);
+static puna_status say(chat *c, puna_str text, puna_error *err) {
+    puna_buf_add(&c->files, text.data, text.length);
+    const puna_status status =
+        c->files.failed ? puna_fail_memory(err) : puna_conversation_say(c->conversation, puna_buf_str(&c->files), err);
+    puna_buf_free(&c->files);
+    c->is_over = status == PUNA_OK && c->conversation->args->chat.single_turn;
+    return status;
+}
+
+/* Carries out a command that does not involve the model. */
+static puna_status obey(chat *c, command typed, puna_error *err) {
+    if (puna_is_among(typed.name, "/read|/glob") && !typed.argument.length)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "%.*s needs a file's name after it", PUNA_STR_ARG(typed.name));
+    if (puna_str_is(typed.name, "/read")) return puna_attach_file(typed.argument, c->reporter, &c->files, err);
+    if (puna_str_is(typed.name, "/glob")) return puna_attach_matches(typed.argument, c->reporter, &c->files, err);
+    if (puna_str_is(typed.name, "/clear")) {
+        puna_conversation_clear(c->conversation);
+        puna_buf_free(&c->files);
+        puna_log(c->reporter, PUNA_LOG_INFO, "[cleared]");
+    } else if (puna_is_among(typed.name, "/help|/?")) {
+        fprintf(stderr, help, c->conversation->args->chat.multiline ? "send the message" : "go on in the next");
+    } else if (puna_is_among(typed.name, "/exit|/quit|/bye")) {
+        c->is_over = true;
     } else {
-        return puna_fail(err, PUNA_ERR_ARGUMENT, "unknown command %.*s; /help lists them", PUNA_STR_ARG(command));
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "unknown command %.*s; /help lists them", PUNA_STR_ARG(typed.name));
     }
     return PUNA_OK;
 }
 
 /* Fails only if the chat cannot go on. */
-static puna_status take_turn(puna_conversation *c, puna_str message, puna_error *err) {
-    const puna_str command = command_in(message.data);
-    const puna_status status = command.length ? obey(c, command, err) : puna_conversation_say(c, message, err);
-    if (status == PUNA_ERR_IO || status == PUNA_ERR_DEVICE) return status;
-    if (status != PUNA_OK) puna_console_error(c->args->console, err);
-    if (status == PUNA_ERR_LIMIT)
-        puna_log(&c->args->console->reporter, PUNA_LOG_INFO,
+static puna_status take_turn(chat *c, puna_str line, command typed, puna_error *err) {
+    const bool is_retry = puna_str_is(typed.name, "/regen"), asks_model = is_retry || !typed.name.length;
+    const puna_status status = is_retry     ? puna_conversation_retry(c->conversation, err)
+                               : asks_model ? say(c, line, err)
+                                            : obey(c, typed, err);
+    if (!c->is_typed || c->is_over || (asks_model && (status == PUNA_ERR_IO || status == PUNA_ERR_DEVICE)))
+        return status;
+    if (status != PUNA_OK) puna_console_error(c->conversation->args->console, err);
+    if (status == PUNA_ERR_LIMIT && asks_model)
+        puna_log(c->reporter, PUNA_LOG_INFO,
                  "That message was left out. Send a shorter one, or start over with /clear.");
     fputc('\n', stderr);
     return PUNA_OK;
 }
 
-puna_status puna_chat(puna_conversation *c, puna_error *err) {
-    const puna_reporter *reporter = &c->args->console->reporter;
+puna_status puna_chat(puna_conversation *conversation, puna_str opening, puna_error *err) {
+    chat c = {conversation, &conversation->args->console->reporter, .is_typed = puna_is_terminal(stdin)};
     puna_editor *editor;
-    PUNA_TRY(puna_editor_create(c->args->keep_history, reporter, &editor, err));
-    puna_interrupt_catch();
-    puna_log(reporter, PUNA_LOG_INFO, "Type a message, or /help. Ctrl-C stops a reply; Ctrl-D leaves.\n");
+    PUNA_TRY(puna_editor_create(conversation->args, &editor, err));
+    if (c.is_typed) {
+        puna_interrupt_catch();
+        puna_log(c.reporter, PUNA_LOG_INFO, "Type a message, or /help. Ctrl-C stops a reply; Ctrl-D leaves.\n");
+    }
 
     puna_buf input = {0};
-    puna_status status = PUNA_OK;
-    while (status == PUNA_OK && puna_editor_read(editor, &input)) {
-        const puna_str message = puna_buf_str(&input), command = command_in(message.data);
-        if (puna_str_is(command, "/exit") || puna_str_is(command, "/quit")) break;
+    puna_status status = opening.length ? take_turn(&c, opening, (command){0}, err) : PUNA_OK;
+    while (status == PUNA_OK && !c.is_over && puna_editor_read(editor, &input)) {
+        const puna_str line = puna_buf_str(&input);
         if (input.failed)
             status = puna_fail_memory(err);
-        else if (strspn(message.data, blanks) < message.length)
-            status = take_turn(c, message, err);
+        else if (puna_trimmed(line).length)
+            status = take_turn(&c, line, command_in(line), err);
     }
     puna_buf_free(&input);
+    puna_buf_free(&c.files);
     puna_editor_free(editor);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "cli/conversation.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "cli/load.h"
@@ -35,6 +36,9 @@ static puna_status read_variables(puna_conversation *c, puna_error *err) {
     if (args->reasoning && strcmp(args->reasoning, "auto") != 0 &&
         json_object_set_new(c->variables, "enable_thinking", json_boolean(strcmp(args->reasoning, "on") == 0)) != 0)
         return puna_fail_memory(err);
+    if (args->reasoning_effort && strcmp(args->reasoning_effort, "default") != 0 &&
+        json_object_set_new(c->variables, "reasoning_effort", json_string(args->reasoning_effort)) != 0)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "--reasoning-effort: the level is not UTF-8");
     c->messages = json_array();
     return json_object_set_new(c->variables, "messages", c->messages) == 0 ? PUNA_OK : puna_fail_memory(err);
 }
@@ -88,11 +92,29 @@ puna_status puna_conversation_open(puna_conversation *c, puna_error *err) {
     return choose_format(c, err);
 }
 
-puna_status puna_conversation_start_engine(puna_conversation *c, puna_error *err) {
-    return puna_load_engine(c->args, c->model, c->args->context.value, 1, &c->engine, err);
+static puna_status fail_transcript(const puna_conversation *c, puna_error *err) {
+    return puna_fail(err, PUNA_ERR_IO, "cannot write the conversation to %s: %s", c->args->transcript, strerror(errno));
+}
+
+puna_status puna_conversation_start(puna_conversation *c, puna_error *err) {
+    PUNA_TRY(puna_load_engine(c->args, c->model, c->args->context.value, 1, &c->engine, err));
+    if (!c->args->transcript) return PUNA_OK;
+    c->transcript = fopen(c->args->transcript, "w");
+    return c->transcript ? PUNA_OK : fail_transcript(c, err);
+}
+
+/* In llama-cli's format. */
+static puna_status transcribe(const puna_conversation *c, const char *speaker, size_t message, puna_error *err) {
+    if (!c->transcript) return PUNA_OK;
+    const puna_str text = content_of(json_array_get(c->messages, message));
+    fprintf(c->transcript, "%s:\n", speaker);
+    fwrite(text.data, 1, text.length, c->transcript);
+    fputs(puna_str_ends(text, "\n") ? "\n" : "\n\n", c->transcript);
+    return fflush(c->transcript) == 0 ? PUNA_OK : fail_transcript(c, err);
 }
 
 void puna_conversation_close(puna_conversation *c) {
+    if (c->transcript) fclose(c->transcript);
     puna_engine_free(c->engine);
     puna_model_free(c->model);
     json_decref(c->variables);
@@ -130,7 +152,7 @@ static puna_status answer(puna_conversation *c, puna_error *err) {
     puna_prompt *prompt = NULL;
     puna_buf reply = {0};
     puna_status status = c->is_raw ? raw_prompt(c, &prompt, err) : chat_prompt(c, &prompt, err);
-    if (status == PUNA_OK) status = puna_reply_print(c->args, c->engine, prompt, &c->request, &reply, err);
+    if (status == PUNA_OK) status = puna_reply_print(c, prompt, &reply, err);
     if (status == PUNA_OK) status = add_message(c, "assistant", puna_buf_str(&reply), err);
     puna_buf_free(&reply);
     puna_prompt_free(prompt);
@@ -141,8 +163,12 @@ puna_status puna_conversation_say(puna_conversation *c, puna_str text, puna_erro
     const size_t before = json_array_size(c->messages);
     PUNA_TRY(add_message(c, "user", text, err));
     const puna_status status = answer(c, err);
-    if (status != PUNA_OK) keep_messages(c, before);
-    return status;
+    if (status != PUNA_OK) {
+        keep_messages(c, before);
+        return status;
+    }
+    PUNA_TRY(transcribe(c, "User", before, err));
+    return transcribe(c, "Assistant", before + 1, err);
 }
 
 puna_status puna_conversation_retry(puna_conversation *c, puna_error *err) {
@@ -155,5 +181,5 @@ puna_status puna_conversation_retry(puna_conversation *c, puna_error *err) {
     const puna_status status = answer(c, err);
     if (status != PUNA_OK) json_array_append(c->messages, old_reply);
     json_decref(old_reply);
-    return status;
+    return status == PUNA_OK ? transcribe(c, "Assistant", count - 1, err) : status;
 }

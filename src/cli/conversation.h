@@ -13,11 +13,13 @@ typedef struct {
     puna_engine *engine;
     bool is_raw; /* no template: the model continues each text on its own */
     puna_request_options request;
+    FILE *transcript; /* or NULL */
 } puna_conversation;
 
 /* Reads the system prompt and opens the model, but loads no weights. */
 puna_status puna_conversation_open(puna_conversation *c, puna_error *err);
-puna_status puna_conversation_start_engine(puna_conversation *c, puna_error *err);
+/* Loads the weights. Only then is an older transcript replaced. */
+puna_status puna_conversation_start(puna_conversation *c, puna_error *err);
 void puna_conversation_close(puna_conversation *c);
 
 /* Adds the user's turn and the model's reply, which Ctrl-C cuts short if it is being caught. After a failure the
@@ -31,5 +33,5 @@ void puna_conversation_clear(puna_conversation *c);
 /* Appends the text of -p or -sys. */
 void puna_conversation_add_typed(const puna_args *args, const char *text, puna_buf *out);
 
-/* Takes turns from the terminal until the user leaves. */
-puna_status puna_chat(puna_conversation *c, puna_error *err);
+/* Answers `opening` unless it is empty, and then messages from standard input until the user leaves. */
+puna_status puna_chat(puna_conversation *c, puna_str opening, puna_error *err);

@@ -3,8 +3,11 @@
 #include <histedit.h>
 #include <locale.h>
 #include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
 
 #include "base/alloc.h"
+#include "base/system.h"
 #include "base/terminal.h"
 #include "cli/text.h"
 
@@ -16,7 +19,11 @@ struct puna_editor {
     char *history_path; /* NULL if none is kept */
     FILE *screen;
     const puna_reporter *reporter;
-    bool is_continuing;
+    bool is_typed;     /* the input is a terminal */
+    bool edits;        /* with editing keys */
+    bool marks_pastes; /* the terminal is asked to bracket pasted text */
+    bool multiline;    /* a backslash ends a message instead of continuing it */
+    bool is_continuing, was_interrupted;
 };
 
 static const char *prompt_of(EditLine *line) {
@@ -58,6 +65,26 @@ static void use_utf8_locale(void) {
     if (MB_CUR_MAX == 1) setlocale(LC_CTYPE, "C.UTF-8");
 }
 
+/* Bound to the mark that starts a paste. What follows is text, not keys: a line's end in it sends nothing. */
+static unsigned char insert_paste(EditLine *line, int key) {
+    (void)key;
+    static const wchar_t end_mark[] = L"\033[201~";
+    const size_t mark_length = PUNA_COUNT(end_mark) - 1;
+    wchar_t *text = NULL, previous = 0;
+    size_t length = 0, capacity = 0;
+    bool is_whole = false;
+    for (wchar_t c; !is_whole && el_wgetc(line, &c) == 1 && PUNA_RESERVE(text, capacity, length + 1); previous = c) {
+        if (c && (c != '\n' || previous != '\r')) text[length++] = c == '\r' ? '\n' : c;
+        is_whole = length >= mark_length && wmemcmp(text + length - mark_length, end_mark, mark_length) == 0;
+    }
+    if (is_whole) {
+        text[length - mark_length] = 0;
+        el_winsertstr(line, text);
+    }
+    puna_free(text);
+    return is_whole ? CC_REFRESH : CC_EOF;
+}
+
 static void configure(puna_editor *editor) {
     el_set(editor->line, EL_CLIENTDATA, editor);
     el_set(editor->line, EL_PROMPT, prompt_of);
@@ -71,16 +98,23 @@ static void configure(puna_editor *editor) {
     el_set(editor->line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
     el_set(editor->line, EL_BIND, "\\e[1;5C", "em-next-word", NULL);
     el_set(editor->line, EL_BIND, "\\e[1;5D", "ed-prev-word", NULL);
+    el_wset(editor->line, EL_ADDFN, L"insert-paste", L"Insert pasted text", insert_paste);
+    el_set(editor->line, EL_BIND, "\\e[200~", "insert-paste", NULL);
     el_source(editor->line, NULL);
 }
 
-puna_status puna_editor_create(bool keep_history, const puna_reporter *reporter, puna_editor **out, puna_error *err) {
+puna_status puna_editor_create(const puna_args *args, puna_editor **out, puna_error *err) {
     puna_editor *editor = *out = puna_calloc(1, sizeof *editor);
     if (!editor) return puna_fail_memory(err);
     use_utf8_locale();
-    editor->reporter = reporter;
+    const char *terminal = puna_environment("TERM");
+    editor->reporter = &args->console->reporter;
+    editor->is_typed = puna_is_terminal(stdin);
+    editor->multiline = args->chat.multiline;
     editor->screen = puna_is_terminal(stdout) ? stdout : stderr;
-    editor->history_path = keep_history ? puna_state_path("history") : NULL;
+    editor->edits = editor->is_typed && puna_is_terminal(editor->screen) && !args->chat.simple;
+    editor->marks_pastes = editor->edits && terminal && strcmp(terminal, "dumb") != 0;
+    editor->history_path = editor->is_typed && args->chat.keep_history ? puna_state_path("history") : NULL;
     editor->history = load_history(editor->history_path);
     editor->line = el_init("puna", stdin, editor->screen, stderr);
     if (!editor->history || !editor->line) {
@@ -89,6 +123,7 @@ puna_status puna_editor_create(bool keep_history, const puna_reporter *reporter,
         return puna_fail_memory(err);
     }
     configure(editor);
+    if (!editor->edits) el_set(editor->line, EL_EDITMODE, 0);
     return PUNA_OK;
 }
 
@@ -100,34 +135,54 @@ void puna_editor_free(puna_editor *editor) {
     puna_free(editor);
 }
 
+static bool drop_ending(puna_buf *text, const char *ending) {
+    if (!puna_str_ends(puna_buf_str(text), ending)) return false;
+    puna_buf_truncate(text, text->length - strlen(ending));
+    return true;
+}
+
 /* Ends the message at the line just added, or prepares it for another. */
-static bool has_more_lines(puna_buf *message) {
-    if (puna_str_ends(puna_buf_str(message), "\\\n")) {
-        puna_buf_truncate(message, message->length - 2);
-        puna_buf_add_text(message, "\n");
-        return true;
-    }
-    if (puna_stdin_wait(PASTE_GAP_MS)) return true; /* nobody types that fast */
-    if (puna_str_ends(puna_buf_str(message), "\n")) puna_buf_truncate(message, message->length - 1);
-    return false;
+static bool has_more_lines(const puna_editor *editor, puna_buf *message) {
+    drop_ending(message, "\n");
+    drop_ending(message, "\r");
+    const bool is_continued = drop_ending(message, "\\") != editor->multiline;
+    /* Nobody types that fast, so this is a paste from a terminal that does not mark them. */
+    if (!is_continued && !(editor->is_typed && puna_stdin_wait(PASTE_GAP_MS))) return false;
+    puna_buf_add_text(message, "\n");
+    return true;
+}
+
+static const char *read_line(const puna_editor *editor) {
+    int length;
+    /* libedit would show its prompt first, and a Ctrl-D typed at once would be lost in the change of modes. */
+    if (editor->edits) el_set(editor->line, EL_PREP_TERM, 1);
+    if (editor->marks_pastes) fputs("\033[?2004h", editor->screen);
+    const char *line = el_gets(editor->line, &length);
+    if (editor->marks_pastes) fputs("\033[?2004l", editor->screen);
+    if (!line && editor->is_typed) fputc('\n', editor->screen);
+    fflush(editor->screen);
+    return line;
 }
 
 bool puna_editor_read(puna_editor *editor, puna_buf *out) {
     puna_buf_truncate(out, 0);
     editor->is_continuing = false;
     do {
-        int length;
         puna_interrupt_take();
-        const char *line = el_gets(editor->line, &length);
+        const char *line = read_line(editor);
         if (!line) {
             const bool was_interrupted = puna_interrupt_take();
-            fputc('\n', editor->screen);
+            if (was_interrupted && editor->was_interrupted)
+                puna_log(editor->reporter, PUNA_LOG_INFO, "Ctrl-D or /exit leaves.");
+            editor->was_interrupted = was_interrupted;
             if (was_interrupted) puna_buf_truncate(out, 0);
+            drop_ending(out, "\n");
             return was_interrupted || out->length;
         }
         puna_text_add_valid(out, puna_str_of(line), "the line", editor->reporter);
         editor->is_continuing = true;
-    } while (has_more_lines(out));
+        editor->was_interrupted = false;
+    } while (has_more_lines(editor, out));
     if (out->length) remember(editor, out->data);
     return true;
 }

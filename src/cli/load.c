@@ -1,18 +1,29 @@
 #include "cli/load.h"
 
+#include <ctype.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "cli/text.h"
 #include "cli/words.h"
 
 #define DEFAULT_REPO "HuggingFaceTB/SmolLM2-135M-Instruct"
 #define LARGER_REPO "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M"
 
+static bool is_missing_repository(const char *path) {
+    const char *slash = strchr(path, '/');
+    return slash && slash == strrchr(path, '/') && slash[1] && isalnum((unsigned char)path[0]) &&
+           !strstr(path, ".gguf") && puna_path_kind_of(path) == PUNA_PATH_MISSING;
+}
+
 puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err) {
     const puna_reporter *reporter = &args->console->reporter;
     *out = (puna_hub_model){0};
     if (args->model.text && !args->model.is_reference) {
         if (args->hf_file) puna_log(reporter, PUNA_LOG_WARNING, "ignoring --hf-file, since -m names the model");
+        if (is_missing_repository(args->model.text))
+            return puna_fail(err, PUNA_ERR_IO, "%s: no such file or folder; for a model on the hub, write -hf %s",
+                             args->model.text, args->model.text);
         out->path = puna_strdup(args->model.text);
         return out->path ? PUNA_OK : puna_fail_memory(err);
     }

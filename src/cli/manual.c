@@ -16,6 +16,8 @@ static const char conclusion[] =
     ".TP\n.BR LLAMA_CACHE \", \" HF_HUB_CACHE \", \" HF_HOME\nWhere downloads are kept.\n"
     ".SH FILES\n"
     ".TP\n.I ~/.cache/huggingface/hub\nDownloaded models, shared with the hub's other clients.\n"
+    ".TP\n.IR /etc/llama.cpp/config.ini \", \" ~/.config/llama.cpp/config.ini\n"
+    "Defaults for flags, as lines such as ctx\\-size = 8192. The second is under XDG_CONFIG_HOME if that is set.\n"
     ".TP\n.I ~/.local/state/puna/history\nThe lines typed in chats; under XDG_STATE_HOME if that is set.\n"
     ".SH EXIT STATUS\n0 on success, and 1 after an error or a failed check.\n";
 

@@ -54,12 +54,14 @@ static const puna_option prompt_options[] = {
      .help = "An object of further variables for the template"},
     {"-rea --reasoning", "on|off|auto", RUN, FIELD(CHOICE, reasoning), .env = "REASONING",
      .help = "Whether the model thinks first, if its template has the choice (default: auto)"},
+    {"--reasoning-effort", "LEVEL", RUN, FIELD(TEXT, reasoning_effort), .env = "REASONING_EFFORT",
+     .help = "How long it thinks, such as low or high, if its template has the choice"},
     {"--display-prompt", NULL, RUN, FIELD(SWITCH, display_prompt), .negative = "--no-display-prompt",
      .help = "Print the prompt as the model gets it before the reply (default: off)"},
+    {"-sp --special", NULL, RUN, FIELD(SWITCH, show_control_tokens), .help = "Print the reply's control tokens too"},
+    {"-o --output --output-file", "FILE", RUN, FIELD(TEXT, transcript), .help = "Write the conversation to a file too"},
     {"--show-timings", NULL, RUN, FIELD(SWITCH, show_timings), .negative = "--no-show-timings", .env = "SHOW_TIMINGS",
      .help = "Report the speed after each reply (default: on)"},
-    {"--history", NULL, RUN, FIELD(SWITCH, keep_history), .negative = "--no-history",
-     .help = "Keep the lines typed in a chat for later runs (default: on)"},
     {"--stdin", NULL, TOKENIZE, FIELD(SWITCH, tokenize.from_stdin), .help = "Read the prompt from standard input"},
     {"-e --escape", NULL, TOKENIZE, FIELD(SWITCH, tokenize.expand_escapes), .negative = "--no-escape",
      .help = "Expand \\n, \\t, \\xNN and the like (default: on)"},
@@ -68,6 +70,17 @@ static const puna_option prompt_options[] = {
      .help = "Treat control tokens in the prompt as text"},
     {"--ids", NULL, TOKENIZE, FIELD(SWITCH, tokenize.ids_only), .help = "Print only the ids, as [1, 2, 3]"},
     {"--show-count", NULL, TOKENIZE, FIELD(SWITCH, tokenize.show_count), .help = "Print the number of tokens too"},
+};
+
+static const puna_option chat_options[] = {
+    {"-cnv --conversation -i --interactive", NULL, RUN, FIELD(SWITCH, chat.wanted),
+     .help = "Chat after answering the prompt; each piped line is a message"},
+    {"-st --single-turn", NULL, RUN, FIELD(SWITCH, chat.single_turn), .help = "Leave after the first reply"},
+    {"-mli --multiline-input", NULL, RUN, FIELD(SWITCH, chat.multiline),
+     .help = "Enter starts a new line, and a line that ends in \\ sends the message"},
+    {"--simple-io", NULL, RUN, FIELD(SWITCH, chat.simple), .help = "Read plain lines, with no editing keys"},
+    {"--history", NULL, RUN, FIELD(SWITCH, chat.keep_history), .negative = "--no-history",
+     .help = "Keep the lines typed for later runs (default: on)"},
 };
 
 static const puna_option sampling_options[] = {
@@ -202,19 +215,18 @@ static const puna_option ignored_options[] = {
     {"--numa -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch -Crb --cpu-range-batch "
      "--cpu-strict-batch --prio-batch --poll-batch",
      "VALUE", ENGINE, IGNORED(scheduling), .env = "NUMA"},
-    {"--spec-type -md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf --spec-draft-n-max "
-     "--spec-draft-n-min --spec-draft-p-min --draft-p-min --draft --draft-n --draft-max --draft-min --draft-n-min "
-     "-ngld --gpu-layers-draft --n-gpu-layers-draft -devd --device-draft -ctkd --cache-type-k-draft -ctvd "
-     "--cache-type-v-draft -td --threads-draft --spec-ngram-*",
-     "VALUE", RUN, IGNORED(speculation), .env = "SPEC_TYPE SPEC_DRAFT_MODEL"},
-    {"--spec-default", NULL, RUN, IGNORED(speculation)},
-    {"--jinja -cnv --conversation --no-context-shift --no-mmproj --no-mmproj-auto -st --single-turn "
-     "--skip-chat-parsing",
-     NULL, RUN, IGNORED(implied)},
+    {"--spec-default -cmoed --cpu-moe-draft --spec-draft-cpu-moe --spec-draft-backend-sampling "
+     "--no-spec-draft-backend-sampling",
+     NULL, RUN, IGNORED(speculation)},
+    {"--spec-* --draft* -md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft --n-gpu-layers-draft "
+     "-devd --device-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft -td --threads-draft -tbd "
+     "--threads-batch-draft -otd --override-tensor-draft -ncmoed --n-cpu-moe-draft",
+     "VALUE", RUN, IGNORED(speculation), .env = "SPEC_TYPE SPEC_DRAFT_MODEL SPEC_DRAFT_HF_REPO"},
+    {"--jinja --no-context-shift --no-mmproj --no-mmproj-auto --skip-chat-parsing", NULL, RUN, IGNORED(implied)},
     {"--keep --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker --xtc-threshold "
      "--mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay",
      "VALUE", RUN, IGNORED("it tunes a feature that is off")},
-    {"--simple-io --verbose-prompt", NULL, RUN, IGNORED(logging)},
+    {"--verbose-prompt", NULL, RUN, IGNORED(logging)},
     {"--log-prefix --no-log-prefix --log-timestamps --no-log-timestamps --log-jsonl", NULL, MODEL, IGNORED(logging)},
     {"--log-colors -co --color", "on|off|auto", MODEL, .bare = true, IGNORED(logging)},
 };
@@ -230,7 +242,8 @@ static const puna_option refused_options[] = {
             "YARN_ATTN_FACTOR YARN_BETA_SLOW YARN_BETA_FAST"},
     {"-sm --split-mode", "MODE", ENGINE, REFUSED("splitting over several GPUs"), .env = "SPLIT_MODE",
      .harmless = "none|layer"},
-    {"-ts --tensor-split", "SHARES", ENGINE, REFUSED("splitting over several GPUs"), .env = "TENSOR_SPLIT"},
+    {"-ts --tensor-split", "SHARES", ENGINE, REFUSED("splitting over several GPUs"), .env = "TENSOR_SPLIT",
+     .harmless = "0|1"},
     {"-mg --main-gpu", "N", ENGINE, REFUSED("choosing a GPU by number instead of with --device"), .env = "MAIN_GPU",
      .harmless = "0"},
     {"-rpc --rpc", "SERVERS", ENGINE, REFUSED("running on remote devices"), .env = "RPC"},
@@ -244,20 +257,19 @@ static const puna_option refused_options[] = {
     {"-l --logit-bias", "BIAS", RUN, REFUSED("biasing logits")},
     {"--samplers --sampler-seq --sampling-seq", "ORDER", RUN, REFUSED("reordering the samplers")},
     {"--dry-multiplier --xtc-probability --mirostat --dynatemp-range", "X", RUN, REFUSED("this sampler"),
-     .harmless = "0|0.0"},
-    {"--typical --typical-p", "X", RUN, REFUSED("this sampler"), .harmless = "1|1.0"},
-    {"--top-nsigma --top-n-sigma --adaptive-target", "X", RUN, REFUSED("this sampler"), .harmless = "-1|-1.0"},
+     .harmless = "0"},
+    {"--typical --typical-p", "X", RUN, REFUSED("this sampler"), .harmless = "1"},
+    {"--top-nsigma --top-n-sigma --adaptive-target", "X", RUN, REFUSED("this sampler"), .harmless = "-1"},
     {"--context-shift", NULL, RUN, REFUSED("shifting the context"), .env = "CONTEXT_SHIFT"},
     {"--no-jinja", NULL, RUN, REFUSED("formatting a chat without Jinja")},
     {"--reasoning-budget", "N", RUN, REFUSED("limiting reasoning"), .env = "THINK_BUDGET", .harmless = "-1"},
     {"--reasoning-format", "FORMAT", RUN, REFUSED("separating reasoning from the reply"), .env = "THINK",
      .harmless = "none|auto"},
-    {"--reasoning-effort --reasoning-budget-message", "VALUE", RUN, REFUSED("steering reasoning"),
-     .env = "REASONING_EFFORT"},
-    {"--reasoning-preserve --no-reasoning-preserve", NULL, RUN, REFUSED("steering reasoning")},
+    {"--reasoning-budget-message", "TEXT", RUN, REFUSED("limiting reasoning"), .env = "THINK_BUDGET_MESSAGE"},
+    {"--reasoning-preserve --no-reasoning-preserve", NULL, RUN, REFUSED("separating reasoning from the reply")},
     {"-r --reverse-prompt --in-prefix --in-suffix --prompt-cache -bf --binary-file", "VALUE", RUN,
      REFUSED("this mode of llama-completion")},
-    {"-i --interactive -if --interactive-first -mli --multiline-input --in-prefix-bos -sp --special", NULL, RUN,
+    {"-if --interactive-first --in-prefix-bos --prompt-cache-all --prompt-cache-ro", NULL, RUN,
      REFUSED("this mode of llama-completion")},
     {"--server-base", "URL", RUN, REFUSED("chatting through a server")},
 };
@@ -271,10 +283,10 @@ static const struct {
     size_t count;
 } groups[] = {
     GROUP("Model", model_options),       GROUP("Prompt and output", prompt_options),
-    GROUP("Sampling", sampling_options), GROUP("Tests", test_options),
-    GROUP("Engine", engine_options),     GROUP("Devices", placement_options),
-    GROUP("General", general_options),   GROUP("Ignored", ignored_options),
-    GROUP("Refused", refused_options),
+    GROUP("Chat", chat_options),         GROUP("Sampling", sampling_options),
+    GROUP("Tests", test_options),        GROUP("Engine", engine_options),
+    GROUP("Devices", placement_options), GROUP("General", general_options),
+    GROUP("Ignored", ignored_options),   GROUP("Refused", refused_options),
 };
 
 const puna_option *puna_next_option(puna_option_cursor *cursor) {

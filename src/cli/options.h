@@ -53,8 +53,10 @@ const puna_option *puna_next_option(puna_option_cursor *cursor);
 /* The same, leaving out those that are ignored or refused. */
 const puna_option *puna_next_working_option(puna_option_cursor *cursor);
 
-/* As llama-bench does, `bench` reads no variables: a stray one would skew its results. */
-static inline bool puna_reads_environment(const puna_command *command) { return command->bit != PUNA_CMD_BENCH; }
+/* Whether variables and files of settings count. As with llama-bench, not for `bench`: a stray one would skew it. */
+static inline bool puna_reads_environment(const puna_command *command) {
+    return !(command->bit & (PUNA_CMD_BENCH | PUNA_CMD_DEVICES | PUNA_CMD_CHECK | PUNA_CMD_ABOUT));
+}
 
 /* Fills `args`, which has its arena and is otherwise zero, from defaults, the environment and the words after the
  * command's name. */

@@ -1,8 +1,9 @@
-/* Matches the environment and the command line with the table of options. */
+/* Matches files of settings, the environment and the command line with the table of options. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/ini.h"
 #include "cli/options.h"
 #include "cli/words.h"
 
@@ -66,19 +67,31 @@ static bool all_among(const char *list, const char *choices) {
     return true;
 }
 
-static puna_status ignore(puna_args *args, const puna_option *option, const char *name, const char *text,
-                          puna_error *err) {
-    if (option->value && strchr(option->value, '|') && !all_among(text, option->value))
-        return puna_fail(err, PUNA_ERR_ARGUMENT, "'%.200s' is not one of %s", text, option->value);
-    char *notices = puna_format("%s%signoring %s: %s", args->notices ? args->notices : "", args->notices ? "\n" : "",
-                                name, option->help);
+/* Messages wait until the flags have said which are wanted. */
+static puna_status add_notice(puna_args *args, const char *verb, const char *name, const char *remark,
+                              puna_error *err) {
+    char *notices =
+        puna_format("%s%s%s %s: %s", args->notices ? args->notices : "", args->notices ? "\n" : "", verb, name, remark);
     args->notices = notices ? puna_arena_text(args->arena, notices, strlen(notices)) : NULL;
     puna_free(notices);
     return args->notices ? PUNA_OK : puna_fail_memory(err);
 }
 
+static puna_status ignore(puna_args *args, const puna_option *option, const char *name, const char *text,
+                          puna_error *err) {
+    if (option->value && strchr(option->value, '|') && !all_among(text, option->value))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "'%.200s' is not one of %s", text, option->value);
+    return add_notice(args, "ignoring", name, option->help, err);
+}
+
+static bool is_same_number(const char *text, const char *number) {
+    char *end, *number_end;
+    return number && strtod(text, &end) == strtod(number, &number_end) && end != text && !*end && !*number_end;
+}
+
 static puna_status refuse(const puna_option *option, const char *text, puna_error *err) {
-    if (all_among(text, option->value ? option->harmless : "off")) return PUNA_OK;
+    if (all_among(text, option->value ? option->harmless : "off") || is_same_number(text, option->harmless))
+        return PUNA_OK;
     return puna_fail(err, PUNA_ERR_UNSUPPORTED, "%s is not implemented; leave it out to run without", option->help);
 }
 
@@ -98,6 +111,53 @@ static puna_status apply(puna_args *args, const puna_command *command, const pun
     return status;
 }
 
+/* Outside the command line a switch has a value too. */
+static puna_status apply_stored(puna_args *args, const puna_command *command, const puna_option *option,
+                                const char *name, const char *text, bool is_negated, puna_error *err) {
+    if (option->value) return apply(args, command, option, name, text, err);
+    const bool is_true = puna_is_among(puna_str_of(text), "1|true|on|enabled");
+    if (!is_true && !puna_is_among(puna_str_of(text), "0|false|off|disabled"))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "%s: '%.200s' is neither true (1, on) nor false (0, off)", name, text);
+    return apply(args, command, option, name, is_true != is_negated ? "on" : "off", err);
+}
+
+static const puna_option *find_variable(unsigned commands, const char *name) {
+    if (!puna_str_starts(puna_str_of(name), PUNA_ENV_PREFIX)) return NULL;
+    puna_option_cursor cursor = {.commands = commands};
+    for (const puna_option *option; (option = puna_next_option(&cursor));)
+        if (spells_any(puna_str_of(name + strlen(PUNA_ENV_PREFIX)), option->env)) return option;
+    return NULL;
+}
+
+/* A key is a flag without its dashes, or a variable. All of llama.cpp's programs share the file, so a key that this
+ * command lacks is no error. */
+static puna_status read_setting(puna_args *args, const puna_command *command, const puna_ini_setting *setting,
+                                puna_error *err) {
+    char flag[80];
+    snprintf(flag, sizeof flag, "--%s", setting->key);
+    const puna_str long_flag = puna_str_of(flag), short_flag = puna_str_of(flag + 1);
+    const puna_option *option = find_option(command->bit, long_flag);
+    if (!option) option = find_option(command->bit, short_flag);
+    if (!option) option = find_variable(command->bit, setting->key);
+    if (!option) return PUNA_OK;
+    const bool is_negated = spells_any(long_flag, option->negative) || spells_any(short_flag, option->negative);
+    return apply_stored(args, command, option, setting->key, setting->value, is_negated, err);
+}
+
+static puna_status read_settings_file(puna_args *args, const puna_command *command, const char *path, puna_error *err) {
+    puna_ini_setting *settings;
+    size_t count;
+    PUNA_TRY(puna_ini_read(path, args->arena, &settings, &count, err));
+    if (count) PUNA_TRY(add_notice(args, "reading", path, "flags and variables override its settings", err));
+    for (size_t i = 0; i < count; i++) {
+        const puna_status status = read_setting(args, command, &settings[i], err);
+        if (status == PUNA_OK) continue;
+        puna_error_prefix(err, "%s:%d", path, settings[i].line);
+        return status;
+    }
+    return PUNA_OK;
+}
+
 static puna_status read_variable(puna_args *args, const puna_command *command, const puna_option *option,
                                  puna_str suffix, puna_error *err) {
     char name[80];
@@ -106,14 +166,14 @@ static puna_status read_variable(puna_args *args, const puna_command *command, c
 
     snprintf(name, sizeof name, PUNA_ENV_PREFIX "%.*s", (int)suffix.length, suffix.data);
     const char *text = getenv(name);
-    if (!text || !*text) return PUNA_OK;
-    if (option->value) return apply(args, command, option, name, text, err);
-    if (puna_is_among(puna_str_of(text), "1|true|on|enabled")) return apply(args, command, option, name, "on", err);
-    if (puna_is_among(puna_str_of(text), "0|false|off|disabled")) return apply(args, command, option, name, "off", err);
-    return puna_fail(err, PUNA_ERR_ARGUMENT, "%s: '%.200s' is neither true (1, on) nor false (0, off)", name, text);
+    return text && *text ? apply_stored(args, command, option, name, text, false, err) : PUNA_OK;
 }
 
 static puna_status read_environment(puna_args *args, const puna_command *command, puna_error *err) {
+    char user_file[4096];
+    PUNA_TRY(read_settings_file(args, command, PUNA_INI_SYSTEM_PATH, err));
+    if (puna_ini_user_path(user_file, sizeof user_file)) PUNA_TRY(read_settings_file(args, command, user_file, err));
+
     puna_option_cursor cursor = {.commands = command->bit};
     for (const puna_option *option; (option = puna_next_option(&cursor));) {
         const char *rest = option->env;
@@ -149,7 +209,7 @@ static puna_status read_flag(puna_args *args, const puna_command *command, int a
 
 static void set_defaults(puna_args *args) {
     args->seed = PUNA_RANDOM_SEED;
-    args->show_timings = args->keep_history = true;
+    args->show_timings = args->chat.keep_history = true;
     args->tokenize.expand_escapes = true;
     args->bench.repetitions.value = 5;
     args->bench.format = "md";
@@ -158,9 +218,15 @@ static void set_defaults(puna_args *args) {
     args->verbosity.value = PUNA_LOG_INFO;
 }
 
+/* A bad variable or setting must not stand in the way of the help that explains it. */
+static bool starts_with_help(int argc, char **argv) {
+    return argc && puna_is_among(puna_str_of(argv[0]), "-h|--help|--usage|--version");
+}
+
 puna_status puna_args_parse(puna_args *args, const puna_command *command, int argc, char **argv, puna_error *err) {
     set_defaults(args);
-    if (puna_reads_environment(command)) PUNA_TRY(read_environment(args, command, err));
+    if (puna_reads_environment(command) && !starts_with_help(argc, argv))
+        PUNA_TRY(read_environment(args, command, err));
     for (int at = 0; at < argc && !args->help && !args->version; at++) {
         if (argv[at][0] == '-')
             PUNA_TRY(read_flag(args, command, argc, argv, &at, err));

@@ -35,30 +35,35 @@ static void show_progress(const puna_args *args, int32_t position, size_t prompt
     puna_console_progress(args->console, "reading the prompt", (uint64_t)position, prompt_tokens, "tokens");
 }
 
-static puna_status show_event(const puna_args *args, const puna_event *event, size_t prompt_tokens, puna_buf *reply,
-                              puna_error *err) {
+static puna_status show_event(const puna_conversation *c, const puna_event *event, size_t prompt_tokens,
+                              puna_buf *reply, puna_error *err) {
+    const puna_args *args = c->args;
+    const puna_tokenizer *tokenizer = c->model->tokenizer;
     if (event->kind == PUNA_EVENT_PROGRESS) show_progress(args, event->position, prompt_tokens);
     if (event->kind != PUNA_EVENT_TOKEN && event->kind != PUNA_EVENT_END) return PUNA_OK;
 
     puna_buf_add(reply, event->text, event->text_length);
     if (reply->failed) return puna_fail_memory(err);
     puna_console_write(args->console, (puna_str){event->text, event->text_length});
-    return event->kind == PUNA_EVENT_END ? finish(args, event, puna_buf_str(reply), err) : puna_console_flush(err);
+    if (event->kind == PUNA_EVENT_END) return finish(args, event, puna_buf_str(reply), err);
+    if (args->show_control_tokens && puna_tokenizer_is_control(tokenizer, event->token))
+        puna_console_write(args->console, puna_tokenizer_piece(tokenizer, event->token));
+    return puna_console_flush(err);
 }
 
-puna_status puna_reply_print(const puna_args *args, puna_engine *engine, const puna_prompt *prompt,
-                             const puna_request_options *options, puna_buf *out, puna_error *err) {
+puna_status puna_reply_print(const puna_conversation *c, const puna_prompt *prompt, puna_buf *out, puna_error *err) {
+    const puna_args *args = c->args;
     size_t prompt_tokens;
     puna_prompt_tokens(prompt, &prompt_tokens);
     puna_request_id id;
-    PUNA_TRY(puna_submit(engine, prompt, options, &id, err));
+    PUNA_TRY(puna_submit(c->engine, prompt, &c->request, &id, err));
     if (args->display_prompt) puna_console_write(args->console, puna_buf_str(&prompt->text));
     show_progress(args, 0, prompt_tokens);
 
     puna_status status = PUNA_OK;
-    for (const puna_event *event; (event = puna_next_event(engine));) {
-        if (status == PUNA_OK) status = show_event(args, event, prompt_tokens, out, err);
-        if (status != PUNA_OK || puna_interrupt_take()) puna_cancel(engine, id);
+    for (const puna_event *event; (event = puna_next_event(c->engine));) {
+        if (status == PUNA_OK) status = show_event(c, event, prompt_tokens, out, err);
+        if (status != PUNA_OK || puna_interrupt_take()) puna_cancel(c->engine, id);
     }
     return status;
 }

@@ -1,5 +1,6 @@
 #include "cli/words.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -21,6 +22,12 @@ bool puna_is_among(puna_str word, const char *choices) {
         if (puna_str_is_nocase(word, text)) return true;
     }
     return false;
+}
+
+puna_str puna_trimmed(puna_str text) {
+    while (text.length && isspace((unsigned char)text.data[text.length - 1])) text.length--;
+    while (text.length && isspace((unsigned char)text.data[0])) text = (puna_str){text.data + 1, text.length - 1};
+    return text;
 }
 
 /* The insertions, deletions, replacements and swaps of neighbours that turn one word into the other. */

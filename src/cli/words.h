@@ -9,6 +9,9 @@ bool puna_next_word(const char **rest, char separator, puna_str *word);
 /* Whether `word` is one of "these|choices", in any letter case. `choices` may be NULL. */
 bool puna_is_among(puna_str word, const char *choices);
 
+/* Without the white space around it. */
+puna_str puna_trimmed(puna_str text);
+
 /* Set `typed` and zero the rest. `best` stays empty unless a candidate is close. */
 typedef struct {
     puna_str typed, best;
