@@ -62,6 +62,7 @@ static puna_status run_test(bench *b, const puna_args *args, puna_engine *engine
             fprintf(stderr, "%s: run %d/%d\n", puna_bench_test_name(&test).text, i + 1, repetitions);
         PUNA_TRY(time_once(engine, test, &b->samples_ns[i], err));
     }
+    args->console->is_terse = !args->verbose; /* the reports of later loads would break up the table */
     const puna_bench_result result = {args, b->model, b->model_path, engine, test, b->samples_ns};
     for (size_t i = 0; i < PUNA_COUNT(b->reports); i++) PUNA_TRY(puna_bench_report_add(&b->reports[i], &result, err));
     return PUNA_OK;

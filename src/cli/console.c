@@ -47,6 +47,7 @@ static void report(puna_console *console, const char *label, const char *line) {
 
 static void on_log(void *user, puna_log_level level, const char *line) {
     puna_console *console = user;
+    if (console->is_terse && level == PUNA_LOG_INFO) return;
     if ((int)level <= console->verbosity) report(console, level == PUNA_LOG_WARNING ? "warning: " : "", line);
 }
 
@@ -129,11 +130,12 @@ void puna_console_progress(puna_console *console, const char *what, uint64_t don
 
     console->progress.shown_ns = now;
     puna_buf figures = {0};
+    if (!console->stderr_is_terminal) puna_buf_printf(&figures, "%s: ", what);
     describe_progress(console, total, unit, &figures);
     if (console->stderr_is_terminal)
         draw_bar(console, total ? (double)done / (double)total : 0, puna_buf_str(&figures));
     else
-        puna_log(&console->reporter, PUNA_LOG_INFO, "%s: %s", what, puna_buf_str(&figures).data);
+        report(console, "", puna_buf_str(&figures).data);
     puna_buf_free(&figures);
 }
 

@@ -234,6 +234,7 @@ static const puna_option ignored_options[] = {
 static const puna_option refused_options[] = {
     {"-mu --model-url -dr --docker-repo", "NAME", MODEL, REFUSED("downloading from anywhere but a Hugging Face hub"),
      .env = "MODEL_URL DOCKER_REPO"},
+    {"-cl --cache-list", NULL, MODEL, REFUSED("listing the downloaded models")},
     {"--override-kv", "KEY=VALUE", MODEL, REFUSED("overriding a model's metadata")},
     {"--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor "
      "--yarn-attn-factor --yarn-beta-slow --yarn-beta-fast",
