@@ -70,9 +70,20 @@ add_library(puna_internal INTERFACE)
 target_include_directories(puna_internal INTERFACE src)
 target_link_libraries(puna_internal INTERFACE puna_static PkgConfig::PUNA_DEPS m)
 
-include(cmake/program.cmake OPTIONAL)
+# Parts of the program that tests use too. The hub loads its libraries on demand, so it takes only their headers.
+pkg_check_modules(PUNA_HUB_DEPS REQUIRED libcurl libcrypto)
+file(GLOB hub_sources CONFIGURE_DEPENDS src/hub/*.c)
+add_library(puna_hub STATIC ${hub_sources})
+target_include_directories(puna_hub SYSTEM PRIVATE ${PUNA_HUB_DEPS_INCLUDE_DIRS})
+target_link_libraries(puna_hub PUBLIC puna_internal)
+
+file(GLOB check_sources CONFIGURE_DEPENDS src/backend/check/*.c)
+add_library(puna_check STATIC ${check_sources})
+target_link_libraries(puna_check PUBLIC puna_internal)
+
+include(cmake/program.cmake)
 include(cmake/cuda.cmake OPTIONAL)
-include(cmake/install.cmake OPTIONAL)
+include(cmake/install.cmake)
 
 if(PUNA_TESTS)
   enable_testing()

@@ -1,9 +1,9 @@
 # The program, and the manual page and completions that it writes from its table of options.
-pkg_check_modules(PUNA_PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedit)
+pkg_check_modules(PUNA_PROGRAM_DEPS REQUIRED IMPORTED_TARGET libedit)
 
-file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c src/hub/*.c src/backend/check/*.c)
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(puna ${program_sources})
-target_link_libraries(puna PRIVATE puna_internal PkgConfig::PUNA_PROGRAM_DEPS)
+target_link_libraries(puna PRIVATE puna_hub puna_check puna_internal PkgConfig::PUNA_PROGRAM_DEPS)
 
 if(NOT CMAKE_CROSSCOMPILING)
   set(generated ${PROJECT_BINARY_DIR}/generated)

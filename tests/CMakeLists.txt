@@ -24,5 +24,5 @@ foreach(source ${tool_sources})
 endforeach()
 
 # Parts of the program that are tested on their own.
-file(GLOB check_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/check/*.c)
-target_sources(backend_check PRIVATE ${check_sources})
+target_link_libraries(backend_check PRIVATE puna_check)
+target_link_libraries(hub_driver PRIVATE puna_hub test_support)

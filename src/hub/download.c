@@ -106,7 +106,8 @@ static puna_status complete(transfer *t) {
         const puna_status status = request_rest(t);
         fruitless = t->done > furthest ? 0 : fruitless + 1;
         furthest = PUNA_MAX(furthest, t->done);
-        if (status != PUNA_ERR_IO || t->is_hopeless || fruitless == FRUITLESS_TRIES) return status;
+        const bool may_retry = status == PUNA_ERR_IO && !t->is_hopeless && !t->lookup->out_of_memory;
+        if (!may_retry || fruitless == FRUITLESS_TRIES) return status;
         puna_log(t->lookup->reporter, PUNA_LOG_INFO, "The download of %s broke off; trying again.", t->file->path);
         puna_sleep_seconds(fruitless);
     }
