@@ -3,6 +3,9 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 static bool too_large(size_t count, size_t size) { return size != 0 && count > PTRDIFF_MAX / size; }
 
@@ -20,6 +23,12 @@ char *puna_strdup(const char *text) {
     const size_t size = strlen(text) + 1;
     char *copy = puna_malloc(size, 1);
     return copy ? memcpy(copy, text, size) : NULL;
+}
+
+void puna_trim_heap(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 bool puna_reserve(void *items_address, size_t *capacity, size_t needed, size_t item_size) {

@@ -15,6 +15,8 @@ void *puna_malloc(size_t count, size_t size);
 void *puna_calloc(size_t count, size_t size);
 void puna_free(void *memory);
 char *puna_strdup(const char *text);
+/* Gives freed memory back to the system, where the C library would keep it. */
+void puna_trim_heap(void);
 
 /* Grows the array whose pointer is at `items_address` to hold `needed` items. On failure it is unchanged. */
 bool puna_reserve(void *items_address, size_t *capacity, size_t needed, size_t item_size);
