@@ -58,7 +58,7 @@ static void cut_added_tokens(puna_encoder *e, const puna_step *step, puna_str te
     const puna_trie *trie = &e->t->added[step->option];
     size_t done = 0;
     for (size_t at = 0; at < text.length;) {
-        const bool promising = trie->roots[(uint8_t)text.data[at]] != 0;
+        const bool promising = trie->first_bytes[(uint8_t)text.data[at]];
         const puna_trie_match match = promising ? token_at(e, trie, text, at) : (puna_trie_match){0};
         if (match.length == 0) {
             at++;

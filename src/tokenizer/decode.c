@@ -12,7 +12,8 @@ typedef struct {
 } alphabet;
 
 static bool has_at(puna_str text, size_t at, puna_str part) {
-    return part.length > 0 && text.length - at >= part.length && memcmp(text.data + at, part.data, part.length) == 0;
+    return part.length > 0 && text.length - at >= part.length && text.data[at] == part.data[0] &&
+           memcmp(text.data + at, part.data, part.length) == 0;
 }
 
 /* Each of these writers puts at most one byte more than the spelling has into `out`, and returns how many. */

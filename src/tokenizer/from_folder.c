@@ -142,5 +142,6 @@ puna_status puna_tokenizer_from_folder(const char *folder, puna_tokenizer **out,
     }
     puna_draft_suggest(&d, d.status == PUNA_ERR_FORMAT ? "download the file again" : "use a GGUF file of this model");
     for (size_t i = 0; i < N_FILES; i++) json_decref(f.files[i]);
+    puna_trim_heap(); /* the parsed JSON took several times the memory of the tokenizer */
     return puna_draft_finish(&d, out);
 }

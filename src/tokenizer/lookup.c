@@ -40,47 +40,56 @@ void puna_index_free(puna_index *index) {
     *index = (puna_index){0};
 }
 
-/* Node 0 stands for the root as a parent, and for "none" as a result. */
-static uint32_t child_of(const puna_trie *trie, uint32_t parent, uint8_t byte) {
-    if (parent == 0) return trie->roots[byte];
-    uint32_t node = trie->nodes[parent].child;
-    while (node != 0 && trie->nodes[node].byte != byte) node = trie->nodes[node].sibling;
-    return node;
+/* The edge, or the free place where it belongs. */
+static puna_trie_edge *find_edge(const puna_trie *trie, uint32_t parent, uint8_t byte) {
+    const uint64_t hash = ((uint64_t)parent << 8 | byte) * 0x9e3779b97f4a7c15u >> 32;
+    for (size_t i = (size_t)hash;; i++) {
+        puna_trie_edge *edge = &trie->edges[i & (trie->capacity - 1)];
+        if (edge->node == 0 || (edge->parent == parent && edge->byte == byte)) return edge;
+    }
 }
 
-static uint32_t add_child(puna_trie *trie, uint32_t parent, uint8_t byte) {
-    if (trie->count + 1 >= UINT32_MAX || !PUNA_RESERVE(trie->nodes, trie->capacity, trie->count + 2)) return 0;
-    const uint32_t node = (uint32_t)++trie->count;
-    uint32_t *link = parent == 0 ? &trie->roots[byte] : &trie->nodes[parent].child;
-    trie->nodes[node] = (puna_trie_node){.sibling = *link, .token = -1, .byte = byte};
-    *link = node;
-    return node;
+static bool make_room_for_edge(puna_trie *trie) {
+    if (4 * trie->count < 3 * trie->capacity) return true;
+    puna_trie grown = {.capacity = PUNA_MAX(2 * trie->capacity, 16)};
+    grown.edges = grown.capacity <= UINT32_MAX ? puna_calloc(grown.capacity, sizeof *grown.edges) : NULL;
+    if (!grown.edges) return false;
+    for (size_t i = 0; i < trie->capacity; i++)
+        if (trie->edges[i].node != 0) *find_edge(&grown, trie->edges[i].parent, trie->edges[i].byte) = trie->edges[i];
+    puna_free(trie->edges);
+    trie->edges = grown.edges;
+    trie->capacity = grown.capacity;
+    return true;
 }
 
 bool puna_trie_add(puna_trie *trie, puna_str key, puna_token token) {
     uint32_t node = 0;
     for (size_t i = 0; i < key.length; i++) {
-        const uint32_t child = child_of(trie, node, (uint8_t)key.data[i]);
-        node = child != 0 ? child : add_child(trie, node, (uint8_t)key.data[i]);
-        if (node == 0) return false;
+        if (!make_room_for_edge(trie)) return false;
+        const uint8_t byte = (uint8_t)key.data[i];
+        puna_trie_edge *edge = find_edge(trie, node, byte);
+        if (edge->node == 0) *edge = (puna_trie_edge){node, (uint32_t)++trie->count, -1, byte};
+        if (i == 0) trie->first_bytes[byte] = true;
+        if (i + 1 == key.length) edge->token = token;
+        node = edge->node;
     }
-    if (node != 0) trie->nodes[node].token = token;
     return true;
 }
 
 bool puna_trie_next(const puna_trie *trie, puna_str text, puna_trie_match *match) {
     uint32_t node = match->node;
-    for (size_t i = match->length; i < text.length; i++) {
-        node = child_of(trie, node, (uint8_t)text.data[i]);
+    for (size_t i = match->length; i < text.length && trie->edges; i++) {
+        const puna_trie_edge *edge = find_edge(trie, node, (uint8_t)text.data[i]);
+        node = edge->node;
         if (node == 0) break;
-        if (trie->nodes[node].token < 0) continue;
-        *match = (puna_trie_match){.token = trie->nodes[node].token, .length = i + 1, .node = node};
+        if (edge->token < 0) continue;
+        *match = (puna_trie_match){.token = edge->token, .length = i + 1, .node = node};
         return true;
     }
     return false;
 }
 
 void puna_trie_free(puna_trie *trie) {
-    puna_free(trie->nodes);
+    puna_free(trie->edges);
     memset(trie, 0, sizeof *trie);
 }

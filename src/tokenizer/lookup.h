@@ -19,16 +19,17 @@ bool puna_index_build(puna_index *index, const puna_str *keys, size_t count);
 int32_t puna_index_find(const puna_index *index, puna_str key);
 void puna_index_free(puna_index *index);
 
+/* Leads from the node `parent` to `node`. Node 0 is the root, and marks a free place in the table. */
 typedef struct {
-    uint32_t child, sibling; /* 0 if none */
-    puna_token token;        /* -1 if no key ends here */
+    uint32_t parent, node;
+    puna_token token; /* -1 if no key ends at `node` */
     uint8_t byte;
-} puna_trie_node;
+} puna_trie_edge;
 
 /* Finds the keys that a text starts with. A zeroed trie is empty. */
 typedef struct {
-    uint32_t roots[256];
-    puna_trie_node *nodes;
+    bool first_bytes[256];
+    puna_trie_edge *edges; /* a hash table, so that a step costs the same at a node with many children */
     size_t count, capacity;
 } puna_trie;
 

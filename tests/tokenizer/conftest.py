@@ -1,5 +1,4 @@
 import pytest
-
 from tokenizer.kit import Driver
 
 

@@ -12,13 +12,16 @@ ADD_SPECIAL, PARSE_SPECIAL = 1, 2
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
-WORDS = (
-    "the The THE a I it of tokens camelCase HTTPServer snake_case x86 don t s re ve m ll d S LL IMGIMGABZ <sentinel:12> "
+_WORDS = (
+    "the The THE a I it of tokens camelCase HTTPServer snake_case x86 don t s re ve m ll d S LL "
+    "IMGIMGABZ <sentinel:12> "
     "École ÉCOLE cafe\u0301s naïve straße İstanbul ǅungla ſ привет Мир приветМир ΟΔΟΣ λόγος שָׁלוֹם مَرْحَبًا नमस्ते दुनिया "
-    "สวัสดีครับ ພາສາ 你好 世界 漢字abc ひらがな カタカナ ｶﾞ 々 ㄅㄆ 한국어 \u1112\u1161\u11ab Tiếng a\u0301\u0323 ﬁne Ｗｉｄｅ ʰ "
+    "สวัสดีครับ ພາສາ 你好 世界 漢字abc ひらがな カタカナ ｶﾞ 々 ㄅㄆ "
+    "한국어 \u1112\u1161\u11ab Tiếng a\u0301\u0323 ﬁne Ｗｉｄｅ ʰ "
     "0 7 42 123 2024 1234567 ٣٤٥٦ ५ ² ½ Ⅳ 😀 👍🏽 👩\u200d👩\u200d👧 🇵🇪 ❤\ufe0f 𠀀 𐐀𐐨"
-).split()
-SIGNS = "' ' ' ’ . , ! ? ... / // - _ ( ) [ ] { } < > = + $ ^ ` | ~ \" # \\ 。 、 ， … — « ¿ € © ▁ \u0301".split()
+)
+_SIGNS = "' ' ' ’ . , ! ? ... / // - _ ( ) [ ] { } < > = + $ ^ ` | ~ \" # \\ 。 、 ， … — « ¿ € © ▁ \u0301"
+WORDS, SIGNS = _WORDS.split(), _SIGNS.split()
 SPACES = [
     *"      \n\n\t\r\x0b\x85\xa0\u180e\u200b\u2003\u2028\u3000\ufeff\0\x04\x1c",
     "  ",

@@ -47,7 +47,8 @@ def test_normalizer(driver, tmp_path, normalizer):
 @pytest.mark.parametrize(
     "pre_tokenizer",
     [
-        pre.Whitespace(), pre.WhitespaceSplit(), pre.BertPreTokenizer(), pre.Digits(), pre.Digits(individual_digits=True),
+        pre.Whitespace(), pre.WhitespaceSplit(), pre.BertPreTokenizer(),
+        pre.Digits(), pre.Digits(individual_digits=True),
         pre.Punctuation(), pre.Punctuation("contiguous"), pre.CharDelimiterSplit("."), pre.Split(".", "removed"),
         *(pre.Split(Regex(r"[\s']"), behavior, invert) for behavior in BEHAVIORS for invert in (False, True)),
         *(pre.Metaspace("▁", scheme, split) for scheme in ("always", "first", "never") for split in (False, True)),
@@ -142,11 +143,17 @@ def test_unigram(driver, tmp_path, byte_fallback):
 def test_added_tokens(driver, tmp_path):
     reference = kit.byte_level()
     reference.normalizer = norm.Lowercase()
-    reference.add_tokens([
-        AddedToken("<l>", lstrip=True, normalized=False), AddedToken("<r>", rstrip=True, normalized=False),
-        AddedToken("<b>", lstrip=True, rstrip=True, special=True), AddedToken("word", single_word=True, normalized=False),
-        AddedToken("Loud", normalized=True), AddedToken("<l>>", normalized=False), AddedToken("<l>>>>", normalized=False),
-    ])  # fmt: skip
+    reference.add_tokens(
+        [
+            AddedToken("<l>", lstrip=True, normalized=False),
+            AddedToken("<r>", rstrip=True, normalized=False),
+            AddedToken("<b>", lstrip=True, rstrip=True, special=True),
+            AddedToken("word", single_word=True, normalized=False),
+            AddedToken("Loud", normalized=True),
+            AddedToken("<l>>", normalized=False),
+            AddedToken("<l>>>>", normalized=False),
+        ]
+    )
     extra = ["<l>", "<r>", "<b>", "word", "LOUD", "loud", ">", "<L>"]
     check(driver, tmp_path, reference, kit.texts("added", 400, extra))
 
@@ -155,11 +162,15 @@ def test_added_tokens(driver, tmp_path):
     "processor",
     [
         processors.RobertaProcessing(("</s>", 2), ("<s>", 1)),
-        processors.Sequence([processors.ByteLevel(), processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])]),
-        processors.TemplateProcessing("a b $A b a", special_tokens=[("a", 7), {"id": "b", "ids": [8, 9], "tokens": ["x", "y"]}]),
+        processors.Sequence(
+            [processors.ByteLevel(), processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])]
+        ),
+        processors.TemplateProcessing(
+            "a b $A b a", special_tokens=[("a", 7), {"id": "b", "ids": [8, 9], "tokens": ["x", "y"]}]
+        ),
     ],
     ids=lambda part: type(part).__name__,
-)  # fmt: skip
+)
 def test_post_processor(driver, tmp_path, processor):
     reference = kit.characters()
     reference.post_processor = processor
