@@ -138,6 +138,8 @@ static puna_slots within_page(puna_slots seen, size_t page) {
     return first < end ? (puna_slots){first - start, end - start} : (puna_slots){0, 0};
 }
 
+static bool same_slots(puna_slots a, puna_slots b) { return a.first == b.first && a.end == b.end; }
+
 /* Sets up the tile of rows that starts at `row`. False if none of them sees the page. */
 static bool place_tile(const task *t, size_t row, size_t tile_rows, size_t page, puna_page_product *product) {
     product->rows = PUNA_MIN(tile_rows, t->rows - row);
@@ -157,23 +159,30 @@ static puna_kv_block block_of(const task *t, size_t page, puna_kv_side side) {
 
 static void attend_page(const task *t, size_t page, partial result) {
     const puna_kernels *kernels = &t->program->kernels;
-    const size_t tile_rows = PUNA_CEIL_DIV(t->rows, PUNA_CEIL_DIV(t->rows, ATTENTION_TILE_ROWS));
-    const puna_kv_block values = block_of(t, page, PUNA_VALUES);
+    const size_t tiles = PUNA_CEIL_DIV(t->rows, ATTENTION_TILE_ROWS), tile_rows = PUNA_CEIL_DIV(t->rows, tiles);
+    const puna_pages *pages = &t->program->pages[t->op->attention.cache.group];
 
-    puna_page_product product = {.block = block_of(t, page, PUNA_KEYS), .ahead = values.data};
-    for (size_t row = 0; row < t->rows; row += tile_rows)
+    /* Each product prefetches its share of the next page's keys, and of its values, which follow them. */
+    const size_t next = (page + 1) * PUNA_PAGE_TOKENS < t->seen_by_any.end ? page + 1 : page;
+    puna_page_product product = {.block = block_of(t, page, PUNA_KEYS),
+                                 .ahead = block_of(t, next, PUNA_KEYS).data,
+                                 .ahead_gap = (pages->key_bytes + pages->value_bytes) / MEMORY_STREAMS};
+    product.ahead_bytes = product.ahead_gap / (2 * tiles);
+    for (size_t row = 0; row < t->rows; row += tile_rows, product.ahead += product.ahead_bytes)
         if (place_tile(t, row, tile_rows, page, &product))
             kernels->score(&product, t->queries + row * t->shape->head_size);
 
-    for (size_t row = 0, token = 0; row < t->rows; token++) {
+    const size_t tokens = t->rows / t->shape->group;
+    for (size_t token = 0, end = 1; token < tokens; token = end++) {
         const puna_slots slots = within_page(t->seen[token], page);
-        for (size_t head = 0; head < t->shape->group; head++, row++)
-            t->factors[row] = kernels->soften(t->scores + row * PUNA_PAGE_TOKENS, slots, &result.softmax[row]);
+        while (end < tokens && same_slots(within_page(t->seen[end], page), slots)) end++;
+        const size_t row = token * t->shape->group;
+        kernels->soften(t->scores + row * PUNA_PAGE_TOKENS, (end - token) * t->shape->group, slots,
+                        result.softmax + row, t->factors + row);
     }
 
-    product.block = values;
-    if ((page + 1) * PUNA_PAGE_TOKENS < t->seen_by_any.end) product.ahead = block_of(t, page + 1, PUNA_KEYS).data;
-    for (size_t row = 0; row < t->rows; row += tile_rows)
+    product.block = block_of(t, page, PUNA_VALUES);
+    for (size_t row = 0; row < t->rows; row += tile_rows, product.ahead += product.ahead_bytes)
         if (place_tile(t, row, tile_rows, page, &product))
             kernels->mix(&product, t->factors + row, result.sums + row * t->shape->width);
 }

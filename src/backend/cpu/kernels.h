@@ -8,7 +8,7 @@
 #include "graph/batch.h"
 #include "graph/op.h"
 
-enum { MEMORY_STREAMS = 4 }; /* the most packed panels that a kernel reads side by side */
+enum { MEMORY_STREAMS = 4 }; /* a core draws a fifth more from memory with four streams than with one */
 
 /* Adds weights times each token's inputs to that token's outputs. Packed weights are whole consecutive panels; expanded
  * ones are some blocks of one panel. */
@@ -49,8 +49,10 @@ typedef struct {
     puna_kv_block block;
     size_t rows; /* at most ATTENTION_TILE_ROWS */
     puna_slots slots;
-    float *scores;        /* PUNA_PAGE_TOKENS a row */
-    const uint8_t *ahead; /* the block that is needed next */
+    float *scores; /* PUNA_PAGE_TOKENS a row */
+    /* What to prefetch meanwhile: `ahead_bytes` at each of MEMORY_STREAMS places, `ahead_gap` apart. */
+    const uint8_t *ahead;
+    size_t ahead_bytes, ahead_gap;
 } puna_page_product;
 
 /* The state of a softmax that sees its scores a page at a time. */
@@ -71,8 +73,8 @@ typedef struct {
 
     /* scores = queries K, in at least the product's slots. Rows of `queries` are head_size long. */
     void (*score)(const puna_page_product *product, const float *queries);
-    /* Turns one row's scores into weights, zero outside `slots`. Returns the factor for what was summed before. */
-    float (*soften)(float *scores, puna_slots slots, puna_running_softmax *softmax);
+    /* Turns rows of scores into weights, zero outside `slots`. Gives each row the factor for what it summed before. */
+    void (*soften)(float *scores, size_t rows, puna_slots slots, puna_running_softmax *softmax, float *factors);
     /* sums = sums * factor + weights V. Rows of `sums` are head_size rounded up to 16. */
     void (*mix)(const puna_page_product *product, const float *factors, float *sums);
 

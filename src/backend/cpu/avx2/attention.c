@@ -4,86 +4,125 @@
 
 #include <math.h>
 
+enum { MOST_PANELS = 4, LINES_PER_PREFETCH = 8 };
+
 #define EACH_ROW \
     UNROLL \
     for (size_t row = 0; row < tile.rows; row++)
-#define EACH_HALF \
+#define EACH_VECTOR \
     UNROLL \
-    for (size_t half = 0; half < 2; half++)
+    for (size_t v = 0; v < 2 * tile.panels; v++)
 
 /* What the kernel is specialised for. Every field is a constant once inlined. */
 typedef struct {
     puna_type type;
     bool keys;
-    size_t rows;
+    size_t rows, panels;
 } tile_kind;
 
-/* sums += factors[row][k] * line k of the panel that starts at key slot, or value element, `lane`. */
-PUNA_INLINE void multiply_panel(tile_kind tile, const puna_page_product *product, size_t lane, const float *factors,
-                                __m256 sums[ATTENTION_TILE_ROWS][2]) {
+/* Few rows take several panels at once, so that eight sums or more are in flight. */
+PUNA_INLINE tile_kind tile_of(puna_type type, bool keys, size_t rows) {
+    return (tile_kind){type, keys, rows, rows == 1 ? MOST_PANELS : rows <= 3 ? 2 : 1};
+}
+
+typedef struct {
+    uintptr_t address, step;
+} pacer;
+
+PUNA_INLINE pacer start_pacer(const puna_page_product *product) {
+    const uint32_t lines = (uint32_t)PUNA_CEIL_DIV(product->block.head_size, PANEL_ROWS) * PUNA_PAGE_TOKENS;
+    const uint32_t bytes = (uint32_t)product->ahead_bytes;
+    return (pacer){(uintptr_t)product->ahead, PUNA_CEIL_DIV(bytes * LINES_PER_PREFETCH, lines)};
+}
+
+/* Eight lanes of line `k`, from key slot or value element `lane` on. */
+PUNA_INLINE __m256 load_lanes(tile_kind tile, const uint8_t *data, const uint16_t *scales, size_t lane, size_t k) {
+    if (tile.type == PUNA_F16) return load_f16(data);
+    const __m256i q = _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)data));
+    const __m256 scale =
+        tile.keys ? load_f16(scales + k / GROUP_COLS * PUNA_PAGE_TOKENS + lane)
+                  : _mm256_cvtph_ps(_mm_set1_epi16((int16_t)scales[lane / GROUP_COLS * PUNA_PAGE_TOKENS + k]));
+    return _mm256_mul_ps(_mm256_cvtepi32_ps(q), scale);
+}
+
+/* sums += factors[row][k] * line k of the panels that start at key slot, or value element, `lane`. */
+PUNA_INLINE void multiply_panels(tile_kind tile, const puna_page_product *product, size_t lane, const float *factors,
+                                 pacer *ahead, __m256 sums[ATTENTION_TILE_ROWS][2 * MOST_PANELS]) {
     const size_t depth = tile.keys ? product->block.head_size : PUNA_PAGE_TOKENS;
     const size_t first = tile.keys ? 0 : product->slots.first, end = tile.keys ? depth : product->slots.end;
     const size_t element_bytes = tile.type == PUNA_F16 ? 2 : 1, line_bytes = PANEL_ROWS * element_bytes;
     const uint8_t *line = product->block.data + lane * depth * element_bytes + first * line_bytes;
-    const uintptr_t distance = (uintptr_t)product->ahead - (uintptr_t)product->block.data;
     const uint16_t *scales = product->block.scales;
+    const size_t gap = product->ahead_gap;
     for (size_t k = first; k < end; k++, line += line_bytes) {
-        prefetch((uintptr_t)line + distance);
-        __m256 lanes[2];
-        EACH_HALF {
-            if (tile.type == PUNA_F16) {
-                lanes[half] = load_f16(line + half * LANES * 2);
-                continue;
-            }
-            const __m256i q = _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)(line + half * LANES)));
-            const __m256 scale =
-                tile.keys ? load_f16(scales + k / GROUP_COLS * PUNA_PAGE_TOKENS + lane + half * LANES)
-                          : _mm256_cvtph_ps(_mm_set1_epi16((int16_t)scales[lane / GROUP_COLS * PUNA_PAGE_TOKENS + k]));
-            lanes[half] = _mm256_mul_ps(_mm256_cvtepi32_ps(q), scale);
+        if (k % (LINES_PER_PREFETCH / tile.panels) == 0) {
+            UNROLL
+            for (size_t stream = 0; stream < MEMORY_STREAMS; stream++) prefetch(ahead->address + stream * gap);
+            ahead->address += ahead->step;
         }
-        EACH_ROW {
-            const __m256 factor = _mm256_set1_ps(factors[row * depth + k]);
-            EACH_HALF
-                sums[row][half] = _mm256_fmadd_ps(lanes[half], factor, sums[row][half]);
+        __m256 lanes[2];
+        UNROLL
+        for (size_t v = 0; v < 2 * tile.panels; v += 2) {
+            const uint8_t *data = line + v / 2 * depth * line_bytes;
+            lanes[0] = load_lanes(tile, data, scales, lane + v * LANES, k);
+            lanes[1] = load_lanes(tile, data + line_bytes / 2, scales, lane + v * LANES + (tile.keys ? LANES : 0), k);
+            EACH_ROW {
+                const __m256 factor = _mm256_set1_ps(factors[row * depth + k]);
+                sums[row][v] = _mm256_fmadd_ps(lanes[0], factor, sums[row][v]);
+                sums[row][v + 1] = _mm256_fmadd_ps(lanes[1], factor, sums[row][v + 1]);
+            }
+            FORGET_LOADS;
         }
     }
 }
 
 PUNA_INLINE void score_tile(tile_kind tile, const puna_page_product *product, const float *queries) {
-    for (size_t slot = product->slots.first / PANEL_ROWS * PANEL_ROWS; slot < product->slots.end; slot += PANEL_ROWS) {
-        __m256 sums[ATTENTION_TILE_ROWS][2];
+    const size_t step = tile.panels * PANEL_ROWS;
+    pacer ahead = start_pacer(product);
+    for (size_t slot = product->slots.first / step * step; slot < product->slots.end; slot += step) {
+        __m256 sums[ATTENTION_TILE_ROWS][2 * MOST_PANELS];
         float *scores = product->scores + slot;
         EACH_ROW
-            EACH_HALF
-                sums[row][half] = _mm256_setzero_ps();
-        multiply_panel(tile, product, slot, queries, sums);
+            EACH_VECTOR
+                sums[row][v] = _mm256_setzero_ps();
+        multiply_panels(tile, product, slot, queries, &ahead, sums);
         EACH_ROW
-            EACH_HALF
-                _mm256_storeu_ps(scores + row * PUNA_PAGE_TOKENS + half * LANES, sums[row][half]);
+            EACH_VECTOR
+                _mm256_storeu_ps(scores + row * PUNA_PAGE_TOKENS + v * LANES, sums[row][v]);
     }
 }
 
-PUNA_INLINE void mix_tile(tile_kind tile, const puna_page_product *product, const float *factors, float *totals) {
-    const size_t width = PUNA_ROUND_UP(product->block.head_size, PANEL_ROWS);
-    for (size_t e = 0; e < width; e += PANEL_ROWS) {
-        __m256 sums[ATTENTION_TILE_ROWS][2];
+/* Takes the value elements from `e` on, as long as they fill the tile's panels. Returns the first one left. */
+PUNA_INLINE size_t mix_elements(tile_kind tile, const puna_page_product *product, const float *factors, float *totals,
+                                size_t e, pacer *ahead) {
+    const size_t width = PUNA_ROUND_UP(product->block.head_size, PANEL_ROWS), step = tile.panels * PANEL_ROWS;
+    for (; e + step <= width; e += step) {
+        __m256 sums[ATTENTION_TILE_ROWS][2 * MOST_PANELS];
         EACH_ROW
-            EACH_HALF
-                sums[row][half] = _mm256_mul_ps(_mm256_loadu_ps(totals + row * width + e + half * LANES),
-                                                _mm256_set1_ps(factors[row]));
-        multiply_panel(tile, product, e, product->scores, sums);
+            EACH_VECTOR
+                sums[row][v] =
+                    _mm256_mul_ps(_mm256_loadu_ps(totals + row * width + e + v * LANES), _mm256_set1_ps(factors[row]));
+        multiply_panels(tile, product, e, product->scores, ahead, sums);
         EACH_ROW
-            EACH_HALF
-                _mm256_storeu_ps(totals + row * width + e + half * LANES, sums[row][half]);
+            EACH_VECTOR
+                _mm256_storeu_ps(totals + row * width + e + v * LANES, sums[row][v]);
     }
+    return e;
+}
+
+PUNA_INLINE void mix_tile(tile_kind tile, const puna_page_product *product, const float *factors, float *totals) {
+    pacer ahead = start_pacer(product);
+    const size_t left = mix_elements(tile, product, factors, totals, 0, &ahead);
+    if (tile.panels > 1)
+        mix_elements((tile_kind){tile.type, false, tile.rows, 1}, product, factors, totals, left, &ahead);
 }
 
 #define ROWS_CASE(rows, kernel, keys, ...) \
     case rows: \
         if (product->block.type == PUNA_F16) \
-            kernel((tile_kind){PUNA_F16, keys, rows}, __VA_ARGS__); \
+            kernel(tile_of(PUNA_F16, keys, rows), __VA_ARGS__); \
         else \
-            kernel((tile_kind){PUNA_Q8_0, keys, rows}, __VA_ARGS__); \
+            kernel(tile_of(PUNA_Q8_0, keys, rows), __VA_ARGS__); \
         break;
 #define SPECIALISE(...) \
     switch (product->rows) { \
@@ -103,31 +142,55 @@ static void mix(const puna_page_product *product, const float *factors, float *s
     SPECIALISE(mix_tile, false, product, factors, sums)
 }
 
-static float soften(float *scores, puna_slots slots, puna_running_softmax *softmax) {
-    if (slots.end - slots.first < PUNA_PAGE_TOKENS) {
-        for (int i = 0; i < PUNA_PAGE_TOKENS; i += LANES) {
-            const __m256i seen =
-                _mm256_andnot_si256(first_lanes((int)slots.first - i), first_lanes((int)slots.end - i));
-            _mm256_storeu_ps(scores + i, _mm256_blendv_ps(_mm256_set1_ps(-INFINITY), _mm256_loadu_ps(scores + i),
-                                                          _mm256_castsi256_ps(seen)));
-        }
+static void hide_unseen(float *scores, puna_slots slots) {
+    for (int i = 0; i < PUNA_PAGE_TOKENS; i += LANES) {
+        const __m256i seen = _mm256_andnot_si256(first_lanes((int)slots.first - i), first_lanes((int)slots.end - i));
+        _mm256_storeu_ps(scores + i, _mm256_blendv_ps(_mm256_set1_ps(-INFINITY), _mm256_loadu_ps(scores + i),
+                                                      _mm256_castsi256_ps(seen)));
     }
-    const __m256 old_max = _mm256_set1_ps(softmax->max);
-    __m256 max = old_max, sum = _mm256_setzero_ps();
+}
+
+PUNA_INLINE float row_max(const float *scores, float old_max) {
+    __m256 max = _mm256_set1_ps(old_max);
     UNROLL
     for (int i = 0; i < PUNA_PAGE_TOKENS; i += LANES) max = _mm256_max_ps(_mm256_loadu_ps(scores + i), max);
     max = _mm256_max_ps(max, _mm256_permute2f128_ps(max, max, 1));
     max = _mm256_max_ps(max, _mm256_permute_ps(max, 0x4e));
-    max = _mm256_max_ps(max, _mm256_permute_ps(max, 0xb1));
+    return _mm256_cvtss_f32(_mm256_max_ps(max, _mm256_permute_ps(max, 0xb1)));
+}
+
+/* Returns the sum of the weights. */
+PUNA_INLINE float weigh_row(float *scores, float max) {
+    __m256 sum = _mm256_setzero_ps();
     UNROLL
     for (int i = 0; i < PUNA_PAGE_TOKENS; i += LANES) {
-        const __m256 weights = exp_lanes(_mm256_sub_ps(_mm256_loadu_ps(scores + i), max));
+        const __m256 weights = exp_lanes(_mm256_sub_ps(_mm256_loadu_ps(scores + i), _mm256_set1_ps(max)));
         _mm256_storeu_ps(scores + i, weights);
         sum = _mm256_add_ps(sum, weights);
     }
-    const float factor = _mm256_cvtss_f32(exp_lanes(_mm256_sub_ps(old_max, max)));
-    *softmax = (puna_running_softmax){_mm256_cvtss_f32(max), softmax->sum * factor + sum_lanes(sum)};
-    return factor;
+    return sum_lanes(sum);
+}
+
+/* Each stage covers several rows, whose long chains of dependent steps then overlap. */
+static void soften(float *scores, size_t rows, puna_slots slots, puna_running_softmax *softmax, float *factors) {
+    if (slots.end - slots.first < PUNA_PAGE_TOKENS)
+        for (size_t row = 0; row < rows; row++) hide_unseen(scores + row * PUNA_PAGE_TOKENS, slots);
+    for (size_t first = 0; first < rows; first += LANES) {
+        const size_t end = PUNA_MIN(rows, first + LANES);
+        float kept[LANES] = {0}, sums[LANES];
+        for (size_t row = first; row < end; row++) {
+            const float max = row_max(scores + row * PUNA_PAGE_TOKENS, softmax[row].max);
+            kept[row - first] = softmax[row].max - max;
+            softmax[row].max = max;
+        }
+        for (size_t row = first; row < end; row++)
+            sums[row - first] = weigh_row(scores + row * PUNA_PAGE_TOKENS, softmax[row].max);
+        _mm256_storeu_ps(kept, exp_lanes(_mm256_loadu_ps(kept)));
+        for (size_t row = first; row < end; row++) {
+            factors[row] = kept[row - first];
+            softmax[row].sum = softmax[row].sum * factors[row] + sums[row - first];
+        }
+    }
 }
 
 void puna_add_avx2_attention(puna_kernels *kernels) {

@@ -265,8 +265,7 @@ PUNA_INLINE void multiply_tile(tile_kind tile, tile_state *state, const puna_pan
     }
 }
 
-/* Cuts the panels into equal stretches and reads them side by side, since a core draws a fifth more from memory with
- * four streams than with one. */
+/* Cuts the panels into equal stretches and reads them side by side, as streams. */
 PUNA_INLINE void stream_panels(puna_type type, int tokens, const puna_panel_product *product) {
     const int streams = TILE_CELLS / tokens;
     const size_t stretch = product->panels / (size_t)streams;

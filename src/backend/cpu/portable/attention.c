@@ -31,7 +31,7 @@ static void score(const puna_page_product *product, const float *queries) {
     }
 }
 
-static float soften(float *scores, puna_slots slots, puna_running_softmax *softmax) {
+static float soften_row(float *scores, puna_slots slots, puna_running_softmax *softmax) {
     float max = softmax->max, sum = 0;
     for (size_t slot = slots.first; slot < slots.end; slot++) max = scores[slot] > max ? scores[slot] : max;
     for (size_t slot = 0; slot < PUNA_PAGE_TOKENS; slot++) {
@@ -41,6 +41,11 @@ static float soften(float *scores, puna_slots slots, puna_running_softmax *softm
     const float factor = expf(softmax->max - max);
     *softmax = (puna_running_softmax){max, softmax->sum * factor + sum};
     return factor;
+}
+
+static void soften(float *scores, size_t rows, puna_slots slots, puna_running_softmax *softmax, float *factors) {
+    for (size_t row = 0; row < rows; row++)
+        factors[row] = soften_row(scores + row * PUNA_PAGE_TOKENS, slots, &softmax[row]);
 }
 
 static void mix(const puna_page_product *product, const float *factors, float *sums) {
