@@ -48,16 +48,14 @@ PUNA_INLINE void prefetch_streams(tile_kind tile, const tile_state *state, const
             prefetch((uintptr_t)in_panel(state, line, p) + (uintptr_t)(STREAM_LEAD_BYTES / tile.panels));
 }
 
-enum { PREFETCHES_PER_GROUP = 2 };
-
-/* Expanded weights are in the cache, and meanwhile the next ones are fetched. */
-PUNA_INLINE void prefetch_next_piece(tile_kind tile, tile_state *state, int count) {
+/* Expanded weights are in the cache, and with each group of them a few lines of the next ones are fetched. */
+PUNA_INLINE void prefetch_next_piece(tile_kind tile, tile_state *state) {
     if (tile.packed) return;
-    UNROLL
-    for (int i = 0; i < count; i++) {
-        prefetch(state->ahead);
-        state->ahead += state->ahead_step;
-    }
+    const uintptr_t end = state->ahead + state->ahead_step;
+    uintptr_t line = state->ahead;
+    do prefetch(line);
+    while ((line += LINE_BYTES) < end);
+    state->ahead = end;
 }
 
 PUNA_INLINE void add_product(float *out, int half, __m256 a, __m256 b) {
@@ -75,7 +73,7 @@ PUNA_INLINE void multiply_floats(tile_kind tile, tile_state *state, const uint8_
             sums[c][half] = _mm256_load_ps(state->out[c] + half * LANES);
     for (size_t col = 0; col < cols; col++, weights += puna_column_bytes(puna_layout_of(tile.type), tile.packed)) {
         prefetch_streams(tile, state, weights);
-        if (col % (GROUP_COLS / PREFETCHES_PER_GROUP) == 0) prefetch_next_piece(tile, state, 1);
+        if (col % GROUP_COLS == 0) prefetch_next_piece(tile, state);
         EACH_CELL {
             const __m256 x = _mm256_set1_ps(((const float *)cell_inputs(tile, state, c))[col]);
             EACH_HALF {
@@ -158,7 +156,7 @@ PUNA_INLINE void multiply_small_block(tile_kind tile, tile_state *state, const u
     const uint8_t *steps = block + puna_header_bytes(layout, tile.packed);
     __m256i dots[TILE_CELLS][2];
     prefetch_streams(tile, state, block);
-    prefetch_next_piece(tile, state, PREFETCHES_PER_GROUP);
+    prefetch_next_piece(tile, state);
     if (words)
         sum_steps(tile, state, steps, at, 0, GROUP_COLS / 2, false, dots);
     else
@@ -212,7 +210,7 @@ PUNA_INLINE void multiply_large_block(tile_kind tile, tile_state *state, const u
             dots[c][half] = _mm256_setzero_si256();
     NO_UNROLL
     for (size_t g = 0; g < LARGE_BLOCK_COLS / GROUP_COLS; g++) {
-        prefetch_next_piece(tile, state, PREFETCHES_PER_GROUP);
+        prefetch_next_piece(tile, state);
         UNROLL
         for (int run = 0; run < runs; run++) {
             const size_t centre_at = at + offsetof(puna_large_input, centres) + 4 * (g * (size_t)runs + (size_t)run);
@@ -288,8 +286,8 @@ PUNA_INLINE void multiply_packed(puna_type type, const puna_panel_product *produ
 PUNA_INLINE void multiply_expanded(puna_type type, const puna_panel_product *product) {
     const size_t tokens = product->tokens, tiles = tokens / TILE_CELLS + (tokens >> 1 & 1) + (tokens & 1);
     const size_t groups = PUNA_CEIL_DIV(product->blocks * (size_t)puna_layout_of(type).block_cols, GROUP_COLS);
-    const size_t step = PUNA_CEIL_DIV(product->ahead_bytes, tiles * groups * PREFETCHES_PER_GROUP);
-    tile_state state = {.ahead = (uintptr_t)product->ahead, .ahead_step = PUNA_MIN(step, LINE_BYTES)};
+    const size_t step = PUNA_CEIL_DIV(product->ahead_bytes, tiles * groups);
+    tile_state state = {.ahead = (uintptr_t)product->ahead, .ahead_step = step};
 
     size_t done = 0;
     for (; done + TILE_CELLS <= tokens; done += TILE_CELLS)
