@@ -7,6 +7,7 @@ struct puna_cache {
     puna_cache_options options;
     puna_page_pool pools[PUNA_MAX_CACHE_GROUPS];
     puna_prefix_tree tree;
+    uint64_t n_checkpoints;
 };
 
 /* The first page that the token at `index` sees. */
@@ -95,10 +96,11 @@ void puna_cache_publish(puna_cache *cache, const puna_sequence *sequence, const 
 
 void puna_cache_checkpoint(puna_cache *cache, const puna_sequence *sequence, int32_t index) {
     const int32_t end = PUNA_MIN(index / PUNA_PAGE_TOKENS + 1, sequence->n_pages);
+    const uint64_t number = ++cache->n_checkpoints;
     for (int g = 0; g < cache->options.n_groups; g++) {
         if (!cache->options.window[g]) continue;
         for (int32_t i = first_visible_page(cache, g, index); i < end; i++)
-            if (sequence->pages[g][i] >= 0) cache->pools[g].in_checkpoint[sequence->pages[g][i]] = true;
+            if (sequence->pages[g][i] >= 0) cache->pools[g].last_checkpoint[sequence->pages[g][i]] = number;
     }
 }
 

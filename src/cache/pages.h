@@ -8,7 +8,7 @@ typedef enum { PUNA_HELD_BY_SEQUENCE, PUNA_HELD_BY_TREE, PUNA_HOLDER_KINDS } pun
 
 typedef struct {
     int32_t (*holders)[PUNA_HOLDER_KINDS]; /* by page */
-    bool *in_checkpoint;                   /* by page, until it is taken anew */
+    uint64_t *last_checkpoint;             /* by page: the number of the latest that needs it; zero: none */
     int32_t count;
     int32_t n_active;    /* pages that some sequence holds */
     int32_t search_from; /* no lower page is free */

@@ -133,8 +133,8 @@ bool puna_prefix_evict(puna_prefix_tree *tree, int group) {
     for (puna_prefix_node *node = tree->oldest; node; node = node->newer) {
         const int32_t page = node->pages[group];
         if (page < 0 || puna_page_is_active(pool, page)) continue;
-        if (!victim || !pool->in_checkpoint[page]) victim = node;
-        if (!pool->in_checkpoint[page]) break;
+        if (!victim || pool->last_checkpoint[page] < pool->last_checkpoint[victim->pages[group]]) victim = node;
+        if (pool->last_checkpoint[page] == 0) break;
     }
     if (victim) drop_page(tree, victim, group);
     return victim != NULL;

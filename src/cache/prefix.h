@@ -35,8 +35,8 @@ puna_prefix_node *puna_prefix_best_child(const puna_prefix_node *parent, const p
 /* Records that the page tables hold these tokens, and marks them as just used. */
 void puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_t count, int32_t *const *page_tables);
 
-/* Frees the least recently used page of a group that no sequence holds, taking from checkpoints last.
- * False if there is none. */
+/* Frees the least recently used page of a group that no sequence holds, taking from checkpoints last,
+ * the earliest first. False if there is none. */
 bool puna_prefix_evict(puna_prefix_tree *tree, int group);
 
 /* Lets go of one page, if the tree holds it. */

@@ -9,7 +9,8 @@ enum {
     DEFAULT_SEQUENCES = 8,
     CPU_CHUNK = 512,
     GPU_CHUNK = 4096,
-    MIN_OUTPUTS = 32, /* rows of logits are large, so a prompt that wants them all takes short steps */
+    MIN_OUTPUTS = 32,       /* rows of logits are large, so a prompt that wants them all takes short steps */
+    CHECKPOINT_WINDOWS = 2, /* room in a windowed group beyond what running sequences need */
     MAX_SEQUENCES = 4096,
     MAX_CHUNK = 1 << 16,
     MAX_CONTEXT = 1 << 28,
@@ -109,7 +110,8 @@ static void set_limits(const puna_network *network, const puna_fit *fit, int32_t
     for (int g = 0; g < network->graph.n_groups; g++) {
         const int32_t window = PUNA_MIN(network->graph.groups[g].window, fit->context);
         const int64_t whole = puna_pages_for(fit->context) + sequences;
-        const int64_t windowed = (int64_t)sequences * (puna_pages_for(window) + 2) + puna_pages_for(limits->tokens);
+        const int64_t windowed =
+            (int64_t)(sequences + CHECKPOINT_WINDOWS) * (puna_pages_for(window) + 2) + puna_pages_for(limits->tokens);
         limits->pages[g] = (int32_t)(window ? PUNA_MIN(whole, windowed) : whole);
     }
 }

@@ -130,6 +130,21 @@ TEST(a_window_holds_only_the_pages_it_sees) {
     page_memory_free(memory);
 }
 
+TEST(checkpoints_are_evicted_last_and_the_earliest_first) {
+    page_memory *memory = one_group(4, 10);
+    text t = open_text(memory, 0);
+    for (int32_t page = 0; page < 9; page++) {
+        assert_true(grow(memory, &t, PAGE / 2));
+        if (page % 2 && page < 6) puna_cache_checkpoint(memory->cache, &t.sequence, t.sequence.length);
+        assert_true(grow(memory, &t, PAGE / 2));
+    }
+    close_text(memory, &t);
+    assert_int_equal(reusable(memory, 0, 5 * PAGE + 32), 5 * PAGE + 32);
+    assert_int_equal(reusable(memory, 0, 4 * PAGE + 32), 4 * PAGE);
+    assert_int_equal(reusable(memory, 0, PAGE + 32), 0);
+    page_memory_free(memory);
+}
+
 /* Rare ones among zeros, so that texts agree for long stretches and part anywhere in a page. */
 static void rewrite_future(uint64_t *random, text *t) {
     for (int32_t i = t->sequence.length; i < CONTEXT; i++) t->tokens[i] = roll(random, 150) == 0;
@@ -188,6 +203,7 @@ int main(void) {
         cmocka_unit_test(the_least_recently_used_text_is_evicted_from_its_end),
         cmocka_unit_test(a_full_pool_still_lets_a_sequence_continue_its_shared_page),
         cmocka_unit_test(a_window_holds_only_the_pages_it_sees),
+        cmocka_unit_test(checkpoints_are_evicted_last_and_the_earliest_first),
         cmocka_unit_test(no_sequence_ever_sees_the_keys_of_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,6 +32,12 @@ static int close_engine(void **state) {
     return 0;
 }
 
+static puna_event last_event(puna_engine *of) {
+    puna_event last = {0};
+    for (const puna_event *event; (event = puna_next_event(of));) last = *event;
+    return last;
+}
+
 static size_t count_token(const puna_prompt *prompt, puna_token token) {
     size_t length, count = 0;
     const puna_token *tokens = puna_prompt_tokens(prompt, &length);
@@ -75,6 +81,34 @@ TEST(a_model_with_no_usable_template_loads_and_says_why) {
     assert_fails(puna_prompt_from_chat(broken, hello, &prompt, &err), PUNA_ERR_FORMAT, "puna-toy");
     puna_model_free(plain);
     puna_model_free(broken);
+}
+
+static int32_t cached_tokens_of_chat(puna_engine *on, const puna_model *of, char question) {
+    char chat[1024];
+    snprintf(chat, sizeof chat,
+             "{\"messages\": [{\"role\": \"system\", \"content\": \"%0200d\"},"
+             "{\"role\": \"user\", \"content\": \"%c%0600d\"}]}",
+             0, question, 0);
+    puna_prompt *prompt;
+    puna_error err;
+    assert_ok(puna_prompt_from_chat(of, chat, &prompt, &err));
+    const puna_request_options options = toy_options(1);
+    assert_ok(puna_submit(on, prompt, &options, NULL, &err));
+    puna_prompt_free(prompt);
+    return last_event(on).cached_tokens;
+}
+
+TEST(a_windowed_model_resumes_from_the_start_of_a_message) {
+    puna_model *windowed = toy_model_load((toy_shape){.window = 20, .chat_template = chatty.chat_template});
+    const puna_engine_options options = {
+        .size = sizeof options, .device = "none", .max_sequences = 1, .chunk_tokens = 64};
+    puna_engine *on_windowed;
+    puna_error err;
+    assert_ok(puna_engine_create(windowed, &options, &on_windowed, &err));
+    assert_int_equal(cached_tokens_of_chat(on_windowed, windowed, 'a'), 0);
+    assert_in_range(cached_tokens_of_chat(on_windowed, windowed, 'b'), 200, 215);
+    puna_engine_free(on_windowed);
+    puna_model_free(windowed);
 }
 
 TEST(a_reply_ends_at_its_limit_or_at_the_context) {
@@ -250,12 +284,6 @@ TEST(bad_requests_are_refused_by_name) {
     assert_null(puna_next_event(engine));
 }
 
-static puna_event last_event(puna_engine *of) {
-    puna_event last = {0};
-    for (const puna_event *event; (event = puna_next_event(of));) last = *event;
-    return last;
-}
-
 TEST(options_of_older_and_newer_headers_are_understood) {
     puna_error err;
     struct {
@@ -363,6 +391,7 @@ int main(void) {
         cmocka_unit_test(text_becomes_tokens_and_tokens_text),
         cmocka_unit_test(a_control_token_in_a_message_stays_text),
         cmocka_unit_test(a_model_with_no_usable_template_loads_and_says_why),
+        cmocka_unit_test(a_windowed_model_resumes_from_the_start_of_a_message),
         cmocka_unit_test(a_reply_ends_at_its_limit_or_at_the_context),
         cmocka_unit_test(a_prompt_can_be_scored_without_generating),
         cmocka_unit_test(greedy_tokens_follow_the_logits_and_the_penalties),
