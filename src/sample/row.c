@@ -4,8 +4,9 @@
 
 #include "base/alloc.h"
 #include "base/half.h"
+#include "base/system.h"
 
-enum { LANES = 4 };
+enum { LANES = 8 };
 
 /* 2^x for x in [-126, 0], within 4e-6 of its value, as float bits. Any other x gives some bits, harmlessly. Unlike
  * exp2f it vectorises. */
@@ -18,7 +19,8 @@ static inline uint32_t exp2_bits(float x) {
 }
 
 /* Fills a block's weights and returns their sum. The loops have fixed lengths and no branches, to vectorise. */
-static float weigh_full_block(const float *restrict logits, puna_weighting w, float *restrict weights) {
+static inline __attribute__((always_inline)) float weigh_in_lanes(const float *restrict logits, puna_weighting w,
+                                                                  float *restrict weights) {
     const float scale = 1.44269504f / w.temperature, floor = fmaxf(w.floor, w.top - 40 * w.temperature);
     for (int i = 0; i < PUNA_ROW_BLOCK; i++) {
         const uint32_t keep = 0u - (uint32_t)(logits[i] >= floor);
@@ -31,7 +33,22 @@ static float weigh_full_block(const float *restrict logits, puna_weighting w, fl
             sums[lane] += (at[0] + at[LANES]) + (at[2 * LANES] + at[3 * LANES]);
         }
     }
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
+}
+
+#if defined(__x86_64__)
+/* Wider vectors, the same bits. */
+__attribute__((target("avx2"))) static float weigh_with_avx2(const float *restrict logits, puna_weighting w,
+                                                             float *restrict weights) {
+    return weigh_in_lanes(logits, w, weights);
+}
+#endif
+
+static float weigh_full_block(const float *restrict logits, puna_weighting w, float *restrict weights) {
+#if defined(__x86_64__)
+    if (puna_cpu_features() & PUNA_CPU_AVX2) return weigh_with_avx2(logits, w, weights);
+#endif
+    return weigh_in_lanes(logits, w, weights);
 }
 
 static float weigh_block(const float *logits, int32_t count, int32_t block, puna_weighting weighting, float *weights) {
@@ -72,35 +89,4 @@ puna_token puna_row_locate(const float *logits, int32_t count, puna_weighting we
     float weights[PUNA_ROW_BLOCK];
     weigh_block(logits, count, block, weighting, weights);
     return block * PUNA_ROW_BLOCK + locate(weights, PUNA_ROW_BLOCK, &target);
-}
-
-static bool is_worse(puna_candidate a, puna_candidate b) {
-    return a.logit < b.logit || (a.logit == b.logit && a.token > b.token);
-}
-
-/* Puts `added` in place of the root of a heap that has its worst candidate there. */
-static void replace_worst(puna_candidate *heap, int32_t count, puna_candidate added) {
-    int32_t hole = 0;
-    for (int32_t child = 1; child < count; child = 2 * hole + 1) {
-        if (child + 1 < count && is_worse(heap[child + 1], heap[child])) child++;
-        if (!is_worse(heap[child], added)) break;
-        heap[hole] = heap[child];
-        hole = child;
-    }
-    heap[hole] = added;
-}
-
-int32_t puna_row_top(const float *logits, int32_t count, int32_t wanted, puna_candidate *top) {
-    for (int32_t i = 0; i < wanted; i++) top[i] = (puna_candidate){-1, -INFINITY};
-    for (puna_token token = 0; token < count; token++)
-        if (logits[token] > top[0].logit) replace_worst(top, wanted, (puna_candidate){token, logits[token]});
-
-    int32_t found = 0;
-    for (int32_t last = wanted - 1; last >= 0; last--) {
-        const puna_candidate worst = top[0];
-        replace_worst(top, last, top[last]);
-        top[last] = worst;
-        found += worst.token >= 0;
-    }
-    return found;
 }

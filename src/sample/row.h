@@ -1,4 +1,4 @@
-/* Passes over a whole row of logits, none of which sorts it. NaN counts as -infinity. */
+/* Draws from a whole row of logits without sorting it. NaN counts as -infinity. */
 #pragma once
 
 #include "graph/batch.h"
@@ -17,6 +17,3 @@ double puna_row_weigh(const float *logits, int32_t count, puna_weighting weighti
 /* The token at which the running weight, in order of ids, passes `target`. */
 puna_token puna_row_locate(const float *logits, int32_t count, puna_weighting weighting, const float *block_weights,
                            double target);
-
-/* Writes up to `wanted` candidates, in the order of puna_candidates, and returns how many. */
-int32_t puna_row_top(const float *logits, int32_t count, int32_t wanted, puna_candidate *top);

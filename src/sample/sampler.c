@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "sample/random.h"
 #include "sample/row.h"
+#include "sample/top.h"
 
 /* A lower temperature is greedy in effect, and its inverse could overflow. */
 #define MIN_TEMPERATURE 1e-10f
@@ -56,7 +57,7 @@ bool puna_sampler_init(puna_sampler *sampler, const puna_request_options *option
                                 .adjustments = sampler->penalties.adjustments,
                                 .want_log_sum = uses_log_sum(sampler)};
     if (has_short_top_k(sampler)) return true;
-    sampler->top = puna_malloc((size_t)sampler->top_k, sizeof *sampler->top);
+    sampler->top = puna_malloc(puna_row_top_room(sampler->top_k), sizeof *sampler->top);
     sampler->block_weights = puna_malloc((size_t)PUNA_CEIL_DIV(n_tokens, PUNA_ROW_BLOCK), sizeof(float));
     return sampler->top && sampler->block_weights;
 }
@@ -84,7 +85,7 @@ static float min_p_floor(const puna_sampler *s, float top_logit) {
 /* ---- From a list of the best tokens, best first ---- */
 
 static double weight_of(const puna_candidate *top, int32_t i, float temperature) {
-    return exp(((double)top[i].logit - top[0].logit) / temperature);
+    return expf((top[i].logit - top[0].logit) / temperature);
 }
 
 static double weigh(const puna_candidate *top, int32_t count, float temperature) {
