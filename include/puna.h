@@ -161,7 +161,8 @@ typedef struct {
 
 typedef uint64_t puna_request_id;
 
-/* Queues a request, copying the prompt. `options` and `id` may be NULL. Safe from any thread. */
+/* Queues a request, copying the prompt. NULL `options` are the defaults, with the sampling values that the model's
+ * files recommend. `id` may be NULL. Safe from any thread. */
 PUNA_API puna_status puna_submit(puna_engine *engine, const puna_prompt *prompt, const puna_request_options *options,
                                  puna_request_id *id, puna_error *err);
 
@@ -188,7 +189,7 @@ typedef struct {
     puna_event_kind kind;
     puna_request_id request;
     void *user;
-    /* TOKEN and END: new text, in whole characters and NUL-terminated. It may be empty. */
+    /* TOKEN and END: new text, in whole characters and NUL-terminated. It may be empty, and is in other events. */
     const char *text;
     size_t text_length;
     puna_token token;    /* TOKEN */

@@ -26,3 +26,9 @@ endforeach()
 # Parts of the program that are tested on their own.
 target_link_libraries(backend_check PRIVATE puna_check)
 target_link_libraries(hub_driver PRIVATE puna_hub test_support)
+
+# Built with the tests, so that they keep compiling. The example sees only what an installed library offers.
+add_executable(example_chat ${PROJECT_SOURCE_DIR}/examples/chat.c)
+target_link_libraries(example_chat PRIVATE puna_shared)
+add_executable(engine_time ${PROJECT_SOURCE_DIR}/bench/engine_time.c)
+target_link_libraries(engine_time PRIVATE puna_internal)
