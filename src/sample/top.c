@@ -47,24 +47,29 @@ static float guess_floor(const float *logits, int32_t count, int32_t wanted, pun
     return found ? scratch[found - 1].logit : INFINITY;
 }
 
-static bool any_reaches(const float *logits, float floor) {
-    int32_t reached = 0;
-    for (int i = 0; i < SCAN_WIDTH; i++) reached |= -(int32_t)(logits[i] >= floor);
-    return reached;
+/* Bit i is set if logit i reaches the floor. With a table of bits, unlike shifts, the loop vectorises. */
+static uint32_t reach_mask(const float *logits, float floor) {
+    static const uint32_t bits[SCAN_WIDTH] = {0x1,   0x2,   0x4,   0x8,   0x10,   0x20,   0x40,   0x80,
+                                              0x100, 0x200, 0x400, 0x800, 0x1000, 0x2000, 0x4000, 0x8000};
+    uint32_t mask = 0;
+#pragma GCC unroll 4
+    for (int i = 0; i < SCAN_WIDTH; i++) mask |= (0u - (uint32_t)(logits[i] >= floor)) & bits[i];
+    return mask;
 }
 
 /* The logits that reach the floor, in order of ids; -1 if there is no room for them. */
 static int32_t collect(const float *logits, int32_t count, float floor, int32_t room, puna_candidate *list) {
     int32_t found = 0;
-    for (puna_token start = 0; start < count; start += SCAN_WIDTH) {
-        const puna_token end = PUNA_MIN(start + SCAN_WIDTH, count);
-        if (end - start == SCAN_WIDTH && !any_reaches(logits + start, floor)) continue;
-        if (found + SCAN_WIDTH > room) return -1;
-        for (puna_token token = start; token < end; token++) {
-            list[found] = (puna_candidate){token, logits[token]};
-            found += logits[token] >= floor;
+    puna_token start = 0;
+    for (; found + SCAN_WIDTH <= room && start + SCAN_WIDTH <= count; start += SCAN_WIDTH) {
+        for (uint32_t mask = reach_mask(logits + start, floor); mask; mask &= mask - 1) {
+            const puna_token token = start + __builtin_ctz(mask);
+            list[found++] = (puna_candidate){token, logits[token]};
         }
     }
+    if (found + SCAN_WIDTH > room) return -1;
+    for (puna_token token = start; token < count; token++)
+        if (logits[token] >= floor) list[found++] = (puna_candidate){token, logits[token]};
     return found;
 }
 
