@@ -1,0 +1,202 @@
+#!/usr/bin/env python3
+"""Time Puna on the CPU beside llama.cpp and ik_llama.cpp, and hold each figure against its target.
+
+The engines take turns, and each one's best round counts, since noise only ever slows a run. Needs an idle machine,
+the build that scripts/test leaves, and native builds of the peers' llama-bench and llama-batched-bench.
+"""
+
+import argparse
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import synth_model
+
+MIB = 1 << 20
+BANDWIDTH_AIM = 0.92
+
+
+@dataclass(frozen=True)
+class Model:
+    shape: str
+    mix: str
+
+    def __str__(self) -> str:
+        return f"{self.shape} {self.mix}"
+
+    def kv_bytes(self, tokens: int) -> int:
+        shape = synth_model.SHAPES[self.shape]
+        return tokens * shape.layers * shape.kv_heads * shape.head_size * 2 * 2
+
+    def bytes_per_token(self, depth: int) -> float:
+        shape = synth_model.SHAPES[self.shape]
+        total = float(self.kv_bytes(depth))
+        for name, dims, kind in synth_model.tensors(shape, self.mix):
+            block = synth_model.BLOCKS[kind]
+            share = shape.experts_used / shape.experts if "_exps" in name else 1
+            if shape.tied or name != "token_embd.weight":
+                total += math.prod(dims) / block.weights * block.size * share
+        return total
+
+
+@dataclass(frozen=True)
+class Test:
+    model: Model
+    name: str
+    floor: float
+    aim: float | None = None  # None: BANDWIDTH_AIM
+    prompt: int = 0
+    generated: int = 0
+    depth: int = 0
+    sequences: int = 1
+
+
+Q4_0, Q4_K = Model("llama-1b", "Q4_0"), Model("llama-1b", "Q4_K_M")
+MOE, Q8_0 = Model("moe-4b", "Q4_K_M"), Model("qwen3-0.6b", "Q8_0")
+MODELS = (Q4_0, Q4_K, MOE, Q8_0)
+TESTS = (
+    Test(Q4_0, "pp512", 1.7, 2.5, prompt=512),
+    Test(Q4_K, "pp512", 1.15, 1.6, prompt=512),
+    Test(MOE, "pp512", 1.15, 1.6, prompt=512),
+    Test(Q8_0, "pp512", 1.2, 1.6, prompt=512),
+    Test(Q8_0, "pp2048", 1.2, 1.6, prompt=2048),
+    *(Test(model, "tg32", 1.05, generated=32) for model in MODELS),
+    *(Test(model, "tg32 at depth 4096", 1.05, generated=32, depth=4096) for model in MODELS),
+    Test(Q4_K, "tg32, 8 sequences", 1.2, 1.8, prompt=16, generated=32, sequences=8),
+)
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    bench: list[str]
+    batched_bench: list[str]
+
+    def command(self, test: Test) -> list[str]:
+        prompt, generated = str(test.prompt), str(test.generated)
+        if test.sequences > 1:
+            return [*self.batched_bench, "-c", "2048", "-npp", prompt, "-ntg", generated, "-npl", str(test.sequences)]
+        flags = ["-p", prompt, "-n", generated]
+        if test.depth and self.name == "ik_llama.cpp":
+            flags = ["-p", "0", "-n", "0", "-gp", f"{test.depth},{generated}"]
+        elif test.depth:
+            flags += ["-d", str(test.depth)]
+        return [*self.bench, *flags, "-r", "1", "-o", "json"]
+
+
+@dataclass(frozen=True)
+class Run:
+    output: str
+    seconds: float
+    peak_bytes: int
+
+
+def run(command: list[str]) -> Run:
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        start = time.monotonic()
+        process = subprocess.Popen(command, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        text = output.read()
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{text[-500:]}")
+    return Run(text, seconds, usage.ru_maxrss * 1024)
+
+
+def tokens_per_second(done: Run) -> float:
+    if found := re.search(r'"avg_ts": ([^,\s]+)', done.output):
+        return float(found[1])
+    return float(re.findall(r"^\|(?:[ \d.]+\|){7} *([\d.]+)", done.output, re.MULTILINE)[-1])  # S_TG
+
+
+class Table:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.missed = 0
+        puna, cpu = str(args.build / "puna"), ["--device", "none"]
+        self.engines = [Engine("Puna", [puna, "bench", *cpu], [puna, "batched-bench", *cpu])]
+        peers: tuple[tuple[str, Path, list[str], list[str]], ...] = (
+            ("llama.cpp", args.llama_cpp, [], []),
+            ("ik_llama.cpp", args.ik, ["-rtr", "1"], ["-rtr"]),
+        )
+        for name, folder, flags, batched_flags in peers:
+            bench, batched = str(folder / "llama-bench"), str(folder / "llama-batched-bench")
+            self.engines.append(Engine(name, [bench, "-fa", "1", *flags], [batched, "-fa", "on", *batched_flags]))
+
+    def path(self, model: Model) -> Path:
+        path: Path = self.args.models / f"{model.shape}-{model.mix}.gguf"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            synth_model.write(f"{path}.part", model.shape, model.mix, 0)
+            os.rename(f"{path}.part", path)
+        return path
+
+    def rounds(self, test: Test, figure: Callable[[Run], float], count: int) -> list[list[float]]:
+        """Each engine's figures, Puna's first."""
+        flags = ["-m", str(self.path(test.model)), "-t", str(self.args.threads)]
+        rounds = [[figure(run([*engine.command(test), *flags])) for engine in self.engines] for _ in range(count)]
+        return [list(figures) for figures in zip(*rounds, strict=True)]
+
+    def row(self, test: Test, figures: list[str], result: str, floor: str, aim: str, reached: bool) -> None:
+        self.missed += not reached
+        cells = [str(test.model), test.name, *figures, result if reached else f"**{result}**", floor, aim]
+        print("|", " | ".join(cells), "|", flush=True)
+
+    def read_bandwidth(self) -> float:
+        return float(run([str(self.args.build / "tests/read_bandwidth"), str(self.args.threads)]).output)
+
+    def speed(self, test: Test) -> None:
+        before = 0 if test.aim else self.read_bandwidth()
+        best = [max(speeds) for speeds in self.rounds(test, tokens_per_second, self.args.rounds)]
+        ratio = best[0] / max(best[1:])
+        result, aim = f"{ratio:.2f}x", f"{test.aim}x"
+        if not test.aim:
+            bandwidth = max(before, self.read_bandwidth())
+            result += f", {best[0] * test.model.bytes_per_token(test.depth) / bandwidth / 1e9:.0%} of {bandwidth} GB/s"
+            aim = f"{BANDWIDTH_AIM:.0%}"
+        self.row(test, [f"{speed:.1f}" for speed in best], result, f"{test.floor}x", aim, ratio >= test.floor)
+
+    def load(self, test: Test) -> None:
+        best = [min(times) for times in self.rounds(test, lambda done: done.seconds, self.args.rounds + 1)]
+        ratio = min(best[1:]) / best[0]
+        self.row(test, [f"{seconds:.2f}" for seconds in best], f"{ratio:.2f}x", "1x", "2x", ratio >= 1)
+
+    def memory(self, test: Test) -> None:
+        peaks = [peak for (peak,) in self.rounds(test, lambda done: done.peak_bytes / MIB, 1)]
+        limit = (1.05 * self.path(test.model).stat().st_size + test.model.kv_bytes(test.prompt)) / MIB + 80
+        self.row(test, [f"{peak:.0f}" for peak in peaks], f"{peaks[0]:.0f}", f"{limit:.0f}", "", peaks[0] <= limit)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder of llama.cpp's programs")
+    parser.add_argument("--ik", type=Path, required=True, help="the folder of ik_llama.cpp's programs")
+    parser.add_argument("--models", type=Path, required=True, help="where the synthetic models are kept (5 GB)")
+    parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parent.parent / "build")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", default="", help="a regular expression for 'MODEL TEST', such as 'Q4_0 pp'")
+    table = Table(parser.parse_args())
+
+    rows = [(table.speed, test) for test in TESTS]
+    rows += [(table.load, Test(model, "load and first token, s", 1, generated=1)) for model in MODELS]
+    rows += [(table.memory, Test(model, "peak RSS in pp512, MiB", 1, prompt=512)) for model in MODELS]
+    print("| Model | Test | Puna | llama.cpp | ik_llama.cpp | Result | Must reach | Aim |")
+    print("|---|---|---|---|---|---|---|---|")
+    for measure, test in rows:
+        if re.search(table.args.only, f"{test.model} {test.name}"):
+            measure(test)
+    return int(table.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
