@@ -23,6 +23,10 @@ void puna_error_prefix(puna_error *err, const char *format, ...) {
     puna_error_set(err, err->status, "%s: %s", context, err->message);
 }
 
+void puna_error_advise(puna_error *err, const char *cure) {
+    if (err) puna_error_set(err, err->status, "%s; %s", err->message, cure);
+}
+
 void puna_log(const puna_reporter *reporter, puna_log_level level, const char *format, ...) {
     if (!reporter || !reporter->log) return;
     char line[2048];

@@ -25,6 +25,9 @@ void puna_error_set(puna_error *err, puna_status status, const char *format, ...
 /* Puts "CONTEXT: " before the message, for a caller that knows which file was being read. */
 void puna_error_prefix(puna_error *err, const char *format, ...) PUNA_PRINTF(2);
 
+/* Puts "; CURE" after the message. */
+void puna_error_advise(puna_error *err, const char *cure);
+
 /* `reporter` may be NULL. */
 void puna_log(const puna_reporter *reporter, puna_log_level level, const char *format, ...) PUNA_PRINTF(3);
 

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/sniff.h"
 
-enum { LARGEST_FILE = 256 << 20 };
+enum { LARGEST_FILE = 256 << 20, MOST_HUGE_INTEGERS = 8 };
 
 /* Jansson refuses a NUL in a key, which vocabularies have. So in keys U+0000 and U+0001, which JSON can spell in only
  * one way each, pass through it as U+0001 and a digit. */
@@ -49,16 +49,39 @@ static bool restore_keys(json_t *node) {
     return ok;
 }
 
+static bool is_huge_integer(const json_error_t *problem) {
+    return json_error_code(problem) == json_error_numeric_overflow && strstr(problem->text, "too big");
+}
+
+/* transformers saves "no limit" as a 31-digit integer, which Jansson takes only once ".0" follows it. False when out
+ * of memory. */
+static bool parse_widening(puna_str text, json_t **out, json_error_t *problem) {
+    puna_buf widened = {0};
+    for (int tries = 0; !widened.failed; tries++) {
+        *out = json_loadb(text.length ? text.data : "", text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, problem);
+        if (*out || !is_huge_integer(problem) || tries == MOST_HUGE_INTEGERS) break;
+        const size_t end = (size_t)problem->position;
+        puna_buf next = {0};
+        puna_buf_add(&next, text.data, end);
+        puna_buf_add_text(&next, ".0");
+        puna_buf_add(&next, text.data + end, text.length - end);
+        puna_buf_free(&widened);
+        widened = next;
+        text = puna_buf_str(&widened);
+    }
+    const bool had_memory = !widened.failed;
+    puna_buf_free(&widened);
+    return had_memory;
+}
+
 /* False when out of memory. */
 static bool parse(puna_str text, json_t **out, json_error_t *problem) {
-    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
-    *out = json_loadb(text.length ? text.data : "", text.length, flags, problem);
+    if (!parse_widening(text, out, problem)) return false;
     if (*out || json_error_code(problem) != json_error_null_byte_in_key) return true;
 
     puna_buf disguised = {0};
     disguise_keys(text, &disguised);
-    if (!disguised.failed) *out = json_loadb(disguised.data, disguised.length, flags, problem);
-    const bool ok = !disguised.failed && restore_keys(*out);
+    const bool ok = !disguised.failed && parse_widening(puna_buf_str(&disguised), out, problem) && restore_keys(*out);
     puna_buf_free(&disguised);
     if (ok) return true;
     json_decref(*out);
@@ -70,7 +93,7 @@ puna_status puna_json_parse(puna_str text, const char *name, json_t **out, puna_
     text = puna_str_without_bom(text);
     *out = NULL;
     if (puna_str_starts(text, "\xff\xfe") || puna_str_starts(text, "\xfe\xff"))
-        return puna_fail(err, PUNA_ERR_FORMAT, "%s: the text is UTF-16; save it as UTF-8", name);
+        return puna_fail(err, PUNA_ERR_FORMAT, "%s: the text is UTF-16, but must be saved as UTF-8", name);
     json_error_t problem;
     const bool had_memory = parse(text, out, &problem);
     if (*out) return PUNA_OK;
@@ -86,12 +109,15 @@ puna_status puna_json_load(const char *path, json_t **out, puna_error *err) {
     puna_buf text = {0};
     puna_status status = puna_file_read_all(path, LARGEST_FILE, &text, err);
     if (status == PUNA_OK) status = puna_refuse_placeholder(path, puna_buf_str(&text), err);
-    if (status == PUNA_OK) status = puna_json_parse(puna_buf_str(&text), path, out, err);
+    if (status == PUNA_OK) {
+        status = puna_json_parse(puna_buf_str(&text), path, out, err);
+        if (status == PUNA_ERR_FORMAT) puna_error_advise(err, "correct the file or download it again");
+    }
     puna_buf_free(&text);
     if (status != PUNA_OK || json_is_object(*out)) return status;
     json_decref(*out);
     *out = NULL;
-    return puna_fail(err, PUNA_ERR_FORMAT, "%s: expected a JSON object", path);
+    return puna_fail(err, PUNA_ERR_FORMAT, "%s: expected a JSON object; download it again", path);
 }
 
 puna_str puna_json_str(const json_t *value) {
