@@ -12,7 +12,8 @@ enum { PUNA_MAX_RANK = 4, PUNA_MAX_TENSORS = 1 << 20 };
 #define PUNA_MAX_FILE_BYTES ((uint64_t)1 << 50)
 
 /* Ends the message about a file that contradicts itself. */
-#define PUNA_DAMAGED "; the file is damaged, so download or convert it again"
+#define PUNA_DAMAGE_CURE "the file is damaged, so download or convert it again"
+#define PUNA_DAMAGED "; " PUNA_DAMAGE_CURE
 
 typedef struct {
     const char *name;

@@ -66,7 +66,7 @@ static const char *explain_other_format(const puna_file *file) {
 static puna_status read_signature(reader *r, puna_error *err) {
     const puna_str magic = read_bytes(r, 4);
     if (!puna_str_is(magic, "GGUF"))
-        return puna_fail(err, PUNA_ERR_FORMAT, "this is not a GGUF file: %s", explain_other_format(r->file));
+        return puna_fail(err, PUNA_ERR_FORMAT, "this is not a GGUF file; %s", explain_other_format(r->file));
     const uint32_t version = read_u32(r);
     PUNA_TRY(check_overrun(r, err));
     if (version == 2 << 24 || version == 3 << 24)
@@ -137,9 +137,16 @@ static puna_status read_tensor(reader *r, uint64_t alignment, puna_catalog *cata
     return puna_catalog_add(catalog, name, tensor, err);
 }
 
+static puna_status read_int(const puna_metadata *m, const char *key, int64_t min, int64_t max, int64_t *out,
+                            puna_error *err) {
+    const puna_status status = puna_metadata_int(m, key, min, max, out, err);
+    if (status != PUNA_OK) puna_error_advise(err, PUNA_DAMAGE_CURE);
+    return status;
+}
+
 static puna_status read_alignment(const puna_metadata *m, uint64_t *out, puna_error *err) {
     int64_t alignment = DEFAULT_ALIGNMENT;
-    PUNA_TRY(puna_metadata_int(m, "general.alignment", 1, MAX_ALIGNMENT, &alignment, err));
+    PUNA_TRY(read_int(m, "general.alignment", 1, MAX_ALIGNMENT, &alignment, err));
     if (alignment & (alignment - 1))
         return puna_fail(err, PUNA_ERR_FORMAT, "the key 'general.alignment' is not a power of two" PUNA_DAMAGED);
     *out = (uint64_t)alignment;
@@ -170,10 +177,10 @@ typedef struct {
 
 static puna_status read_shard_keys(const puna_metadata *m, shard *s, puna_error *err) {
     *s = (shard){.count = 1, .n_tensors = -1};
-    PUNA_TRY(puna_metadata_int(m, "split.count", 0, MAX_SHARDS, &s->count, err));
+    PUNA_TRY(read_int(m, "split.count", 0, MAX_SHARDS, &s->count, err));
     if (s->count <= 1) return PUNA_OK; /* merging shards leaves a zero */
-    PUNA_TRY(puna_metadata_int(m, "split.no", 0, s->count - 1, &s->index, err));
-    return puna_metadata_int(m, "split.tensors.count", 0, PUNA_MAX_TENSORS, &s->n_tensors, err);
+    PUNA_TRY(read_int(m, "split.no", 0, s->count - 1, &s->index, err));
+    return read_int(m, "split.tensors.count", 0, PUNA_MAX_TENSORS, &s->n_tensors, err);
 }
 
 static puna_status read_file(const char *path, puna_metadata *m, puna_catalog *catalog, shard *s, puna_error *err) {

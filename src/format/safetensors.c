@@ -65,10 +65,11 @@ static puna_status read_header(const puna_file *file, puna_catalog *catalog, pun
         return puna_fail(err, PUNA_ERR_FORMAT, "the file is cut short inside its header; download it again");
 
     json_t *header;
-    PUNA_TRY(puna_json_parse((puna_str){(const char *)file->data + LENGTH_BYTES, length}, "the header is damaged",
-                             &header, err));
+    puna_status status =
+        puna_json_parse((puna_str){(const char *)file->data + LENGTH_BYTES, length}, "the header", &header, err);
+    if (status == PUNA_ERR_FORMAT) puna_error_advise(err, PUNA_DAMAGE_CURE);
     const size_t first = catalog->n_tensors;
-    const puna_status status = read_tensors(file, header, catalog, err);
+    if (status == PUNA_OK) status = read_tensors(file, header, catalog, err);
     json_decref(header);
     return status == PUNA_OK ? puna_catalog_place(catalog, first, LENGTH_BYTES + length, err) : status;
 }
@@ -97,7 +98,8 @@ static puna_status read_shard(const char *path, puna_catalog *catalog, puna_erro
 static puna_status follow_entry(const char *folder, const char *index_path, const char *tensor, puna_str shard,
                                 puna_catalog *catalog, puna_error *err) {
     if (!is_plain_file_name(shard))
-        return puna_fail(err, PUNA_ERR_FORMAT, "%s: tensor '%.200s' is in '%.*s', which is not a file in this folder",
+        return puna_fail(err, PUNA_ERR_FORMAT,
+                         "%s: tensor '%.200s' is in '%.*s', which is not a file in this folder" PUNA_DAMAGED,
                          index_path, tensor, PUNA_STR_ARG(shard));
     if (puna_catalog_find(catalog, tensor)) return PUNA_OK;
     char *path = puna_format("%s/%s", folder, shard.data);
@@ -127,6 +129,9 @@ static puna_status advise_on_file(void *user, const char *name) {
     const char **advice = user;
     const puna_str s = puna_str_of(name);
     if (puna_str_starts(s, "pytorch_model")) *advice = "PyTorch's .bin files are not read, so get the safetensors";
+    if (puna_str_starts(s, "adapter_model")) *advice = "it holds an adapter, so merge that into its base model first";
+    if (puna_str_starts(s, "model-") && puna_str_ends(s, ".safetensors")) *advice = "download the index of its shards";
+    if (puna_str_is(s, "snapshots")) *advice = "name one of the folders in its snapshots/";
     if (puna_str_ends(s, ".gguf")) *advice = "to run a GGUF model, name its file";
     return PUNA_OK;
 }

@@ -100,14 +100,29 @@ static const puna_recipe *recipe_for(const puna_source *source, puna_tensor_name
     return first;
 }
 
+static puna_stored *find(const puna_source *source, puna_tensor_name name) {
+    return find_piece(source, recipe_for(source, name), name, 0);
+}
+
 bool puna_source_has(const puna_source *source, puna_tensor_name name) {
-    const puna_stored *stored = find_piece(source, recipe_for(source, name), name, 0);
+    const puna_stored *stored = find(source, name);
     return stored && !stored->claimed;
 }
 
-void puna_source_skip(puna_source *source, puna_tensor_name name) {
-    puna_stored *stored = find_piece(source, recipe_for(source, name), name, 0);
-    if (stored) stored->claimed = true;
+puna_status puna_source_skip_copy(puna_source *source, puna_tensor_name copy, puna_tensor_name original,
+                                  puna_error *err) {
+    puna_stored *a = find(source, copy);
+    const puna_stored *b = find(source, original);
+    if (!a || !b || a->type != b->type || a->bytes != b->bytes) return PUNA_OK;
+    char ours[16384], theirs[sizeof ours];
+    for (uint64_t at = 0; at < a->bytes; at += sizeof ours) {
+        const size_t length = PUNA_MIN(sizeof ours, a->bytes - at);
+        PUNA_TRY(puna_file_read(a->file, a->offset + at, ours, length, err));
+        PUNA_TRY(puna_file_read(b->file, b->offset + at, theirs, length, err));
+        if (memcmp(ours, theirs, length) != 0) return PUNA_OK;
+    }
+    a->claimed = true;
+    return PUNA_OK;
 }
 
 /* ---- Claiming ---- */
@@ -133,7 +148,7 @@ static puna_status check_piece(const puna_source *source, const puna_view *view,
                          "tensor '%s' has the type %.40s, which is not implemented; use F32, F16 or BF16 weights",
                          piece->name, piece->type_name);
     if (piece->type != view->pieces[0]->type)
-        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "tensors '%s' and '%s' must have the same type",
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "tensors '%s' and '%s' differ in type; save the model in one type",
                          view->pieces[0]->name, piece->name);
     uint64_t dims[PUNA_MAX_RANK];
     puna_view_stored_dims(view, dims);
@@ -207,7 +222,7 @@ puna_status puna_source_check_all_claimed(const puna_source *source, puna_error 
         if (!stored->claimed && !is_passed_over(source, stored->name))
             return puna_fail(err, PUNA_ERR_UNSUPPORTED,
                              "tensor '%s' has no place in the model that %s describes; "
-                             "the model is damaged, or is a variant that is not implemented",
+                             "download the model again, unless it is a variant that is not implemented",
                              stored->name, settings_of(source));
     }
     return PUNA_OK;

@@ -47,8 +47,9 @@ puna_status puna_source_add_vector(puna_source *source, const char *name, const 
 
 /* Whether the tensor is there and not yet claimed. */
 bool puna_source_has(const puna_source *source, puna_tensor_name name);
-/* Claims a tensor, if it is there, without reading it. */
-void puna_source_skip(puna_source *source, puna_tensor_name name);
+/* Claims `copy` if it is there and holds the same bytes as `original`. */
+puna_status puna_source_skip_copy(puna_source *source, puna_tensor_name copy, puna_tensor_name original,
+                                  puna_error *err);
 
 /* Claims a tensor, which must have the sizes of `shape`, and presents it in `type` or that type's fallback. NULL keeps
  * the stored type. The result belongs to the source. */

@@ -10,6 +10,10 @@ puna_key puna_arch_key(const puna_builder *b, const char *name) {
     return key;
 }
 
+void puna_key_check(puna_builder *b, puna_status status, const puna_error *why) {
+    if (status != PUNA_OK) puna_builder_fail(b, status, "%s" PUNA_DAMAGED, why->message);
+}
+
 static void require_key(puna_builder *b, const char *key) {
     if (!puna_metadata_has(&b->source->metadata, key))
         puna_builder_fail(b, PUNA_ERR_FORMAT, "the key '%s' is missing" PUNA_DAMAGED, key);
@@ -19,7 +23,8 @@ int puna_key_int(puna_builder *b, const char *name, int fallback, int min, int m
     const puna_key key = puna_arch_key(b, name);
     int64_t value = fallback;
     if (fallback == PUNA_REQUIRED) require_key(b, key.text);
-    PUNA_BUILD(b, puna_metadata_int(&b->source->metadata, key.text, min, max, &value, b->err));
+    puna_error why;
+    puna_key_check(b, puna_metadata_int(&b->source->metadata, key.text, min, max, &value, &why), &why);
     return puna_builder_ok(b) ? (int)value : min;
 }
 
@@ -27,18 +32,21 @@ double puna_key_float(puna_builder *b, const char *name, double fallback, double
     const puna_key key = puna_arch_key(b, name);
     double value = fallback;
     if (fallback == PUNA_REQUIRED) require_key(b, key.text);
-    PUNA_BUILD(b, puna_metadata_float(&b->source->metadata, key.text, min, max, &value, b->err));
+    puna_error why;
+    puna_key_check(b, puna_metadata_float(&b->source->metadata, key.text, min, max, &value, &why), &why);
     return puna_builder_ok(b) ? value : min;
 }
 
 bool puna_key_bool(puna_builder *b, const char *name, bool fallback) {
-    PUNA_BUILD(b, puna_metadata_bool(&b->source->metadata, puna_arch_key(b, name).text, &fallback, b->err));
+    puna_error why;
+    puna_key_check(b, puna_metadata_bool(&b->source->metadata, puna_arch_key(b, name).text, &fallback, &why), &why);
     return fallback;
 }
 
 puna_str puna_key_string(puna_builder *b, const char *name, const char *fallback) {
     puna_str value = puna_str_of(fallback);
-    PUNA_BUILD(b, puna_metadata_string(&b->source->metadata, puna_arch_key(b, name).text, &value, b->err));
+    puna_error why;
+    puna_key_check(b, puna_metadata_string(&b->source->metadata, puna_arch_key(b, name).text, &value, &why), &why);
     return value;
 }
 
@@ -97,9 +105,20 @@ puna_linear puna_biased_matrix(puna_scope s, const char *stem, int rows, int col
     return (puna_linear){weight, read_vector(s.b, bias_name(s, stem), rows)};
 }
 
+static puna_linear claim_linear(puna_scope s, const char *stem, int rows, int cols, const puna_type_info *type) {
+    const puna_tensor *weight = claim_matrices(s, stem, 1, rows, cols, type);
+    const bool biased = puna_source_has(s.b->source, bias_name(s, stem));
+    return (puna_linear){weight, biased ? read_vector(s.b, bias_name(s, stem), rows) : NULL};
+}
+
 puna_linear puna_matrix(puna_scope s, const char *stem, int rows, int cols) {
-    if (puna_source_has(s.b->source, bias_name(s, stem))) return puna_biased_matrix(s, stem, rows, cols);
-    return (puna_linear){puna_matrices(s, stem, 1, rows, cols), NULL};
+    return claim_linear(s, stem, rows, cols, s.b->quant);
+}
+
+puna_linear puna_output_matrix(puna_scope s, const char *stem, int rows, int cols) {
+    const puna_type_info *type = s.b->quant, *least = puna_type_of(PUNA_Q6_K);
+    if (type && puna_row_bytes(type->type, least->block_weights) < least->block_bytes) type = least;
+    return claim_linear(s, stem, rows, cols, type);
 }
 
 static puna_rows rows_of(const puna_graph *graph, const puna_op *op) {

@@ -13,6 +13,7 @@ typedef struct {
     const char *arch;
     const puna_type_info *quant; /* of matrices; NULL keeps the stored types */
     const puna_hparams *hp;
+    bool tied; /* a config says that the output matrix is the embedding table */
     int layer; /* of the ops being added */
     uint64_t parameters, weight_bytes;
     puna_status status;
@@ -25,6 +26,9 @@ static inline bool puna_builder_ok(const puna_builder *b) { return b->status == 
 #define PUNA_BUILD(b, call) ((b)->status = puna_builder_ok(b) ? (call) : (b)->status)
 #define puna_builder_fail(b, status, ...) PUNA_BUILD(b, puna_fail((b)->err, status, __VA_ARGS__))
 
+/* Ends the message about a feature that would be needed for right answers. */
+#define PUNA_NOT_IMPLEMENTED " is not implemented; choose a model without it"
+
 /* ---- Keys, named without the architecture's prefix ---- */
 
 typedef struct {
@@ -32,6 +36,9 @@ typedef struct {
 } puna_key;
 
 puna_key puna_arch_key(const puna_builder *b, const char *name);
+
+/* Takes the result of a metadata getter that was given `why`. */
+void puna_key_check(puna_builder *b, puna_status status, const puna_error *why);
 
 /* As a fallback: the key must be there. */
 enum { PUNA_REQUIRED = -1 };
@@ -59,6 +66,8 @@ puna_norm puna_norm_weights(puna_scope s, const char *stem, int count);
 puna_linear puna_matrix(puna_scope s, const char *stem, int rows, int cols);
 puna_linear puna_biased_matrix(puna_scope s, const char *stem, int rows, int cols);
 const puna_tensor *puna_matrices(puna_scope s, const char *stem, int count, int rows, int cols);
+/* For the matrix that gives the logits, where no later layer averages rounding out: never quantised below Q6_K. */
+puna_linear puna_output_matrix(puna_scope s, const char *stem, int rows, int cols);
 /* For small tables that rounding would hurt: never quantised while loading. */
 const puna_tensor *puna_float_matrix(puna_scope s, const char *stem, int rows, int cols);
 

@@ -21,7 +21,7 @@ static value_text describe(const json_t *value) {
 /* Gives the setting's value if it is there and `valid`. */
 static const json_t *checked(puna_config c, const char *name, bool required, bool valid, const char *expected) {
     const json_t *value = puna_config_get(c, name);
-    if (!value && required) puna_builder_fail(c.b, PUNA_ERR_FORMAT, "'%s' is missing; it must be %s", name, expected);
+    if (!value && required) puna_builder_fail(c.b, PUNA_ERR_FORMAT, "'%s' is missing, and must be %s", name, expected);
     if (value && !valid)
         puna_builder_fail(c.b, PUNA_ERR_FORMAT, "'%s' is %s, but must be %s", name, describe(value).text, expected);
     return valid ? value : NULL;
@@ -56,7 +56,7 @@ puna_str puna_config_string(puna_config c, const char *name, const char *fallbac
 }
 
 void puna_config_refuse(puna_config c, const char *name) {
-    puna_builder_fail(c.b, PUNA_ERR_UNSUPPORTED, "'%.80s': %s is not implemented", name,
+    puna_builder_fail(c.b, PUNA_ERR_UNSUPPORTED, "'%.80s': %s" PUNA_NOT_IMPLEMENTED, name,
                       describe(json_object_get(c.json, name)).text);
 }
 
@@ -113,10 +113,8 @@ void puna_config_common(puna_config c, bool tied_by_default) {
     for (size_t i = 0; i < PUNA_COUNT(features); i++) puna_config_refuse_if_set(c, features[i]);
     if (!puna_config_bool(c, "is_causal", true)) puna_config_refuse(c, "is_causal");
 
-    const puna_tensor_name output = {PUNA_NO_LAYER, "output", "weight"};
-    if (puna_config_bool(c, "tie_word_embeddings", tied_by_default))
-        puna_source_skip(c.b->source, output);
-    else if (!puna_source_has(c.b->source, output))
+    c.b->tied = puna_config_bool(c, "tie_word_embeddings", tied_by_default);
+    if (!c.b->tied && !puna_has(puna_layer_scope(c.b, PUNA_NO_LAYER), "output"))
         puna_builder_fail(c.b, PUNA_ERR_FORMAT, "'tie_word_embeddings' is not true, but the weights have no lm_head");
 }
 

@@ -29,7 +29,7 @@ static void read_layer_types(puna_config c, const json_t *types, int layers, uin
         const puna_str type = puna_json_str(json_array_get(types, (size_t)i));
         is_windowed[i] = puna_str_is(type, "sliding_attention");
         if (!is_windowed[i] && !puna_str_is(type, "full_attention"))
-            puna_builder_fail(c.b, PUNA_ERR_UNSUPPORTED, "'layer_types': \"%.*s\" is not implemented",
+            puna_builder_fail(c.b, PUNA_ERR_UNSUPPORTED, "'layer_types': \"%.*s\"" PUNA_NOT_IMPLEMENTED,
                               PUNA_STR_ARG(type));
     }
 }

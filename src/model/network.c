@@ -8,10 +8,15 @@
 
 static const puna_family *find_gguf_family(puna_builder *b) {
     const puna_family *family = NULL;
-    puna_str arch = {0};
-    PUNA_BUILD(b, puna_metadata_string(&b->source->metadata, "general.architecture", &arch, b->err));
+    puna_str arch = {0}, kind = puna_str_of("model");
+    (void)puna_metadata_string(&b->source->metadata, "general.type", &kind, NULL);
+    if (puna_str_is(kind, "adapter") || puna_str_is(kind, "mmproj") || puna_str_is(kind, "imatrix"))
+        puna_builder_fail(b, PUNA_ERR_FORMAT, "this is a model's %.*s file; name the model itself", PUNA_STR_ARG(kind));
+    puna_error why;
+    puna_key_check(b, puna_metadata_string(&b->source->metadata, "general.architecture", &arch, &why), &why);
     if (!arch.data) puna_builder_fail(b, PUNA_ERR_FORMAT, "the key 'general.architecture' is missing" PUNA_DAMAGED);
-    if (b->source->catalog.n_tensors == 0) puna_builder_fail(b, PUNA_ERR_FORMAT, "the file holds no weights");
+    if (b->source->catalog.n_tensors == 0)
+        puna_builder_fail(b, PUNA_ERR_FORMAT, "the file holds no weights; name a whole model");
     PUNA_BUILD(b, puna_family_find(arch, false, &family, b->err));
     if (!family) puna_error_prefix(b->err, "%s", b->source->path);
     return family;
@@ -34,14 +39,19 @@ static puna_config open_config(puna_builder *b, const char *name, bool required)
     char *path = puna_format("%s/%s", b->source->path, name);
     if (!path)
         PUNA_BUILD(b, puna_fail_memory(b->err));
-    else if (required || puna_path_kind_of(path) != PUNA_PATH_MISSING)
+    else if (puna_path_kind_of(path) != PUNA_PATH_MISSING)
         PUNA_BUILD(b, puna_json_load(path, &c.json, b->err));
+    else if (required)
+        puna_builder_fail(b, PUNA_ERR_IO, "%s is missing; download it from the model's repository", path);
     puna_free(path);
     return c;
 }
 
 static void close_config(puna_config c, const char *name) {
-    if (c.json && !puna_builder_ok(c.b)) puna_error_prefix(c.b->err, "%s/%s", c.b->source->path, name);
+    if (c.json && !puna_builder_ok(c.b)) {
+        puna_error_prefix(c.b->err, "%s/%s", c.b->source->path, name);
+        if (c.b->status == PUNA_ERR_FORMAT) puna_error_advise(c.b->err, "correct the file or download it again");
+    }
     json_decref(c.json);
 }
 
@@ -58,10 +68,21 @@ static const puna_family *find_folder_family(puna_builder *b) {
 
 /* ---- The graph ---- */
 
+/* As in transformers, a tied model may save either matrix or both, and is untied after all if the two differ. */
+static const puna_tensor *claim_token_table(puna_scope s) {
+    puna_builder *b = s.b;
+    const puna_tensor_name table = {s.layer, "token_embd", "weight"}, output = {s.layer, "output", "weight"};
+    if (b->tied) PUNA_BUILD(b, puna_source_skip_copy(b->source, output, table, b->err));
+    const bool has_output = puna_has(s, output.stem);
+    if (has_output && (!b->tied || puna_has(s, table.stem)))
+        return puna_matrices(s, table.stem, 1, b->hp->n_vocab, b->hp->n_embd);
+    return puna_output_matrix(s, has_output ? output.stem : table.stem, b->hp->n_vocab, b->hp->n_embd).weight;
+}
+
 static void build_graph(puna_builder *b, const puna_family *family) {
     const puna_hparams *hp = b->hp;
     const puna_scope s = puna_layer_scope(b, PUNA_NO_LAYER);
-    puna_embed_op embed = {.table = puna_matrices(s, "token_embd", 1, hp->n_vocab, hp->n_embd)};
+    puna_embed_op embed = {.table = claim_token_table(s)};
     if (family->learned_positions) embed.positions = puna_float_matrix(s, "position_embd", hp->n_context, hp->n_embd);
     b->layer = -1;
     puna_value x = puna_emit(b, (puna_op){.kind = PUNA_OP_EMBED, .embed = embed}, (size_t)hp->n_embd);
@@ -72,8 +93,8 @@ static void build_graph(puna_builder *b, const puna_family *family) {
     const puna_op norm = {.kind = PUNA_OP_NORM, .in = x, .norm = puna_norm_weights(s, "output_norm", hp->n_embd)};
     b->graph->hidden = puna_emit(b, norm, (size_t)hp->n_embd);
     puna_op output = {.kind = PUNA_OP_MATMUL, .in = b->graph->hidden, .matmul = {.n_parts = 1}};
-    output.matmul.parts[0] =
-        puna_has(s, "output") ? puna_matrix(s, "output", hp->n_vocab, hp->n_embd) : (puna_linear){embed.table, NULL};
+    output.matmul.parts[0] = puna_has(s, "output") ? puna_output_matrix(s, "output", hp->n_vocab, hp->n_embd)
+                                                   : (puna_linear){embed.table, NULL};
     b->graph->logits = puna_emit(b, output, (size_t)hp->n_vocab);
     puna_emit(b, (puna_op){.kind = PUNA_OP_CANDIDATES, .in = b->graph->logits}, 0);
     PUNA_BUILD(b, puna_source_check_all_claimed(b->source, b->err));

@@ -74,7 +74,8 @@ puna_rope puna_rope_read(puna_builder *b, const puna_hparams *hp) {
         slowed = read_yarn_range(b, hp, base, pairs);
         magnitude *= yarn_magnitude(factor, 1);
     } else if (!puna_str_is(scaling, "linear") && !puna_str_is(scaling, "none")) {
-        puna_builder_fail(b, PUNA_ERR_UNSUPPORTED, "the RoPE scaling '%.*s' is not implemented", PUNA_STR_ARG(scaling));
+        puna_builder_fail(b, PUNA_ERR_UNSUPPORTED, "the RoPE scaling '%.*s'" PUNA_NOT_IMPLEMENTED,
+                          PUNA_STR_ARG(scaling));
     }
 
     float *frequencies = puna_new_vector(b, pairs);

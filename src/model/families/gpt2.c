@@ -17,13 +17,18 @@ static puna_value gpt2_layer(puna_scope s, const puna_hparams *hp, puna_value x)
     return puna_ffn(s.b, puna_attention(s.b, x, &attention), &ffn);
 }
 
+/* transformers accepts the other families' names for four sizes, and prefers them. */
+static int config_size(puna_config c, const char *name, const char *alias, const char *key, int fallback, int max) {
+    return puna_config_size(c, puna_config_get(c, alias) ? alias : name, key, fallback, max);
+}
+
 static void gpt2_configure(puna_config c) {
     puna_config_common(c, true);
-    const int width = puna_config_size(c, "n_embd", "embedding_length", 768, PUNA_MAX_WIDTH / 4);
-    puna_config_size(c, "n_layer", "block_count", 12, PUNA_MAX_LAYERS);
-    puna_config_size(c, "n_head", "attention.head_count", 12, PUNA_MAX_HEADS);
+    const int width = config_size(c, "n_embd", "hidden_size", "embedding_length", 768, PUNA_MAX_WIDTH / 4);
+    config_size(c, "n_layer", "num_hidden_layers", "block_count", 12, PUNA_MAX_LAYERS);
+    config_size(c, "n_head", "num_attention_heads", "attention.head_count", 12, PUNA_MAX_HEADS);
     puna_config_size(c, "n_inner", "feed_forward_length", 4 * width, PUNA_MAX_WIDTH);
-    puna_config_size(c, "n_positions", "context_length", 1024, INT32_MAX);
+    config_size(c, "n_positions", "max_position_embeddings", "context_length", 1024, INT32_MAX);
     puna_config_size(c, "vocab_size", "vocab_size", 50257, PUNA_MAX_VOCAB);
     puna_set_float(c.b, "attention.layer_norm_epsilon", puna_config_float(c, "layer_norm_epsilon", 1e-5, 0, 1));
 
