@@ -1,0 +1,46 @@
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from conftest import BUILD
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `device` and `is_gpu` runs on every device present."""
+    if "is_gpu" in metafunc.fixturenames:
+        listing = subprocess.run([BUILD / "tests" / "logits"], capture_output=True, text=True, check=True).stdout
+        devices = [(name, kind == "gpu") for name, kind in map(str.split, listing.splitlines())]
+        metafunc.parametrize(("device", "is_gpu"), devices, ids=[name for name, _ in devices])
+
+
+@pytest.fixture(scope="session")
+def logits(tool):
+    """A row for each token of the prompt, and for each greedy token but the last."""
+
+    def run(model, prompt, device="none", quant="-", new_tokens=1, allow_warnings=False):
+        done = tool("logits")(model, device, quant, new_tokens, *prompt)
+        assert allow_warnings or "warning" not in done.err, done.err  # such as ops that left the device
+        return np.frombuffer(done.stdout, np.float32).reshape(len(prompt) + new_tokens - 1, -1)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def network(tool):
+    """The description that tools/network.c gives."""
+    return lambda *args: json.loads(tool("network")(*args).out)
+
+
+@pytest.fixture(scope="session")
+def refusal(tool):
+    """The message with which a model is refused. It must name the file, and end in a cure."""
+
+    def run(model, file=None):
+        done = tool("logits")(model, "none", "-", 1, 5, check=False)
+        assert done.returncode == 1, done.err
+        message = done.err.splitlines()[-1]
+        assert str(model / file if file else model) in message and "; " in message, message
+        return message
+
+    return run

@@ -1,0 +1,32 @@
+"""Weights to quantise, and the codec tool."""
+
+import numpy as np
+from model.variants import noise
+
+TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+BLOCK_TYPES = TYPES[3:]
+
+
+def samples():
+    a, b, c, d = (noise(name, (64, 512)) for name in "abcd")
+    bell = (a + b + c) * np.float32(0.02)
+    return {
+        "uniform": a,
+        "bell": bell,
+        "heavy tails": bell * np.exp(d),
+        "outliers": np.where(np.arange(512) % 97 == 0, 100 * bell, bell),
+        "off centre": bell + np.float32(0.05),
+        "small": bell * np.float32(0.01),
+    }
+
+
+def encode(tool, kind, weights):
+    return np.frombuffer(tool("codec")("encode", kind, input=weights.astype(np.float32).tobytes()).stdout, np.uint8)
+
+
+def decode(tool, kind, blocks):
+    return np.frombuffer(tool("codec")("decode", kind, input=blocks.tobytes()).stdout, np.float32)
+
+
+def rms_error(tool, kind, blocks, weights):
+    return np.sqrt(np.mean((decode(tool, kind, blocks).astype(np.float64) - weights.ravel()) ** 2))
