@@ -34,7 +34,9 @@ def run(*command):
 
 
 def quantize(source, target, mix):
-    run(prefix() / "bin" / "llama-quantize", source, target, mix, 1)
+    """The mix "TYPE-layers" keeps the embeddings, and so a tied output matrix, in F16."""
+    options = ["--token-embedding-type", "f16"] if mix.endswith("-layers") else []
+    run(prefix() / "bin" / "llama-quantize", *options, source, target, mix.removesuffix("-layers"), 1)
     return target
 
 

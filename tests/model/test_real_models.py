@@ -15,6 +15,8 @@ pytestmark = pytest.mark.full
 # GPT-2's width is a multiple of 256, so its K mixes hold K types throughout. Most of SmolLM2's fall back.
 REPOSITORIES = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 MIXES = ["Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q5_1", "Q5_0", "Q4_1", "Q4_0"]
+# In GPT-2 the output matrix causes most of the error, which would hide that of the layers.
+MIXES += ["Q4_0-layers", "Q4_K_M-layers"]
 
 TEXT = """The road over the pass opens in May, when the last snow has left the bends below the lake. Herders take it
 first, then the trucks that bring flour, diesel and letters to the three villages on the far side. In 1987 a slide
