@@ -99,9 +99,10 @@ class Run:
 
 
 def run(command: list[str]) -> Run:
-    with tempfile.TemporaryFile("w+", errors="replace") as output:
+    """Runs in a folder of its own, since ik_llama.cpp leaves a log."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as output:
         start = time.monotonic()
-        process = subprocess.Popen(command, stdout=output, stderr=output)
+        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - start
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -176,12 +177,16 @@ class Table:
         self.row(test, [f"{peak:.0f}" for peak in peaks], f"{peaks[0]:.0f}", f"{limit:.0f}", "", peaks[0] <= limit)
 
 
+def absolute(text: str) -> Path:
+    return Path(text).resolve()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder of llama.cpp's programs")
-    parser.add_argument("--ik", type=Path, required=True, help="the folder of ik_llama.cpp's programs")
-    parser.add_argument("--models", type=Path, required=True, help="where the synthetic models are kept (5 GB)")
-    parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parent.parent / "build")
+    parser.add_argument("--llama-cpp", type=absolute, required=True, help="the folder of llama.cpp's programs")
+    parser.add_argument("--ik", type=absolute, required=True, help="the folder of ik_llama.cpp's programs")
+    parser.add_argument("--models", type=absolute, required=True, help="where the synthetic models are kept (5 GB)")
+    parser.add_argument("--build", type=absolute, default=Path(__file__).resolve().parent.parent / "build")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="a regular expression for 'MODEL TEST', such as 'Q4_0 pp'")
