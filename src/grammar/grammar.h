@@ -18,7 +18,7 @@ puna_status puna_grammar_from_schema(const json_t *schema, const puna_reporter *
                                      puna_error *err);
 void puna_grammar_free(puna_grammar *grammar);
 
-/* Whether the whole text matches, taken as bytes: rules that ask for a token by id need a matcher (matcher.h). */
+/* Whether the whole text matches, taken as bytes: rules that ask for a token by id need a constraint (constraint.h). */
 puna_status puna_grammar_accepts(const puna_grammar *grammar, puna_str text, bool *accepted, puna_error *err);
 
 /* ---- Composing ----
