@@ -176,8 +176,7 @@ def test_rwkv(driver, tmp_path):
 @pytest.mark.parametrize(("kind", "model_type"), [("llama", "bpe"), ("t5", "unigram")])
 def test_against_sentencepiece(driver, tmp_path, kind, model_type):
     import sentencepiece
-
-    sentencepiece_model_pb2 = pytest.importorskip("sentencepiece.sentencepiece_model_pb2", reason="needs protobuf")
+    from sentencepiece import sentencepiece_model_pb2
 
     llama = {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "byte_fallback": True}
     sentencepiece.SentencePieceTrainer.train(
