@@ -44,8 +44,12 @@ static void report_placement(const puna_layout *layout, const puna_reporter *rep
 
 static void report_context(const puna_layout *layout, const puna_network *network, const puna_reporter *reporter) {
     const puna_engine_options *s = &layout->settings;
-    puna_log(reporter, PUNA_LOG_INFO, "context %d, shared by up to %d sequences; keys %s, values %s", s->context,
-             s->max_sequences, s->cache_type_k, s->cache_type_v);
+    if (s->max_sequences == 1)
+        puna_log(reporter, PUNA_LOG_INFO, "context %d; keys %s, values %s", s->context, s->cache_type_k,
+                 s->cache_type_v);
+    else
+        puna_log(reporter, PUNA_LOG_INFO, "context %d, shared by up to %d sequences; keys %s, values %s", s->context,
+                 s->max_sequences, s->cache_type_k, s->cache_type_v);
     if (layout->fit.context < layout->wish.context)
         puna_log(reporter, PUNA_LOG_INFO, "the context was reduced from %d to %d to fit in memory; -c sets it",
                  layout->wish.context, layout->fit.context);
