@@ -97,6 +97,15 @@ def test_side_by_side_reads_the_result(build, scripted, shared):
     assert "x the best peer" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("llama-bench"), reason="llama-bench is not on PATH")
+def test_llama_bench_runs_the_same_tests(bench, scripted):
+    flags = "-t 1 -r 1 -p 4,8 -n 2 -pg 4,2 -d 0,4 -ub 4,8 -o json"
+    theirs = json.loads(subprocess.check_output(["llama-bench", "-m", scripted, *flags.split()]))
+    names = "model_size model_n_params n_ubatch n_threads type_k n_prompt n_gen n_depth"
+    assert columns(json.loads(bench(flags).out), names) == columns(theirs, names)
+
+
 def test_results_before_a_failure_stay_readable(bench):
     done = bench("-m /no/such.gguf -t 1 -r 1 -p 4 -n 0 -o json", check=False)
     assert done.returncode == 1 and "/no/such.gguf" in done.err and len(json.loads(done.out)) == 1
