@@ -41,7 +41,7 @@ static puna_status load_and_encode(void *user) {
 }
 
 TEST(each_kind_survives_each_failing_allocation) {
-    static const char *const tokens[] = {"?", "ab", "a", "b", MARK, MARK "a", "<dna>", "</dna>", "<oov>", "\xc4\xa0"};
+    static const char *const tokens[] = {"?", "ab", "a", "b", MARK, (MARK "a"), "<dna>", "</dna>", "<oov>", "\xc4\xa0"};
     static const char *const merges[] = {"a b"};
     sample samples[] = {
         {"llama", "ab a\xff", .ids = {4, 1, 5, 0}, 4},
