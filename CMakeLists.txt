@@ -25,6 +25,8 @@ endif()
 if(PUNA_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${PUNA_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer;-g1>")
+  # Instrumented code misleads this warning; the plain build still has it.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:C,GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${PUNA_SANITIZE})
 endif()
 

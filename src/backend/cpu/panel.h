@@ -8,7 +8,7 @@
 
 #include "quant/type.h"
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__) /* instrumenting every copy takes minutes */
 #define PUNA_INLINE static inline __attribute__((always_inline))
 #else
 #define PUNA_INLINE static inline

@@ -8,7 +8,7 @@
 
 enum { LANES = 8, VECTOR_BYTES = 32 };
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)
 #define UNROLL _Pragma("GCC unroll 16")
 #define NO_UNROLL _Pragma("GCC unroll 1")
 /* Makes the compiler finish a sum here. Left alone, it reorders integer sums and spills their terms. */
