@@ -146,7 +146,7 @@ static void experts(puna_ref *ref, const puna_experts_op *op, const float *route
 static void rotate(const puna_rope *rope, const puna_position *position, float *head) {
     for (int i = 0; i < rope->pairs; i++) {
         const float angle = (float)position->axis[rope->axes ? rope->axes[i] : 0] * rope->frequencies[i];
-        const double cosine = cos(angle) * rope->magnitude, sine = sin(angle) * rope->magnitude;
+        const double cosine = cos((double)angle) * rope->magnitude, sine = sin((double)angle) * rope->magnitude;
         float *first = rope->pairing == PUNA_ROPE_ADJACENT ? &head[2 * i] : &head[i];
         float *second = rope->pairing == PUNA_ROPE_ADJACENT ? first + 1 : first + rope->pairs;
         const double a = *first, b = *second;
