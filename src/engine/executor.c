@@ -83,33 +83,34 @@ static size_t largest_import(const route *r, const puna_graph *graph, const puna
     return floats;
 }
 
-static bool make_routes(puna_executor *x, const puna_layout *layout) {
-    const puna_graph *graph = x->graph;
-    x->stream_tokens = STREAM_TOKENS;
+static bool make_routes(puna_executor *exec, const puna_layout *layout) {
+    const puna_graph *graph = exec->graph;
+    exec->stream_tokens = STREAM_TOKENS;
     for (size_t i = 0; i < graph->n_ops; i++) {
         const puna_op *op = &graph->ops[i];
-        if (op->kind == PUNA_OP_EXPERTS) x->stream_tokens = STREAM_TOKENS_WITH_EXPERTS;
-        if (op->kind == PUNA_OP_CANDIDATES) x->candidates_side = side_of(layout, i, false);
-        if (op->out == graph->logits) x->logits_side = side_of(layout, i, false);
+        if (op->kind == PUNA_OP_EXPERTS) exec->stream_tokens = STREAM_TOKENS_WITH_EXPERTS;
+        if (op->kind == PUNA_OP_CANDIDATES) exec->candidates_side = side_of(layout, i, false);
+        if (op->out == graph->logits) exec->logits_side = side_of(layout, i, false);
     }
-    if (!make_route(layout, graph, false, &x->resident) || !make_route(layout, graph, true, &x->streaming))
+    if (!make_route(layout, graph, false, &exec->resident) || !make_route(layout, graph, true, &exec->streaming))
         return false;
-    const size_t resident = largest_import(&x->resident, graph, &layout->limits);
-    const size_t streaming = largest_import(&x->streaming, graph, &layout->limits);
-    x->transit = puna_malloc(PUNA_MAX(resident, streaming), sizeof *x->transit);
-    return x->transit != NULL;
+    const size_t resident = largest_import(&exec->resident, graph, &layout->limits);
+    const size_t streaming = largest_import(&exec->streaming, graph, &layout->limits);
+    exec->transit = puna_malloc(PUNA_MAX(resident, streaming), sizeof *exec->transit);
+    return exec->transit != NULL;
 }
 
-static puna_status load(puna_executor *x, const puna_layout *layout, const puna_reporter *reporter, puna_error *err) {
-    x->graph = layout->graph;
-    if (!make_routes(x, layout)) return puna_fail_memory(err);
+static puna_status load(puna_executor *exec, const puna_layout *layout, const puna_reporter *reporter,
+                        puna_error *err) {
+    exec->graph = layout->graph;
+    if (!make_routes(exec, layout)) return puna_fail_memory(err);
     const puna_program_options options = {
         .threads = layout->settings.threads, .reporter = reporter, .keep_mapped = layout->fit.keep_mapped};
     for (puna_side side = 0; side < PUNA_SIDES; side++) {
         if (!puna_layout_uses(layout, side)) continue;
-        x->backends[side] = layout->devices[side].backend;
-        PUNA_TRY(
-            x->backends[side]->create(&layout->devices[side], &layout->plans[side], &options, &x->programs[side], err));
+        exec->backends[side] = layout->devices[side].backend;
+        PUNA_TRY(exec->backends[side]->create(&layout->devices[side], &layout->plans[side], &options,
+                                              &exec->programs[side], err));
     }
     return PUNA_OK;
 }
@@ -126,79 +127,82 @@ puna_status puna_executor_create(const puna_layout *layout, const puna_reporter 
     return status;
 }
 
-void puna_executor_free(puna_executor *x) {
-    if (!x) return;
+void puna_executor_free(puna_executor *exec) {
+    if (!exec) return;
     const puna_candidates *unused;
-    puna_executor_finish(x, &unused, NULL);
+    puna_executor_finish(exec, &unused, NULL);
     for (int side = 0; side < PUNA_SIDES; side++)
-        if (x->programs[side]) x->backends[side]->destroy(x->programs[side]);
-    puna_free(x->resident.segments);
-    puna_free(x->resident.imports);
-    puna_free(x->streaming.segments);
-    puna_free(x->streaming.imports);
-    puna_free(x->transit);
-    puna_free(x);
+        if (exec->programs[side]) exec->backends[side]->destroy(exec->programs[side]);
+    puna_free(exec->resident.segments);
+    puna_free(exec->resident.imports);
+    puna_free(exec->streaming.segments);
+    puna_free(exec->streaming.imports);
+    puna_free(exec->transit);
+    puna_free(exec);
 }
 
-bool puna_executor_is_asynchronous(const puna_executor *x) { return !x->programs[PUNA_SIDE_HOST]; }
+bool puna_executor_is_asynchronous(const puna_executor *exec) { return !exec->programs[PUNA_SIDE_HOST]; }
 
-static bool has_failed(const puna_executor *x) { return x->failure.status != PUNA_OK; }
+static bool has_failed(const puna_executor *exec) { return exec->failure.status != PUNA_OK; }
 
 /* Where the next call to a back end should put its error. */
-static puna_error *first_failure(puna_executor *x) { return has_failed(x) ? NULL : &x->failure; }
+static puna_error *first_failure(puna_executor *exec) { return has_failed(exec) ? NULL : &exec->failure; }
 
 /* A program that fails has ended its step. */
-static bool succeeded(puna_executor *x, puna_side side, puna_status status) {
-    if (status != PUNA_OK) x->begun[side] = false;
+static bool succeeded(puna_executor *exec, puna_side side, puna_status status) {
+    if (status != PUNA_OK) exec->begun[side] = false;
     return status == PUNA_OK;
 }
 
 void puna_executor_copy_page(void *executor, int group, int32_t from, int32_t to) {
-    puna_executor *x = executor;
+    puna_executor *exec = executor;
     for (int side = 0; side < PUNA_SIDES; side++)
-        if (x->programs[side]) x->backends[side]->copy_page(x->programs[side], group, from, to, first_failure(x));
+        if (exec->programs[side])
+            exec->backends[side]->copy_page(exec->programs[side], group, from, to, first_failure(exec));
 }
 
-static bool import_value(puna_executor *x, puna_side to, puna_value value, const puna_batch *batch) {
+static bool import_value(puna_executor *exec, puna_side to, puna_value value, const puna_batch *batch) {
     const puna_side from = other_side(to);
-    const size_t rows = puna_value_rows(x->graph, value, batch);
+    const size_t rows = puna_value_rows(exec->graph, value, batch);
     if (rows == 0) return true;
-    return succeeded(x, from, x->backends[from]->read(x->programs[from], value, 0, rows, x->transit, &x->failure)) &&
-           succeeded(x, to, x->backends[to]->write(x->programs[to], value, x->transit, &x->failure));
+    return succeeded(exec, from,
+                     exec->backends[from]->read(exec->programs[from], value, 0, rows, exec->transit, &exec->failure)) &&
+           succeeded(exec, to, exec->backends[to]->write(exec->programs[to], value, exec->transit, &exec->failure));
 }
 
-static bool run_segment(puna_executor *x, const segment *s, const puna_batch *batch) {
+static bool run_segment(puna_executor *exec, const segment *s, const puna_batch *batch) {
     for (size_t i = 0; i < s->n_imports; i++)
-        if (!import_value(x, s->side, s->imports[i], batch)) return false;
-    return succeeded(x, s->side, x->backends[s->side]->run(x->programs[s->side], s->first_op, s->n_ops, &x->failure));
+        if (!import_value(exec, s->side, s->imports[i], batch)) return false;
+    return succeeded(exec, s->side,
+                     exec->backends[s->side]->run(exec->programs[s->side], s->first_op, s->n_ops, &exec->failure));
 }
 
-void puna_executor_launch(puna_executor *x, const puna_batch *batch) {
-    for (int side = 0; side < PUNA_SIDES && !has_failed(x); side++)
-        x->begun[side] =
-            x->programs[side] && x->backends[side]->begin(x->programs[side], batch, &x->failure) == PUNA_OK;
-    if (has_failed(x)) return;
-    const route *r = batch->n_tokens >= x->stream_tokens ? &x->streaming : &x->resident;
+void puna_executor_launch(puna_executor *exec, const puna_batch *batch) {
+    for (int side = 0; side < PUNA_SIDES && !has_failed(exec); side++)
+        exec->begun[side] =
+            exec->programs[side] && exec->backends[side]->begin(exec->programs[side], batch, &exec->failure) == PUNA_OK;
+    if (has_failed(exec)) return;
+    const route *r = batch->n_tokens >= exec->stream_tokens ? &exec->streaming : &exec->resident;
     for (size_t i = 0; i < r->n_segments; i++)
-        if (!run_segment(x, &r->segments[i], batch)) return;
+        if (!run_segment(exec, &r->segments[i], batch)) return;
 }
 
-puna_status puna_executor_finish(puna_executor *x, const puna_candidates **picked, puna_error *err) {
+puna_status puna_executor_finish(puna_executor *exec, const puna_candidates **picked, puna_error *err) {
     *picked = NULL;
     for (puna_side side = 0; side < PUNA_SIDES; side++) {
         const puna_candidates *found = NULL;
-        if (x->begun[side]) x->backends[side]->finish(x->programs[side], &found, first_failure(x));
-        if (side == x->candidates_side) *picked = found;
-        x->begun[side] = false;
+        if (exec->begun[side]) exec->backends[side]->finish(exec->programs[side], &found, first_failure(exec));
+        if (side == exec->candidates_side) *picked = found;
+        exec->begun[side] = false;
     }
-    const puna_status status = x->failure.status;
-    if (status != PUNA_OK && err) *err = x->failure;
-    x->failure.status = PUNA_OK;
+    const puna_status status = exec->failure.status;
+    if (status != PUNA_OK && err) *err = exec->failure;
+    exec->failure.status = PUNA_OK;
     return status;
 }
 
-puna_status puna_executor_read_logits(puna_executor *x, int32_t first_output, int32_t count, float *rows,
+puna_status puna_executor_read_logits(puna_executor *exec, int32_t first_output, int32_t count, float *rows,
                                       puna_error *err) {
-    return x->backends[x->logits_side]->read(x->programs[x->logits_side], x->graph->logits, (size_t)first_output,
-                                             (size_t)count, rows, err);
+    return exec->backends[exec->logits_side]->read(exec->programs[exec->logits_side], exec->graph->logits,
+                                                   (size_t)first_output, (size_t)count, rows, err);
 }
