@@ -10,7 +10,7 @@ typedef struct {
     double sum;
 } selection;
 
-/* Gets the logits of consecutive tokens. */
+/* Gets the logits of consecutive tokens, and must heed the mask. */
 typedef void span_visitor(selection *s, const float *logits, puna_token first, size_t n);
 
 static bool is_allowed(const puna_pick *pick, puna_token token) {
@@ -20,26 +20,23 @@ static bool is_allowed(const puna_pick *pick, puna_token token) {
 /* The first token from `token` on that is allowed, or forbidden, as `allowed` says; at most `end`. */
 static puna_token next_token(const puna_pick *pick, puna_token token, puna_token end, bool allowed) {
     if (!pick->allowed) return allowed ? token : end;
-    while (token < end && is_allowed(pick, token) != allowed) {
-        const bool none_in_word = pick->allowed[token / 32] == (allowed ? 0 : UINT32_MAX);
-        token = none_in_word ? (token / 32 + 1) * 32 : token + 1;
+    for (; token < end; token = (token / 32 + 1) * 32) {
+        const uint32_t word = allowed ? pick->allowed[token / 32] : ~pick->allowed[token / 32];
+        if (word >> token % 32) return PUNA_MIN(token + __builtin_ctz(word >> token % 32), end);
     }
-    return PUNA_MIN(token, end);
+    return end;
 }
 
-/* Visits every logit that may be picked, adjusted, in the order of the tokens. */
+/* Visits every logit, adjusted, in the order of the tokens. */
 static void visit_logits(selection *s, const float *logits, span_visitor *visit) {
     const puna_pick *pick = s->pick;
     puna_token token = 0;
     for (int32_t i = 0; token < pick->n_tokens; i++) {
         const puna_token plain_end =
             i < pick->n_adjustments ? PUNA_MIN(pick->adjustments[i].token, pick->n_tokens) : pick->n_tokens;
-        while (token < plain_end) {
-            const puna_token first = next_token(pick, token, plain_end, true);
-            token = next_token(pick, first, plain_end, false);
-            visit(s, logits + first, first, (size_t)(token - first));
-        }
-        if (token < pick->n_tokens && is_allowed(pick, token)) {
+        visit(s, logits + token, token, (size_t)(plain_end - token));
+        token = plain_end;
+        if (token < pick->n_tokens) {
             const puna_adjustment *change = &pick->adjustments[i];
             const float logit = logits[token];
             const float adjusted = (logit > 0 ? logit / change->repeat : logit * change->repeat) + change->bias;
@@ -49,12 +46,15 @@ static void visit_logits(selection *s, const float *logits, span_visitor *visit)
     }
 }
 
+/* A mask has thousands of gaps, so the search runs across them and only what it finds is checked. */
 static void keep_highest(selection *s, const float *logits, puna_token first, size_t n) {
     puna_candidates *out = s->out;
     for (size_t i = 0; i < n; i++) {
+        i = (size_t)(next_token(s->pick, first + (puna_token)i, first + (puna_token)n, true) - first);
         const bool full = out->count == s->pick->count;
         i += s->kernels->find_above(logits + i, n - i, full ? out->top[out->count - 1].logit : -INFINITY);
         if (i == n) return;
+        if (!is_allowed(s->pick, first + (puna_token)i)) continue;
         out->count += !full;
         int32_t place = out->count - 1;
         for (; place > 0 && logits[i] > out->top[place - 1].logit; place--) out->top[place] = out->top[place - 1];
@@ -63,8 +63,11 @@ static void keep_highest(selection *s, const float *logits, puna_token first, si
 }
 
 static void add_to_sum(selection *s, const float *logits, puna_token first, size_t n) {
-    (void)first;
-    s->sum += s->kernels->sum_exp(logits, n, s->out->top[0].logit);
+    const puna_token end = first + (puna_token)n;
+    for (puna_token from = first, to; (from = next_token(s->pick, from, end, true)) < end; from = to) {
+        to = next_token(s->pick, from, end, false);
+        s->sum += s->kernels->sum_exp(logits + (from - first), (size_t)(to - from), s->out->top[0].logit);
+    }
 }
 
 static void pick_row(const puna_kernels *kernels, const puna_pick *pick, const float *logits, puna_candidates *out) {
