@@ -1,5 +1,4 @@
 import pytest
-
 from grammar.kit import Driver, Vocabulary
 
 

@@ -5,8 +5,7 @@ import random
 
 import pytest
 import regex
-
-from grammar.kit import TOOL, EOS, SEP, THINK
+from grammar.kit import EOS, SEP, THINK, TOOL
 
 TAIL = rb"[\x80-\xbf]"
 WIDE = (

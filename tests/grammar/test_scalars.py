@@ -69,7 +69,28 @@ def test_lengths_count_characters_in_any_spelling(grammars):
 
 def test_random_number_ranges(grammars):
     rng = random.Random(4)
-    bounds = "-1000 -100.5 -10 -9.99 -1 -0.05 0 1e-05 0.1 0.25 1 1.0 9 10 10.01 99.5 100 150 999 1234".split()
+    bounds = [
+        "-1000",
+        "-100.5",
+        "-10",
+        "-9.99",
+        "-1",
+        "-0.05",
+        "0",
+        "1e-05",
+        "0.1",
+        "0.25",
+        "1",
+        "1.0",
+        "9",
+        "10",
+        "10.01",
+        "99.5",
+        "100",
+        "150",
+        "999",
+        "1234",
+    ]
     tests = {
         "minimum": Fraction.__ge__,
         "maximum": Fraction.__le__,
