@@ -137,6 +137,11 @@ typedef enum {
 #define PUNA_RANDOM_SEED UINT64_MAX
 
 typedef struct {
+    puna_token token;
+    float bias; /* added to its logit; -INFINITY bans the token */
+} puna_logit_bias;
+
+typedef struct {
     size_t size;
     uint64_t seed;
     int32_t max_tokens; /* -1: until the model ends its reply or the context is full */
@@ -152,17 +157,23 @@ typedef struct {
     bool ignore_eos;
     bool reuse_prefix; /* take what earlier requests left in the cache */
     void *user;        /* comes back in events */
+    /* What the reply must follow: GBNF or the text of a JSON Schema, or neither. */
+    const char *grammar;
+    const char *json_schema;
+    const puna_logit_bias *logit_bias;
+    size_t n_logit_bias;
+    size_t n_logprobs; /* if not zero, each token comes with its log-probability and those of so many likeliest */
 } puna_request_options;
 #define PUNA_REQUEST_OPTIONS_INIT \
     { \
         sizeof(puna_request_options), PUNA_RANDOM_SEED, -1, 0.8f, 40, 0.95f, 0.05f, 1.0f, 0.0f, 0.0f, 64, \
-            PUNA_LOGITS_NONE, false, true, NULL \
+            PUNA_LOGITS_NONE, false, true, NULL, NULL, NULL, NULL, 0, 0 \
     }
 
 typedef uint64_t puna_request_id;
 
-/* Queues a request, copying the prompt. NULL `options` are the defaults, with the sampling values that the model's
- * files recommend. `id` may be NULL. Safe from any thread. */
+/* Queues a request, copying the prompt and the options. NULL `options` are the defaults, with the sampling values that
+ * the model's files recommend. `id` may be NULL. Safe from any thread. */
 PUNA_API puna_status puna_submit(puna_engine *engine, const puna_prompt *prompt, const puna_request_options *options,
                                  puna_request_id *id, puna_error *err);
 
@@ -186,6 +197,11 @@ typedef enum {
 } puna_end_reason;
 
 typedef struct {
+    puna_token token;
+    float logprob;
+} puna_logprob;
+
+typedef struct {
     puna_event_kind kind;
     puna_request_id request;
     void *user;
@@ -200,6 +216,10 @@ typedef struct {
     const puna_error *error; /* for PUNA_END_ERROR */
     int32_t prompt_tokens, cached_tokens, generated_tokens;
     double prompt_seconds, generation_seconds;
+    /* TOKEN, if n_logprobs was set: natural logarithms, as the model gave them before any bias, grammar or sampler */
+    float logprob;
+    const puna_logprob *top_logprobs; /* the likeliest first */
+    size_t n_top_logprobs;
 } puna_event;
 
 /* Runs the engine until any request has an event, and returns it; NULL when no request is left.

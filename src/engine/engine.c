@@ -70,6 +70,7 @@ void puna_engine_free(puna_engine *engine) {
         puna_request_free(request);
     }
     puna_request_free(engine->spent);
+    puna_token_index_free(engine->token_index);
     puna_scheduler_free(&engine->scheduler);
     puna_cache_free(engine->cache);
     puna_layout_free(&engine->layout);
@@ -84,10 +85,34 @@ const puna_engine_options *puna_engine_settings(const puna_engine *engine) { ret
 
 const puna_device *puna_engine_device(const puna_engine *engine) { return puna_layout_device(&engine->layout); }
 
-puna_status puna_submit(puna_engine *engine, const puna_prompt *prompt, const puna_request_options *options,
-                        puna_request_id *id, puna_error *err) {
+/* Keeps `made` unless another thread came first, and returns the index in use. */
+static const puna_token_index *share_token_index(puna_engine *engine, puna_token_index *made) {
+    puna_mutex_lock(engine->lock);
+    if (!engine->token_index) engine->token_index = made;
+    const puna_token_index *index = engine->token_index;
+    puna_mutex_unlock(engine->lock);
+    if (made != index) puna_token_index_free(made);
+    return index;
+}
+
+static puna_status constrain(puna_engine *engine, puna_request *request, const puna_grammar *grammar, puna_error *err) {
+    if (!grammar && !request->options.grammar && !request->options.json_schema) return PUNA_OK;
+    puna_token_index *made = NULL;
+    /* It takes many steps' time, so it is made outside the lock. */
+    if (!share_token_index(engine, NULL)) PUNA_TRY(puna_token_index_create(engine->model->tokenizer, &made, err));
+    return puna_request_constrain(request, engine->model, grammar, share_token_index(engine, made), err);
+}
+
+puna_status puna_submit_with(puna_engine *engine, const puna_prompt *prompt, const puna_request_options *options,
+                             puna_request_extras extras, puna_request_id *id, puna_error *err) {
     puna_request *request;
-    PUNA_TRY(puna_request_create(engine->model, prompt, options, engine->layout.limits.context, &request, err));
+    PUNA_TRY(puna_request_create(engine->model, prompt, options, extras.sampling, engine->layout.limits.context,
+                                 &request, err));
+    const puna_status status = constrain(engine, request, extras.grammar, err);
+    if (status != PUNA_OK) {
+        puna_request_free(request);
+        return status;
+    }
     puna_mutex_lock(engine->lock);
     request->id = ++engine->last_id;
     if (id) *id = request->id;
@@ -97,6 +122,11 @@ puna_status puna_submit(puna_engine *engine, const puna_prompt *prompt, const pu
     engine->has_news = true;
     puna_mutex_unlock(engine->lock);
     return PUNA_OK;
+}
+
+puna_status puna_submit(puna_engine *engine, const puna_prompt *prompt, const puna_request_options *options,
+                        puna_request_id *id, puna_error *err) {
+    return puna_submit_with(engine, prompt, options, (puna_request_extras){0}, id, err);
 }
 
 void puna_cancel(puna_engine *engine, puna_request_id id) {
@@ -123,6 +153,9 @@ static const puna_event *hand_out_notice(puna_engine *engine) {
                                  .logits = notice->logits};
     if (notice->kind == PUNA_EVENT_TOKEN) {
         const puna_token token = engine->event.token = request->task.tokens[notice->position];
+        engine->event.logprob = request->logprobs.chosen;
+        engine->event.top_logprobs = request->logprobs.top;
+        engine->event.n_top_logprobs = (size_t)request->logprobs.count;
         if (!puna_model_is_stop(engine->model, token))
             puna_detokenize(engine->model->tokenizer, &request->detokenizer, token, &engine->text);
     }

@@ -3,6 +3,7 @@
 
 #include "backend/devices.h"
 #include "engine/model.h"
+#include "grammar/grammar.h"
 
 /* llama.cpp's placement flags. Zeroed: fit everything automatically. */
 typedef struct {
@@ -36,6 +37,15 @@ puna_status puna_engine_describe_fit(const puna_model *model, const puna_engine_
 /* The options in force, with no default left open. `device` is the GPU if one is used. */
 const puna_engine_options *puna_engine_settings(const puna_engine *engine);
 const puna_device *puna_engine_device(const puna_engine *engine);
+
+/* What a request may have besides its public options. Both are copied, and may be NULL. */
+typedef struct {
+    const puna_sampling *sampling;
+    const puna_grammar *grammar; /* made for the model's tokenizer, or for none */
+} puna_request_extras;
+
+puna_status puna_submit_with(puna_engine *engine, const puna_prompt *prompt, const puna_request_options *options,
+                             puna_request_extras extras, puna_request_id *id, puna_error *err);
 
 /* A timed test on fresh random tokens, through the ordinary scheduler and with no prefix reuse. Every sequence is
  * filled to `depth` untimed, reads `prompt` tokens, and then takes `generated` steps of one token with its logits. */

@@ -67,10 +67,10 @@ static void recommend_float(const puna_model *model, const char *key, double min
         puna_log(&model->reporter, PUNA_LOG_WARNING, "%s; using %g", why.message, (double)*option);
 }
 
-static void recommend_int(const puna_model *model, const char *key, int32_t *option) {
+static void recommend_int(const puna_model *model, const char *key, int32_t min, int32_t max, int32_t *option) {
     puna_error why;
     int64_t value = *option;
-    if (puna_metadata_int(model->network->metadata, key, -1, INT32_MAX, &value, &why) == PUNA_OK)
+    if (puna_metadata_int(model->network->metadata, key, min, max, &value, &why) == PUNA_OK)
         *option = (int32_t)value;
     else
         puna_log(&model->reporter, PUNA_LOG_WARNING, "%s; using %d", why.message, *option);
@@ -83,9 +83,24 @@ static void read_request_defaults(puna_model *model) {
     recommend_float(model, "general.sampling.top_p", 0, 1, &defaults->top_p);
     recommend_float(model, "general.sampling.min_p", 0, 1, &defaults->min_p);
     recommend_float(model, "general.sampling.penalty_repeat", FLT_MIN, FLT_MAX, &defaults->repeat_penalty);
-    recommend_int(model, "general.sampling.penalty_last_n", &defaults->penalty_window);
-    recommend_int(model, "general.sampling.top_k", &defaults->top_k);
+    recommend_int(model, "general.sampling.penalty_last_n", -1, INT32_MAX, &defaults->penalty_window);
+    recommend_int(model, "general.sampling.top_k", -1, INT32_MAX, &defaults->top_k);
     defaults->top_k = PUNA_MAX(defaults->top_k, 0); /* files say -1 for off too */
+}
+
+static void read_sampling_defaults(puna_model *model) {
+    puna_sampling *defaults = &model->sampling_defaults;
+    *defaults = puna_sampling_defaults;
+    recommend_float(model, "general.sampling.xtc_probability", 0, 1, &defaults->xtc_probability);
+    recommend_float(model, "general.sampling.xtc_threshold", 0, 1, &defaults->xtc_threshold);
+    recommend_int(model, "general.sampling.mirostat", 0, 2, &defaults->mirostat);
+    recommend_float(model, "general.sampling.mirostat_tau", 0, FLT_MAX, &defaults->mirostat_tau);
+    recommend_float(model, "general.sampling.mirostat_eta", 0, FLT_MAX, &defaults->mirostat_eta);
+    puna_error why;
+    puna_str order = {0};
+    if (puna_metadata_string(model->network->metadata, "general.sampling.sequence", &order, &why) != PUNA_OK ||
+        (order.length > 0 && puna_stage_order_parse(order, false, &defaults->order, &why) != PUNA_OK))
+        puna_log(&model->reporter, PUNA_LOG_WARNING, "%s; using the usual order of samplers", why.message);
 }
 
 static puna_status load(puna_model *model, const char *path, const puna_model_options *options, puna_error *err) {
@@ -94,6 +109,7 @@ static puna_status load(puna_model *model, const char *path, const puna_model_op
     PUNA_TRY(load_tokenizer(model, path, err));
     PUNA_TRY(load_template(model, path, options->chat_template, err));
     read_request_defaults(model);
+    read_sampling_defaults(model);
     return PUNA_OK;
 }
 

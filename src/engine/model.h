@@ -3,6 +3,7 @@
 
 #include "chat/template.h"
 #include "model/network.h"
+#include "sample/sampling.h"
 
 struct puna_model {
     puna_network *network;
@@ -13,6 +14,7 @@ struct puna_model {
     puna_reporter reporter;
     /* PUNA_REQUEST_OPTIONS_INIT, with the sampling values that the model's files recommend. */
     puna_request_options request_defaults;
+    puna_sampling sampling_defaults; /* likewise */
 };
 
 /* Fails, naming the first, if any id lies outside the vocabulary. */

@@ -4,13 +4,19 @@
 
 #include "engine/options.h"
 
-static puna_status check_options(const puna_request_options *options, puna_error *err) {
+static puna_status check_options(const puna_model *model, const puna_request_options *options,
+                                 const puna_sampling *sampling, puna_error *err) {
     if (options->max_tokens < -1)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "max_tokens is %d, but must be -1 (no limit) or more",
                          options->max_tokens);
     if ((unsigned)options->logits > PUNA_LOGITS_ALL)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "logits is %d, which is no puna_logits_mode", (int)options->logits);
-    return puna_sampler_check(options, err);
+    PUNA_TRY(puna_sampling_check(options, sampling, err));
+    for (size_t i = 0; i < options->n_logit_bias; i++)
+        if (options->logit_bias[i].token < 0 || (size_t)options->logit_bias[i].token >= model->network->vocab_size)
+            return puna_fail(err, PUNA_ERR_ARGUMENT, "a logit bias is for token %d, but the model's ids are 0 to %zu",
+                             options->logit_bias[i].token, model->network->vocab_size - 1);
+    return PUNA_OK;
 }
 
 static puna_status check_prompt(const puna_model *model, const puna_tokens *tokens, int32_t context, puna_error *err) {
@@ -22,12 +28,14 @@ static puna_status check_prompt(const puna_model *model, const puna_tokens *toke
     return puna_model_check_tokens(model, tokens->ids, tokens->count, err);
 }
 
-static void prepare_pick(puna_request *request) {
+static puna_status prepare_pick(puna_request *request, puna_error *err) {
     puna_task *task = &request->task;
-    if (task->n_tokens == request->max_length) return;
+    if (task->n_tokens == request->max_length) return PUNA_OK;
+    if (request->constraint) PUNA_TRY(puna_constraint_mask(request->constraint, &request->sampler.pick.allowed, err));
     puna_sampler_prepare(&request->sampler, task->tokens, task->n_tokens);
     task->pick = request->sampler.pick;
     task->first_output = PUNA_MIN(task->first_output, task->n_tokens - 1);
+    return PUNA_OK;
 }
 
 /* At the start of each message, and at the last token, which the same prompt would compute again. */
@@ -41,7 +49,18 @@ static bool place_checkpoints(puna_task *task, const puna_prompt *prompt) {
     return true;
 }
 
-static bool fill(puna_request *request, const puna_model *model, const puna_prompt *prompt, int32_t context) {
+/* Converters to GGUF fill the tokenizer up to the padded size of the weights, with tokens that have no text. */
+static puna_vocabulary vocabulary_of(const puna_tokenizer *tokenizer) {
+    puna_vocabulary vocabulary = {.n_tokens = (int32_t)puna_tokenizer_size(tokenizer), .tokenizer = tokenizer};
+    vocabulary.stops = puna_tokenizer_stops(tokenizer, &vocabulary.n_stops);
+    const puna_token last_stop = vocabulary.n_stops ? vocabulary.stops[vocabulary.n_stops - 1] : 0;
+    while (vocabulary.n_tokens - 1 > last_stop && puna_tokenizer_piece(tokenizer, vocabulary.n_tokens - 1).length == 0)
+        vocabulary.n_tokens--;
+    return vocabulary;
+}
+
+static bool fill(puna_request *request, const puna_model *model, const puna_prompt *prompt,
+                 const puna_sampling *sampling, int32_t context) {
     const puna_request_options *options = &request->options;
     request->prompt_tokens = (int32_t)prompt->tokens.count;
     const int32_t room = context - request->prompt_tokens;
@@ -49,34 +68,34 @@ static bool fill(puna_request *request, const puna_model *model, const puna_prom
         request->prompt_tokens + (options->max_tokens < 0 ? room : PUNA_MIN(options->max_tokens, room));
     request->cached_tokens = -1;
 
-    puna_vocabulary vocabulary = {.n_tokens = (int32_t)puna_tokenizer_size(model->tokenizer)};
-    vocabulary.stops = puna_tokenizer_stops(model->tokenizer, &vocabulary.n_stops);
+    const puna_vocabulary vocabulary = vocabulary_of(model->tokenizer);
     puna_task *task = &request->task;
     if (!puna_task_init(task, model->network->graph.n_groups, request->max_length) ||
         !place_checkpoints(task, prompt) ||
-        !puna_sampler_init(&request->sampler, options, &vocabulary, request->max_length))
+        !puna_sampler_init(&request->sampler, options, sampling, &vocabulary, request->max_length) ||
+        !puna_logprobs_init(&request->logprobs, (int32_t)options->n_logprobs))
         return false;
 
     memcpy(task->tokens, prompt->tokens.ids, prompt->tokens.count * sizeof *task->tokens);
     task->n_tokens = request->prompt_tokens;
     task->reuse_prefix = options->reuse_prefix;
     if (options->logits == PUNA_LOGITS_ALL) task->first_output = 0;
-    prepare_pick(request);
-    return true;
+    return prepare_pick(request, NULL) == PUNA_OK;
 }
 
 puna_status puna_request_create(const puna_model *model, const puna_prompt *prompt, const puna_request_options *options,
-                                int32_t context, puna_request **out, puna_error *err) {
+                                const puna_sampling *sampling, int32_t context, puna_request **out, puna_error *err) {
     *out = NULL;
     puna_request_options settings = model->request_defaults;
     PUNA_TRY(puna_options_read(&settings, options, "puna_request_options", err));
-    PUNA_TRY(check_options(&settings, err));
+    if (!sampling) sampling = options ? &puna_sampling_defaults : &model->sampling_defaults;
+    PUNA_TRY(check_options(model, &settings, sampling, err));
     PUNA_TRY(check_prompt(model, &prompt->tokens, context, err));
 
     puna_request *request = puna_calloc(1, sizeof *request);
     if (!request) return puna_fail_memory(err);
     request->options = settings;
-    if (!fill(request, model, prompt, context)) {
+    if (!fill(request, model, prompt, sampling, context)) {
         puna_request_free(request);
         return puna_fail_memory(err);
     }
@@ -84,16 +103,40 @@ puna_status puna_request_create(const puna_model *model, const puna_prompt *prom
     return PUNA_OK;
 }
 
+static puna_status compile_grammar(const puna_request_options *options, const puna_model *model, puna_grammar **out,
+                                   puna_error *err) {
+    if (options->grammar) return puna_grammar_from_gbnf(puna_str_of(options->grammar), model->tokenizer, out, err);
+    json_t *schema;
+    PUNA_TRY(puna_json_parse(puna_str_of(options->json_schema), "json_schema", &schema, err));
+    const puna_status status = puna_grammar_from_schema(schema, &model->reporter, out, err);
+    json_decref(schema);
+    return status;
+}
+
+puna_status puna_request_constrain(puna_request *request, const puna_model *model, const puna_grammar *grammar,
+                                   const puna_token_index *index, puna_error *err) {
+    if (!!grammar + !!request->options.grammar + !!request->options.json_schema > 1)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "a request can follow only one grammar or JSON Schema");
+    puna_grammar *own = NULL;
+    if (!grammar) PUNA_TRY(compile_grammar(&request->options, model, &own, err));
+    const puna_status status = puna_constraint_create(grammar ? grammar : own, index, &request->constraint, err);
+    puna_grammar_free(own);
+    return status == PUNA_OK ? prepare_pick(request, err) : status;
+}
+
 void puna_request_free(puna_request *request) {
     if (!request) return;
     puna_task_free(&request->task);
     puna_sampler_free(&request->sampler);
+    puna_constraint_free(request->constraint);
+    puna_logprobs_free(&request->logprobs);
     puna_free(request);
 }
 
-void puna_request_append(puna_request *request, puna_token token) {
+puna_status puna_request_append(puna_request *request, puna_token token) {
     request->task.tokens[request->task.n_tokens++] = token;
-    prepare_pick(request);
+    if (request->constraint) PUNA_TRY(puna_constraint_accept(request->constraint, token, &request->error));
+    return prepare_pick(request, &request->error);
 }
 
 puna_end_reason puna_request_limit_reached(const puna_request *request) {

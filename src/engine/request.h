@@ -3,14 +3,18 @@
 
 #include "engine/model.h"
 #include "engine/scheduler.h"
+#include "grammar/constraint.h"
+#include "sample/logprobs.h"
 #include "sample/sampler.h"
 
 typedef struct puna_request puna_request;
 struct puna_request {
     puna_task task; /* first, so that the scheduler's tasks lead back here */
     puna_request_id id;
-    puna_request_options options;
+    puna_request_options options; /* of its pointers, only `user` lasts */
     puna_sampler sampler;
+    puna_constraint *constraint; /* NULL without a grammar */
+    puna_logprobs logprobs;      /* of the last token */
     puna_detokenizer detokenizer;
 
     int32_t prompt_tokens;
@@ -27,15 +31,18 @@ struct puna_request {
     bool accepted, cancel_asked;
 };
 
-/* Checks the prompt and options, and copies both. */
+/* Checks the prompt and options, and copies them. `options` and `sampling` may be NULL. */
 puna_status puna_request_create(const puna_model *model, const puna_prompt *prompt, const puna_request_options *options,
-                                int32_t context, puna_request **out, puna_error *err);
+                                const puna_sampling *sampling, int32_t context, puna_request **out, puna_error *err);
+/* Makes a new request follow a grammar: this one, or if it is NULL the one in its options. */
+puna_status puna_request_constrain(puna_request *request, const puna_model *model, const puna_grammar *grammar,
+                                   const puna_token_index *index, puna_error *err);
 void puna_request_free(puna_request *request);
 
 static inline puna_request *puna_request_of(puna_task *task) { return (puna_request *)task; }
 
-/* Adds a generated token and gets ready for the next. */
-void puna_request_append(puna_request *request, puna_token token);
+/* Adds a generated token and gets ready for the next. If the grammar fails, `error` says why. */
+puna_status puna_request_append(puna_request *request, puna_token token);
 /* Why no more tokens may be added; zero if they may. */
 puna_end_reason puna_request_limit_reached(const puna_request *request);
 

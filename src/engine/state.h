@@ -24,7 +24,8 @@ struct puna_engine {
     puna_mutex *lock;
     puna_request *oldest, *newest; /* all whose END has not been handed out */
     puna_request_id last_id;
-    bool has_news; /* a submission or a cancellation */
+    bool has_news;                 /* a submission or a cancellation */
+    puna_token_index *token_index; /* made for the first request with a grammar */
 
     bool in_flight;       /* a step has been launched */
     float *logits;        /* a row per output and a spare, touched only when asked for */

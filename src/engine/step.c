@@ -1,4 +1,4 @@
-/* One step of all running requests. Allocates nothing. */
+/* One step of all running requests. Allocates nothing, but for the new states of a grammar. */
 #include "base/system.h"
 #include "engine/state.h"
 
@@ -64,33 +64,49 @@ static puna_status report_logits(puna_engine *engine, puna_request *request, int
     return PUNA_OK;
 }
 
-/* `*token` is -1 if no logit is a number. */
-static puna_status sample(puna_engine *engine, const puna_request *request, const puna_candidates *candidates,
-                          int32_t output, puna_token *token, puna_error *err) {
-    *token = -1;
-    if (candidates->count == 0) return PUNA_OK;
-    *token = puna_sample_candidates(&request->sampler, candidates);
-    if (*token >= 0) return PUNA_OK;
+/* `candidates` is not empty. */
+static puna_status sample(puna_engine *engine, puna_request *request, const puna_candidates *candidates, int32_t output,
+                          puna_token *token, puna_error *err) {
+    puna_sampler *sampler = &request->sampler;
     float *spare = logits_row(engine, engine->layout.limits.outputs);
-    PUNA_TRY(puna_executor_read_logits(engine->executor, output, 1, spare, err));
-    *token = puna_sample_row(&request->sampler, candidates, spare);
+    if ((*token = puna_sample_candidates(sampler, candidates)) < 0) {
+        PUNA_TRY(puna_executor_read_logits(engine->executor, output, 1, spare, err));
+        *token = puna_sample_row(sampler, candidates, spare);
+    }
+    if (request->logprobs.wanted == 0) return PUNA_OK;
+    if (sampler->more.final_logprobs) {
+        puna_logprobs_of_choices(&request->logprobs, sampler->drawn_from, *token);
+    } else {
+        PUNA_TRY(puna_executor_read_logits(engine->executor, output, 1, spare, err));
+        puna_logprobs_of_row(&request->logprobs, spare, sampler->pick.n_tokens, *token);
+    }
     return PUNA_OK;
+}
+
+/* A complete grammar ends the reply even if no token may say so, as when EOS is ignored. */
+static void end_without_token(puna_engine *engine, puna_request *request) {
+    const bool restricted = request->constraint || request->options.n_logit_bias > 0;
+    puna_error_set(&request->error, PUNA_ERR_FORMAT, "every logit after token %d is NaN or ruled out; %s",
+                   request->task.n_tokens - 1,
+                   restricted ? "the logit bias may ban all the tokens that are allowed"
+                              : "the model's weights are probably damaged");
+    const bool complete = request->constraint && puna_constraint_is_complete(request->constraint);
+    end_request(engine, request, complete ? PUNA_END_STOP : PUNA_END_ERROR);
 }
 
 static puna_status generate(puna_engine *engine, puna_request *request, const puna_candidates *picked, int32_t output,
                             puna_error *err) {
-    puna_token token;
-    PUNA_TRY(sample(engine, request, &picked[output], output, &token, err));
-    if (token < 0) {
-        puna_error_set(&request->error, PUNA_ERR_FORMAT,
-                       "every logit after token %d is NaN or ruled out; the model's weights are probably damaged",
-                       request->task.n_tokens - 1);
-        end_request(engine, request, PUNA_END_ERROR);
+    if (picked[output].count == 0) {
+        end_without_token(engine, request);
         return PUNA_OK;
     }
+    puna_token token;
+    PUNA_TRY(sample(engine, request, &picked[output], output, &token, err));
     notify(engine, PUNA_EVENT_TOKEN, request, request->task.n_tokens, NULL);
-    puna_request_append(request, token);
-    if (puna_model_is_stop(engine->model, token)) end_request(engine, request, PUNA_END_STOP);
+    if (puna_request_append(request, token) != PUNA_OK)
+        end_request(engine, request, PUNA_END_ERROR);
+    else if (puna_model_is_stop(engine->model, token))
+        end_request(engine, request, PUNA_END_STOP);
     return PUNA_OK;
 }
 

@@ -5,8 +5,6 @@
 
 #include "base/alloc.h"
 
-enum { BANNED = -1 }; /* in place of a number of occurrences */
-
 static void move_tail(puna_penalties *p, int32_t to, int32_t from) {
     const size_t moved = (size_t)(p->count - from);
     memmove(p->adjustments + to, p->adjustments + from, moved * sizeof *p->adjustments);
@@ -34,33 +32,25 @@ static int32_t entry_of(puna_penalties *p, puna_token token) {
 static void count_token(puna_penalties *p, puna_token token, int32_t change) {
     if (token >= p->n_tokens) return; /* a prompt may hold padding, which is never drawn */
     const int32_t i = entry_of(p, token);
-    if (p->occurrences[i] == BANNED) return;
     p->occurrences[i] += change;
     p->adjustments[i].bias = -((float)p->occurrences[i] * p->frequency + p->presence);
     if (p->occurrences[i] == 0) move_tail(p, i, i + 1);
 }
 
-bool puna_penalties_init(puna_penalties *penalties, const puna_request_options *options,
-                         const puna_vocabulary *vocabulary, int32_t capacity) {
-    *penalties = (puna_penalties){.n_tokens = vocabulary->n_tokens,
+bool puna_penalties_init(puna_penalties *penalties, const puna_request_options *options, int32_t n_tokens,
+                         int32_t capacity) {
+    *penalties = (puna_penalties){.n_tokens = n_tokens,
                                   .repeat = options->repeat_penalty,
                                   .presence = options->presence_penalty,
                                   .frequency = options->frequency_penalty};
     if (penalties->repeat != 1 || penalties->presence != 0 || penalties->frequency != 0)
         penalties->window = options->penalty_window < 0 ? INT32_MAX : options->penalty_window;
 
-    const size_t n_banned = options->ignore_eos ? vocabulary->n_stops : 0;
-    const int32_t most_distinct = PUNA_MIN(capacity, vocabulary->n_tokens);
-    const size_t entries = (size_t)PUNA_MIN(penalties->window, most_distinct) + n_banned;
+    const int32_t most_distinct = PUNA_MIN(capacity, n_tokens);
+    const size_t entries = (size_t)PUNA_MIN(penalties->window, most_distinct);
     penalties->adjustments = puna_malloc(entries, sizeof *penalties->adjustments);
     penalties->occurrences = puna_malloc(entries, sizeof *penalties->occurrences);
-    if (!penalties->adjustments || !penalties->occurrences) return false;
-    for (size_t b = 0; b < n_banned; b++) {
-        const int32_t i = entry_of(penalties, vocabulary->stops[b]);
-        penalties->adjustments[i].bias = -INFINITY;
-        penalties->occurrences[i] = BANNED;
-    }
-    return true;
+    return penalties->adjustments && penalties->occurrences;
 }
 
 void puna_penalties_free(puna_penalties *penalties) {

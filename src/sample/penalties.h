@@ -4,12 +4,6 @@
 #include "graph/batch.h"
 
 typedef struct {
-    int32_t n_tokens; /* ids from here on are padding */
-    const puna_token *stops;
-    size_t n_stops;
-} puna_vocabulary;
-
-typedef struct {
     int32_t n_tokens; /* of the vocabulary */
     float repeat, presence, frequency;
     int32_t window;               /* zero: no penalties */
@@ -19,9 +13,9 @@ typedef struct {
     int32_t *occurrences;
 } puna_penalties;
 
-/* For a sequence of at most `capacity` tokens. Bans the stops if EOS is ignored. False when out of memory. */
-bool puna_penalties_init(puna_penalties *penalties, const puna_request_options *options,
-                         const puna_vocabulary *vocabulary, int32_t capacity);
+/* For a sequence of at most `capacity` tokens. False when out of memory. */
+bool puna_penalties_init(puna_penalties *penalties, const puna_request_options *options, int32_t n_tokens,
+                         int32_t capacity);
 void puna_penalties_free(puna_penalties *penalties);
 
 /* `tokens` continues those of the last call. */

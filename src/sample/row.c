@@ -1,5 +1,6 @@
 #include "sample/row.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "base/alloc.h"
@@ -68,6 +69,36 @@ double puna_row_weigh(const float *logits, int32_t count, puna_weighting weighti
         total += sum;
     }
     return total;
+}
+
+typedef struct {
+    float count[LANES], sum[LANES], squares[LANES];
+} moments;
+
+static inline void add_to_lane(moments *m, int lane, float logit, float top, float floor) {
+    const uint32_t keep = 0u - (uint32_t)(logit >= floor);
+    const float distance = puna_float_from_bits(puna_float_bits(logit - top) & keep);
+    m->count[lane] += puna_float_from_bits(puna_float_bits(1) & keep);
+    m->sum[lane] += distance;
+    m->squares[lane] += distance * distance;
+}
+
+puna_spread puna_row_spread(const float *logits, int32_t count, puna_weighting weighting) {
+    const float floor = fmaxf(weighting.floor, -FLT_MAX);
+    double n = 0, sum = 0, squares = 0;
+    for (int32_t i = 0; i < count;) {
+        const int32_t end = PUNA_MIN(i + PUNA_ROW_BLOCK, count);
+        moments m = {0};
+        for (; i + LANES <= end; i += LANES)
+            for (int lane = 0; lane < LANES; lane++) add_to_lane(&m, lane, logits[i + lane], weighting.top, floor);
+        for (; i < end; i++) add_to_lane(&m, 0, logits[i], weighting.top, floor);
+        for (int lane = 0; lane < LANES; lane++) {
+            n += m.count[lane];
+            sum += m.sum[lane];
+            squares += m.squares[lane];
+        }
+    }
+    return (puna_spread){(int32_t)n, sqrt(fmax(squares / n - sum / n * (sum / n), 0))};
 }
 
 /* Leaves what remains of the target within the chosen weight. Rounding never picks a weight of zero. */

@@ -14,6 +14,14 @@ enum { PUNA_ROW_BLOCK = 256 };
 /* Returns the weight of all tokens. `block_weights`, if given, receives that of each PUNA_ROW_BLOCK of them. */
 double puna_row_weigh(const float *logits, int32_t count, puna_weighting weighting, float *block_weights);
 
+typedef struct {
+    int32_t count;
+    double deviation;
+} puna_spread;
+
+/* Of the finite logits from the floor up. */
+puna_spread puna_row_spread(const float *logits, int32_t count, puna_weighting weighting);
+
 /* The token at which the running weight, in order of ids, passes `target`. */
 puna_token puna_row_locate(const float *logits, int32_t count, puna_weighting weighting, const float *block_weights,
                            double target);

@@ -1,36 +1,12 @@
 """The sampler's draws against the distribution that numpy gets by sorting."""
 
 import json
+import random
 
 import numpy as np
 import pytest
-
-TOKENS = 1003
-PLAIN = {"seed": 1, "temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "repeat": 1, "presence": 0, "frequency": 0}
-PLAIN |= {"window": 64, "history": [], "n_tokens": TOKENS, "draws": 8000}
-
-
-def softmax(logits):
-    weights = np.exp(logits - logits.max())
-    return weights / weights.sum()
-
-
-def distribution(logits, job):
-    logits = np.nan_to_num(logits[: job["n_tokens"]].astype(float), nan=-np.inf, neginf=-np.inf)
-    recent = job["history"] if job["window"] < 0 else job["history"][::-1][: job["window"]]
-    for token, count in zip(*np.unique(recent, return_counts=True), strict=True):
-        logits[token] *= 1 / job["repeat"] if logits[token] > 0 else job["repeat"]
-        logits[token] -= count * job["frequency"] + job["presence"]
-    if "banned" in job:
-        logits[job["banned"]] = -np.inf
-
-    kept = np.argsort(-logits, kind="stable")[: job["top_k"] or None]
-    if job["top_p"] < 1:
-        kept = kept[: np.searchsorted(np.cumsum(softmax(logits[kept])), job["top_p"]) + 1]
-    kept = kept[np.exp(logits[kept] - logits.max()) >= job["min_p"]]
-    result = np.zeros(len(logits))
-    result[kept] = softmax(logits[kept] / job["temperature"])
-    return result
+from sample.reference import PLAIN, TOKENS, AdaptiveP, Mirostat, distribution, softmax
+from tokenizer.kit import write_gguf
 
 
 @pytest.fixture
@@ -40,6 +16,27 @@ def draw(tool):
         return np.array([int(line.lstrip("r")) for line in lines]), any(line[0] == "r" for line in lines)
 
     return run
+
+
+@pytest.fixture
+def report(tool):
+    """For each draw: the token, its log-probability, and those of the likeliest by token."""
+
+    def run(logits, **settings):
+        job = PLAIN | {"draws": 1, "logprobs": TOKENS, "final": True} | settings
+        for line in tool("sample")(json.dumps(job), input=logits.astype("<f4").tobytes()).out.splitlines():
+            token, logprob, *top = line.lstrip("r").split()
+            yield int(token), float(logprob), dict(zip(map(int, top[::2]), map(float, top[1::2]), strict=True))
+
+    return run
+
+
+def assert_reported(reported, expected, context):
+    token, logprob, top = reported
+    assert top[token] == logprob and [*top.values()] == sorted(top.values(), reverse=True)
+    got = np.zeros(len(expected))
+    got[[*top]] = np.exp([*top.values()])
+    assert np.allclose(got, expected, rtol=2e-3, atol=1e-7), context
 
 
 def assert_drawn_from(tokens, expected):
@@ -125,3 +122,109 @@ def test_a_draw_depends_on_seed_and_position_alone(draw):
     first = draw(logits, draws=60)[0]
     assert (draw(logits, draws=50, history=[0] * 10)[0] == first[10:]).all()
     assert (draw(logits, draws=60, seed=2)[0] == first).sum() < 5
+
+
+MASK = np.random.default_rng(3).integers(0, 2**32, 32).tolist()
+CHOICES = {
+    "sigma": [1, 2.5],
+    "top_k": [10, 128, 400],
+    "typical": [0.3, 0.9],
+    "top_p": [0.5, 0.97],
+    "min_p": [0.002, 0.1],
+    "xtc": [1],
+    "xtc_threshold": [0.005, 0.03],
+    "temperature": [0, 0.6, 2],
+    "range": [0.4, 1.5],
+    "exponent": [0.5, 2],
+    "presence": [1.5],
+    "dry": [0.8],
+    "mask": [MASK, [1 << 7] * 32],
+}
+
+
+def test_any_chain_in_any_order(report):
+    rng = random.Random(7)
+    for _ in range(250):
+        logits = random_logits(rng.choice([1, 3]))
+        best = np.argsort(-logits)[:6].tolist()
+        settings = {name: rng.choice(values) for name, values in CHOICES.items() if rng.random() < 0.35}
+        settings |= {"history": rng.choices(best[:3], k=30), "bias": [[best[3], -1], [best[4], None], [best[3], 3]]}
+        if rng.random() < 0.6:
+            settings["order"] = "".join(rng.sample(PLAIN["order"], rng.randrange(6, 10)))
+        assert_reported(next(report(logits, **settings)), distribution(logits, PLAIN | settings), settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "whole_row"),
+    [
+        ({"top_k": 40, "typical": 0.7, "xtc": 0.4, "xtc_threshold": 0.03, "range": 0.5}, False),
+        ({"min_p": 0.05, "xtc": 0.5, "xtc_threshold": 0.03}, False),
+        ({"top_k": 40, "mask": MASK, "bias": [[1, 9], [2, 9]]}, False),
+        ({"mask": [1 << 7] * 32, "top_p": 0.99}, False),
+        ({"mask": MASK}, True),
+        ({"mask": MASK, "top_p": 0.99, "temperature": 3}, True),
+        ({"sigma": 3, "temperature": 4}, True),
+        ({"order": "tmp", "temperature": 3, "min_p": 0.1, "top_p": 0.8}, True),
+        ({"top_p": 0.98, "xtc": 0.5, "xtc_threshold": 0.02, "temperature": 2}, True),
+    ],
+)
+def test_draws_follow_the_chain(draw, settings, whole_row):
+    logits = random_logits(2)
+    tokens, used_row = draw(logits, **settings)
+    assert_drawn_from(tokens, distribution(logits, PLAIN | settings))
+    assert used_row == whole_row
+
+
+def test_dry_stops_at_breakers_within_and_across_tokens(report, tmp_path):
+    pieces = ["a", "b", "c:", "#", "x#", "ab"]
+    path = write_gguf(tmp_path / "v.gguf", model="llama", tokens=pieces, scores=[0.0] * 6, add_space_prefix=False)
+    rng, logits, changed = random.Random(8), np.zeros(6), 0
+    for _ in range(120):
+        phrase = rng.choices(range(6), k=rng.randrange(1, 7))
+        settings = {"history": (phrase * 4)[: rng.randrange(-5, 0)] * rng.randrange(1, 3), "n_tokens": 6, "dry": 0.3}
+        settings |= {"dry_base": 1.2, "dry_allowed": rng.randrange(1, 4), "dry_window": rng.choice([-1, 0, 9, 64])}
+        settings |= {"breakers": rng.choice([[], [":"], ["##", "bab"]]), "vocabulary": str(path), "pieces": pieces}
+        expected = distribution(logits, PLAIN | settings)
+        assert_reported(next(report(logits, **settings)), expected, settings)
+        changed += np.ptp(expected) > 0
+    assert changed > 40
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"mirostat": 1, "tau": 3, "eta": 0.2},
+        {"mirostat": 2, "tau": 3, "eta": 0.2},
+        {"mirostat": 1, "tau": 9, "eta": 0.1},
+        {"target": 0.3, "decay": 0.8, "min_p": 0.02},
+        {"target": 0.1, "decay": 0},
+    ],
+)
+def test_feedback_follows_each_draw(report, settings):
+    logits = random_logits(2.5)
+    reference = (Mirostat if "mirostat" in settings else AdaptiveP)(settings)
+    with np.errstate(divide="ignore"):
+        scaled = np.log(distribution(logits, PLAIN | settings | {"temperature": 0.9}))
+    ignored = {"top_k": 3, "top_p": 0.1} if "mirostat" in settings else {}
+    for reported in report(logits, draws=40, temperature=0.9, **settings, **ignored):
+        assert_reported(reported, reference.distribution(scaled), settings)
+        reference.observe(reported[0])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_mirostat_holds_the_surprise_at_its_target(draw, version):
+    logits, settings = random_logits(2), {"mirostat": version, "tau": 4, "eta": 0.1}
+    reference, surprises = Mirostat(settings), []
+    for token in draw(logits, draws=1000, **settings)[0]:
+        surprises.append(-np.log2(reference.distribution(logits.astype(float))[token]))
+        reference.observe(token)
+    assert np.mean(surprises) == pytest.approx(4, abs=0.05)
+
+
+def test_logprobs_are_the_models_own(report):
+    logits = np.concatenate([random_logits(2), [50] * 21])
+    expected = np.log(softmax(logits[:TOKENS]))
+    settings = {"temperature": 9, "mask": MASK, "bias": [[int(expected.argmax()), None]], "draws": 20}
+    for token, logprob, top in report(logits, final=False, logprobs=5, **settings):
+        assert [*top] == np.argsort(-expected)[:5].tolist()
+        assert np.allclose([logprob, *top.values()], expected[[token, *top]], atol=1e-4)
