@@ -22,7 +22,7 @@ static bool own_folder(char folder[PATH_MAX]) {
 
 puna_status puna_module_find(const char *name, const char *symbol, const void **out, puna_error *err) {
     /* In a build tree, test programs lie one folder below the modules. */
-    static const char *const places[] = {".", "../" PUNA_LIBDIR, ".."};
+    static const char *const places[] = {".", ("../" PUNA_LIBDIR), ".."};
     *out = NULL;
     char folder[PATH_MAX], path[2 * PATH_MAX];
     if (!own_folder(folder)) return puna_fail(err, PUNA_ERR_IO, "cannot tell where Puna is installed");

@@ -129,7 +129,7 @@ static void fill_slots(j_vm *vm, j_dict *dict) {
 static void grow(j_vm *vm, j_dict *dict) {
     dict->capacity = PUNA_MAX(2 * dict->capacity, 4);
     j_entry *entries = puna_j_alloc(vm, dict->capacity, sizeof *entries);
-    if (dict->count > 0) memcpy(entries, dict->entries, dict->count * sizeof *entries);
+    if (dict->entries) memcpy(entries, dict->entries, dict->count * sizeof *entries);
     dict->entries = entries;
     if (dict->capacity > SMALL_DICT) dict->slots = puna_j_alloc(vm, 2 * dict->capacity, sizeof *dict->slots);
     fill_slots(vm, dict);

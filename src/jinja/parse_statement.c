@@ -143,7 +143,7 @@ static void parse_with(j_parser *p, j_stmt *s) {
     s->value = puna_j_node(p, J_EXPR_TUPLE, NULL);
     j_expr **target = &s->target->items, **value = &s->value->items;
     for (; p->token.kind != J_TOKEN_CLOSE; target = &(*target)->next, value = &(*value)->next) {
-        if (s->target->items) puna_j_expect(p, ",");
+        if (target != &s->target->items) puna_j_expect(p, ",");
         *target = puna_j_parse_tuple(p, parse_target);
         puna_j_expect(p, "=");
         *value = puna_j_parse_expression(p);

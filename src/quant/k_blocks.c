@@ -24,6 +24,7 @@ static void decode_block(float *restrict weights, const void *block, const uint8
     static const uint8_t no_high[GROUP];
     if (!high) high = no_high;
     k_head head;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a NULL `high` says nothing of the block */
     memcpy(&head, block, sizeof head);
     for (int g = 0; g < GROUPS; g++, weights += GROUP) {
         const puna_line line =

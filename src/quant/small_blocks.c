@@ -43,6 +43,7 @@ static void encode_block(const float *weights, uint16_t *scale, uint16_t *offset
     const int n_levels = high ? 32 : 16, lowest = offset ? 0 : -n_levels / 2;
     const puna_group group = {weights, BLOCK, lowest, lowest + n_levels - 1};
     const puna_line line = offset ? puna_fit_line(&group, INFINITY) : puna_fit_scale(&group);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL `high` says nothing of the block */
     *scale = puna_f32_to_f16(line.scale);
     if (offset) *offset = puna_f32_to_f16(line.offset);
 

@@ -102,6 +102,7 @@ static const puna_preset presets[] = {
     {" superbpe ", 0, {"\\p{N}+", THOUSANDS("\\d", "(?!\\d)")}},
     {" chameleon ",
      PUNA_PRESET_BOS,
+     /* NOLINTNEXTLINE(bugprone-suspicious-missing-comma): the punctuation is spliced into a class */
      {"<sentinel:[0-9]+>", "IMGIMG[A-I]{1,4}Z", "[\\t\\n]|    |  ", "\\p{N}", "[" PUNA_PUNCTUATION "]",
       PUNA_GPT2_WORDS}},
     {" gemma4 granite-embed-multi-311m ",

@@ -18,6 +18,7 @@ static void store_tile(const destination *to, const puna_tile *tile, size_t widt
         if (to->residual)
             for (size_t i = 0; i < width; i++) out[i] = results[i] + to->residual[at + i];
         else
+            /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): every result has a buffer */
             memcpy(out, results, width * sizeof *out);
     }
 }

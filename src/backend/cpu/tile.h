@@ -27,6 +27,7 @@ typedef struct {
 
 /* Divides panels among the threads, in ranges that fit in a tile of so many tokens. */
 static inline puna_share puna_share_panels(const puna_worker *worker, size_t panels, size_t tokens) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a step has at least one token */
     const size_t most = TILE_FLOATS / PANEL_ROWS / PUNA_MIN(tokens, TILE_TOKENS_MOST) - 1;
     const bool streamed = tokens <= 2 && panels >= 2 * MEMORY_STREAMS * worker->program->threads;
     const size_t grain = streamed ? MEMORY_STREAMS : 1;
