@@ -13,17 +13,12 @@ static bool is_worth_streaming(const puna_graph *graph, const puna_op *op) {
     return is_product && graph->shapes[op->out].rows == PUNA_ROWS_TOKENS;
 }
 
-static const puna_cache_layer *cache_layer_of(const puna_op *op) {
-    if (op->kind == PUNA_OP_ROPE_STORE) return &op->rope_store.cache;
-    return op->kind == PUNA_OP_ATTENTION ? &op->attention.cache : NULL;
-}
-
 /* A layer of the cache lives on one device, so an op on the host takes the others of its layer with it. */
 static void keep_cache_layers_whole(const puna_graph *graph, puna_site *sites) {
     for (size_t i = 0; i < graph->n_ops; i++) {
-        const puna_cache_layer *on_host = sites[i] == PUNA_RUNS_HERE ? NULL : cache_layer_of(&graph->ops[i]);
+        const puna_cache_layer *on_host = sites[i] == PUNA_RUNS_HERE ? NULL : puna_op_cache_layer(&graph->ops[i]);
         for (size_t j = 0; on_host && j < graph->n_ops; j++) {
-            const puna_cache_layer *other = cache_layer_of(&graph->ops[j]);
+            const puna_cache_layer *other = puna_op_cache_layer(&graph->ops[j]);
             if (other && other->group == on_host->group && other->layer == on_host->layer)
                 sites[j] = PUNA_RUNS_ELSEWHERE;
         }

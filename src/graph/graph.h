@@ -43,6 +43,12 @@ const char *puna_op_name(puna_op_kind kind);
 /* Lists the matrices that an op reads, and returns how many. Two ops may share one (tied embeddings). */
 int puna_op_tensors(const puna_op *op, const puna_tensor *tensors[PUNA_MAX_PARTS]);
 
+/* NULL for an op that uses no cache. */
+static inline const puna_cache_layer *puna_op_cache_layer(const puna_op *op) {
+    if (op->kind == PUNA_OP_ROPE_STORE) return &op->rope_store.cache;
+    return op->kind == PUNA_OP_ATTENTION ? &op->attention.cache : NULL;
+}
+
 static inline size_t puna_value_rows(const puna_graph *graph, puna_value value, const puna_batch *batch) {
     return (size_t)(graph->shapes[value].rows == PUNA_ROWS_TOKENS ? batch->n_tokens : batch->n_outputs);
 }

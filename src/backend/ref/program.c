@@ -6,12 +6,6 @@
 
 static puna_ref *ref_of(puna_program *program) { return (puna_ref *)program; }
 
-static bool uses_cache(const puna_op *op, puna_cache_layer *layer) {
-    if (op->kind != PUNA_OP_ROPE_STORE && op->kind != PUNA_OP_ATTENTION) return false;
-    *layer = op->kind == PUNA_OP_ROPE_STORE ? op->rope_store.cache : op->attention.cache;
-    return true;
-}
-
 /* ---- Sizes ---- */
 
 static size_t slot_bytes(const puna_plan *plan, int group, puna_ref_side side) {
@@ -99,10 +93,10 @@ static puna_status hold_op(puna_ref *ref, const puna_op *op, puna_error *err) {
     const int n_tensors = puna_op_tensors(op, tensors);
     for (int t = 0; t < n_tensors; t++) PUNA_TRY(hold_tensor(ref, tensors[t], err));
 
-    puna_cache_layer at;
-    if (!uses_cache(op, &at)) return PUNA_OK;
-    uint8_t **pages = &ref->layers[at.group][at.layer];
-    if (!*pages) *pages = puna_pages_alloc(layer_bytes(ref->plan, at.group), false);
+    const puna_cache_layer *at = puna_op_cache_layer(op);
+    if (!at) return PUNA_OK;
+    uint8_t **pages = &ref->layers[at->group][at->layer];
+    if (!*pages) *pages = puna_pages_alloc(layer_bytes(ref->plan, at->group), false);
     return *pages ? PUNA_OK : puna_fail_memory(err);
 }
 
