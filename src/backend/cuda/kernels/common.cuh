@@ -1,0 +1,132 @@
+/* Launching, reducing and converting. */
+#pragma once
+
+#include <math.h>
+
+#include "backend/cuda/kernels/page.h"
+#include "backend/cuda/kernels/vendor.cuh"
+
+template <class T> __host__ __device__ constexpr T ceil_div(T n, T step) { return (n + step - 1) / step; }
+
+/* ---- Launching ---- */
+
+struct Grid {
+    dim3 blocks, threads;
+    size_t shared_bytes = 0;
+};
+
+template <class... Parameters, class... Arguments>
+static void launch(puna_cuda_queue *queue, void (*kernel)(Parameters...), Grid grid, const Arguments &...arguments) {
+    if (queue->error == cudaSuccess && grid.shared_bytes > 32 << 10)
+        queue->error =
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)queue->shared_bytes);
+    if (queue->error != cudaSuccess) return;
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes[0].val.sharedMemCarveout = queue->shared_percent;
+    attributes[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[1].val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {grid.blocks,   grid.threads, grid.shared_bytes,
+                                       queue->stream, attributes,   queue->overlap ? 2u : 1u};
+    queue->error = cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+/* All of a kernel's shared memory, if it asks for any at launch. */
+extern __shared__ __align__(1024) uint8_t launch_shared[];
+
+/* Hands out offsets in that memory. */
+struct Layout {
+    int alignment, bytes = 0;
+
+    int take(size_t size) {
+        const int offset = bytes;
+        bytes += PUNA_ROUND_UP((int)size, alignment);
+        return offset;
+    }
+};
+
+/* ---- Reducing. The order is fixed, so results repeat ---- */
+
+template <int LANES = WARP> DEVICE float lanes_sum(float value) {
+#pragma unroll
+    for (int bits = LANES / 2; bits; bits /= 2) value += from_partner(value, bits);
+    return value;
+}
+
+template <int LANES = WARP> DEVICE float lanes_max(float value) {
+#pragma unroll
+    for (int bits = LANES / 2; bits; bits /= 2) value = fmaxf(value, from_partner(value, bits));
+    return value;
+}
+
+/* Replaces each value by its sum over the block. */
+template <int COUNT> DEVICE void block_sums(float (&values)[COUNT]) {
+    __shared__ float by_warp[COUNT][WARP];
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) by_warp[i][threadIdx.x / WARP] = lanes_sum(values[i]);
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) values[i] = lanes_sum(lane_id() < blockDim.x / WARP ? by_warp[i][lane_id()] : 0);
+}
+
+/* A higher key has a higher value, or an equal one and a lower index. NaN ranks below all else, and no key is zero. */
+DEVICE uint64_t rank_key(float value, int index) {
+    const uint32_t bits = __float_as_uint(value + 0.0f); /* -0 ties with +0 */
+    const uint32_t ordered = isnan(value) ? 0 : bits >> 31 ? ~bits : bits | 1u << 31;
+    return (uint64_t)ordered << 32 | ~(uint32_t)index;
+}
+
+DEVICE int key_index(uint64_t key) { return (int)~(uint32_t)key; }
+
+DEVICE float key_value(uint64_t key) {
+    const uint32_t ordered = key >> 32;
+    return __uint_as_float(ordered >> 31 ? ordered ^ 1u << 31 : ~ordered);
+}
+
+/* Both activations are x * sigmoid(x * (linear + cubic * x * x)). */
+struct Activation {
+    float linear, cubic;
+
+    DEVICE explicit Activation(puna_activation act) {
+        constexpr float GELU = 1.5957691216f;
+        linear = -(float)M_LOG2E * (act == PUNA_ACT_SILU ? 1 : GELU);
+        cubic = act == PUNA_ACT_SILU ? 0 : linear * 0.044715f;
+    }
+    DEVICE float operator()(float x) const { return __fdividef(x, 1 + fast_exp2(x * (linear + cubic * x * x))); }
+};
+
+/* ---- F16 ---- */
+
+constexpr float LARGEST_HALF = 65504;
+/* Rows are scaled so that this bounds their elements. */
+constexpr float SCALED_BOUND = 32768;
+
+DEVICE half2 as_halves(uint32_t bits) { return *reinterpret_cast<const half2 *>(&bits); }
+DEVICE uint32_t as_bits(half2 halves) { return *reinterpret_cast<const uint32_t *>(&halves); }
+DEVICE uint32_t pack_halves(float low, float high) { return as_bits(__floats2half2_rn(low, high)); }
+/* NaN becomes finite too. */
+DEVICE float clamp_to(float value, float limit) { return fminf(fmaxf(value, -limit), limit); }
+
+/* What 1 stands for in a scaled row whose elements are within `bound`. */
+DEVICE float unit_for(float bound) { return fmaxf(bound / SCALED_BOUND, 1e-35f); }
+
+/* The F16 with these bits is 1024, and its last place is worth 1: setting low bits adds an integer. */
+constexpr uint32_t BOTH_1024 = 0x64006400;
+
+/* Bytes 2 * pair and the next, less `zero`. */
+DEVICE half2 bytes_as_halves(uint32_t bytes, int pair, float zero) {
+    return __hsub2(as_halves(__byte_perm(bytes, BOTH_1024, pair ? 0x5352 : 0x5150)), __float2half2_rn(1024 + zero));
+}
+
+/* ---- Panels of activations ---- */
+
+/* In a tile, lane 4g + t multiplies columns 32t to 32t + 31, so that it needs one scale per row of weights. Panels
+ * therefore order a tile's columns by pair, and then by t. */
+DEVICE int place_of_column(int col) { return (col & ~127) | (col & 30) << 2 | (col >> 4 & 6) | (col & 1); }
+DEVICE int column_at_place(int place) { return (place & ~127) | (place & 6) << 4 | (place >> 2 & 30) | (place & 1); }
+
+DEVICE uint16_t *panel_element(const puna_cuda_panels &panels, int slot, int place) {
+    const size_t row = (size_t)(place / PUNA_CUDA_PANEL_COLS) * panels.slots + slot;
+    return panels.halves + row * PUNA_CUDA_PANEL_COLS + puna_cuda_swizzle(slot, place % PUNA_CUDA_PANEL_COLS);
+}

@@ -1,0 +1,234 @@
+/* Products with many tokens, for batches, prompts and groups of experts alike.
+ *
+ * Each warp decodes one strip in registers and multiplies it by up to 128 tokens, whose panels the block shares. A
+ * stage of the pipeline is one tile across. Every warp fetches its own weights, and the last one to leave a stage
+ * fetches the next tokens, so no warp ever waits for another. */
+#include "backend/cuda/kernels/product.cuh"
+
+namespace {
+
+constexpr int MAX_WARPS = 16, MAX_STAGES = 8, MAX_SPAN = 128;
+constexpr int TILE_PANELS = PUNA_CUDA_TILE_COLS / PUNA_CUDA_PANEL_COLS, PANEL_STEPS = TILE_STEPS / TILE_PANELS;
+constexpr int SLOT_BYTES = PUNA_CUDA_PANEL_COLS * sizeof(half);
+/* Blocks that run together cover this many spans, so that weights and tokens both stay in the L2 cache. */
+constexpr int SPANS_TOGETHER = 8;
+
+struct Plan {
+    int warps, stages;
+    int weight_bytes; /* of one warp's stage */
+    int n_spans;
+    int splits; /* of the columns. With several, blocks leave partial sums */
+    int pairs;  /* of rows, in all parts */
+};
+
+struct Control {
+    Gate gates[MAX_STAGES];
+    unsigned departures[MAX_STAGES];
+    float units[MAX_SPAN];
+};
+
+template <int SPAN> struct Pipeline {
+    static constexpr int PANEL_BYTES = SPAN * SLOT_BYTES, TOKEN_BYTES = TILE_PANELS * PANEL_BYTES;
+
+    const Plan &plan;
+    const puna_cuda_panels &in;
+    const puna_cuda_span span;
+    const uint8_t *strip;
+    const int warp, first_k, end_k;
+
+    /* Shared memory holds every stage's tokens, then every stage's weights, then the controls. */
+    DEVICE uint8_t *tokens(int stage) const { return launch_shared + stage * TOKEN_BYTES; }
+    DEVICE uint8_t *weights(int stage, int of_warp) const {
+        return tokens(plan.stages) + (stage * plan.warps + of_warp) * plan.weight_bytes;
+    }
+    DEVICE Control &control() const { return *(Control *)weights(plan.stages, 0); }
+
+    template <class T> DEVICE void fetch_weights(int stage, int k) const {
+        control().gates[stage].deliver(weights(stage, warp), strip + T::span_offset(k), T::SPAN_BYTES,
+                                       plan.n_spans == 1);
+    }
+
+    DEVICE void fetch_tokens(int stage, int k) const {
+#pragma unroll
+        for (int i = 0; i < TILE_PANELS; i++) {
+            const uint16_t *from = panel_element(in, span.first_slot, (k * TILE_PANELS + i) * PUNA_CUDA_PANEL_COLS);
+            control().gates[stage].deliver(tokens(stage) + i * PANEL_BYTES, from, span.slots * SLOT_BYTES, false);
+        }
+    }
+
+    template <class T> DEVICE void start() const {
+        const int stages = min(plan.stages, end_k - first_k);
+        for (int stage = 0; stage < stages; stage++) fetch_weights<T>(stage, first_k + stage);
+        await_inputs();
+        admit_next();
+        if (warp < stages) fetch_tokens(warp, first_k + warp);
+        if (threadIdx.x < span.slots) control().units[threadIdx.x] = in.units[span.first_slot + threadIdx.x];
+    }
+
+    template <class T> DEVICE void refill(int stage, int k) const {
+        sync_warp();
+        unsigned before = 0;
+        if (lane_id() == 0) before = atomicAdd(&control().departures[stage], 1);
+        fetch_weights<T>(stage, k);
+        if ((from_lane(before, 0) + 1 & plan.warps - 1) == 0) fetch_tokens(stage, k);
+    }
+
+    template <class T> DEVICE void run(Sums (&sums)[SPAN / 8]) const {
+        start<T>();
+        int stage = 0, round = 0;
+        for (int k = first_k; k < end_k; k++) {
+            control().gates[stage].wait(round);
+            T tile;
+            tile.load(weights(stage, warp), k, lane_id());
+            Fragment decoded[TILE_PANELS][PANEL_STEPS];
+#pragma unroll
+            for (int panel = 0; panel < TILE_PANELS; panel++) {
+#pragma unroll
+                for (int step = 0; step < PANEL_STEPS; step++)
+                    tile.decode(decoded[panel][step], panel * PANEL_STEPS + step);
+                pin(decoded[panel]);
+                begin_products();
+#pragma unroll
+                for (int step = 0; step < PANEL_STEPS; step++)
+                    multiply_panel<PANEL_COLUMNS>(sums, decoded[panel][step],
+                                                  shared_address(tokens(stage)) + panel * PANEL_BYTES, step);
+                end_products();
+            }
+            await_products();
+            pin(sums);
+            if (k + plan.stages < end_k) refill<T>(stage, k + plan.stages);
+            if (++stage == plan.stages) stage = 0, round++;
+        }
+    }
+};
+
+DEVICE float2 *partial_sums(const puna_cuda_gemm_args &args, const Plan &plan, int split, int slot) {
+    return (float2 *)args.partials + ((size_t)split * args.tokens + slot) * plan.pairs;
+}
+
+template <int SPAN>
+__global__ void __launch_bounds__(MAX_WARPS *WARP, 1)
+    gemm_kernel(const __grid_constant__ puna_cuda_gemm_args args, const __grid_constant__ Plan plan) {
+    const int split = blockIdx.z % plan.splits, index = blockIdx.z / plan.splits * gridDim.x + blockIdx.x;
+    if (index >= plan.n_spans) return;
+    puna_cuda_span span = {0, index * SPAN, min(SPAN, args.tokens - index * SPAN)};
+    if (args.spans) {
+        await_inputs();
+        const puna_cuda_span own = args.spans[index];
+        span = {from_lane(own.expert, 0), from_lane(own.first_slot, 0), from_lane(own.slots, 0)};
+        if (span.slots == 0) return;
+    }
+
+    const Share share = share_of_block(args.product, blockIdx.y, plan.warps);
+    const puna_cuda_part &part = args.product.parts[share.part];
+    /* Warps past a part's end repeat its last strip, since four must multiply together. */
+    const int warp = warp_id(), strip = share.first_strip + min(warp, share.strips - 1);
+    const int tiles = tiles_across(part.matrix.cols);
+    const uint8_t *weights =
+        part.matrix.tiles + ((size_t)span.expert * part.matrix.strips + strip) * part.matrix.strip_bytes;
+    const Pipeline<SPAN> pipeline = {
+        plan, args.in, span, weights, warp, tiles * split / plan.splits, tiles * (split + 1) / plan.splits};
+    if (threadIdx.x < plan.stages) {
+        pipeline.control().gates[threadIdx.x].init(plan.warps + TILE_PANELS);
+        pipeline.control().departures[threadIdx.x] = 0;
+    }
+    __syncthreads();
+
+    Sums sums[SPAN / 8] = {};
+    with_tile(part.matrix.format, [&](auto tag) { pipeline.template run<TILE_OF(tag)>(sums); });
+    __syncthreads();
+    if (warp >= share.strips) return;
+
+    const int first = 2 * (lane_id() % 4);
+    Results<SPAN / 4> results = {{},
+                                 strip * STRIP_PAIRS + lane_id() / 4,
+                                 span.first_slot + first,
+                                 span.slots - first,
+                                 pipeline.control().units + first};
+#pragma unroll
+    for (int i = 0; i < SPAN / 4; i++) results.sums[i] = {sums[i / 2][i % 2], sums[i / 2][2 + i % 2]};
+    if (plan.splits == 1) return emit(args.product, part, results);
+    float2 *partial =
+        partial_sums(args, plan, split, results.first_slot) + share.strips_before * STRIP_PAIRS + results.pair;
+    results.each([&](float2 sum, int token) { partial[token * plan.pairs] = sum; });
+}
+
+/* A thread takes one token's pair of rows. */
+__global__ void add_splits_kernel(const __grid_constant__ puna_cuda_gemm_args args, const __grid_constant__ Plan plan) {
+    admit_next();
+    const int pair = blockIdx.x * blockDim.x + threadIdx.x, slot = blockIdx.y;
+    if (pair >= plan.pairs) return;
+    const Share share = share_of_block(args.product, pair / STRIP_PAIRS, 1);
+    await_inputs();
+    const float unit = args.in.units[slot];
+    Results<1> results = {{}, pair - share.strips_before * STRIP_PAIRS, slot, 1, &unit};
+#pragma unroll 8
+    for (int split = 0; split < plan.splits; split++) {
+        const float2 sum = partial_sums(args, plan, split, slot)[pair];
+        results.sums[0].x += sum.x, results.sums[0].y += sum.y;
+    }
+    emit(args.product, args.product.parts[share.part], results);
+}
+
+/* ---- Planning ---- */
+
+size_t stage_bytes(const Plan &plan, int span) {
+    return TILE_PANELS * span * SLOT_BYTES + plan.warps * plan.weight_bytes;
+}
+
+int stages_within(const Plan &plan, int span, size_t bytes) {
+    return (int)((bytes - sizeof(Control)) / stage_bytes(plan, span));
+}
+
+/* Enough blocks to fill the device, each with a few tiles to itself. */
+int choose_splits(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args, const Plan &plan, int blocks) {
+    if (args.spans) return 1;
+    const int wanted = queue.processors * (args.span_slots < MAX_SPAN ? 2 : 1) / blocks;
+    const size_t room = PUNA_CUDA_PARTIAL_FLOATS / ((size_t)args.tokens * plan.pairs * 2);
+    return max(1, min(min(wanted, (int)room), tiles_across(args.product.parts[0].matrix.cols) / 2));
+}
+
+Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
+    const int span = args.span_slots;
+    Plan plan = {};
+    plan.weight_bytes = span_bytes_of(args.product);
+    plan.n_spans = args.spans ? args.n_spans : ceil_div(args.tokens, span);
+    plan.pairs = count_blocks(args.product, 1) * STRIP_PAIRS;
+
+    /* Larger blocks read the tokens fewer times. */
+    plan.warps = MAX_WARPS;
+    const bool plenty = count_blocks(args.product, MAX_WARPS) * plan.n_spans * 100 >= queue.processors * 70;
+    if (span < MAX_SPAN || !plenty || stages_within(plan, span, queue.shared_bytes) < 3) plan.warps /= 2;
+
+    const int blocks = count_blocks(args.product, plan.warps) * plan.n_spans;
+    plan.splits = choose_splits(queue, args, plan, blocks);
+    const bool two_together = plan.warps < MAX_WARPS && (span < MAX_SPAN || blocks * plan.splits > queue.processors);
+    plan.stages = stages_within(plan, span, queue.shared_bytes / 2 - 1024);
+    if (!two_together || plan.stages < 2) plan.stages = stages_within(plan, span, queue.shared_bytes);
+    plan.stages = min(plan.stages, MAX_STAGES);
+    return plan;
+}
+
+} // namespace
+
+int puna_cuda_gemm_span(const puna_cuda_queue *queue, int tokens) {
+    const int most = queue->shared_bytes > 64 << 10 ? MAX_SPAN : MAX_SPAN / 2;
+    int span = 16;
+    while (span < tokens && span < most) span *= 2;
+    return span;
+}
+
+void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args) {
+    const Plan plan = make_plan(*queue, *args);
+    const int span = args->span_slots, together = min(plan.n_spans, args->spans ? 1 : SPANS_TOGETHER);
+    const dim3 blocks(together, count_blocks(args->product, plan.warps),
+                      ceil_div(plan.n_spans, together) * plan.splits);
+    const auto kernel = span == 16   ? gemm_kernel<16>
+                        : span == 32 ? gemm_kernel<32>
+                        : span == 64 ? gemm_kernel<64>
+                                     : gemm_kernel<128>;
+    launch(queue, kernel, {blocks, dim3(plan.warps * WARP), plan.stages * stage_bytes(plan, span) + sizeof(Control)},
+           *args, plan);
+    if (plan.splits > 1)
+        launch(queue, add_splits_kernel, {dim3(ceil_div(plan.pairs, 256), args->tokens), 256}, *args, plan);
+}

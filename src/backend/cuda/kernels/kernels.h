@@ -1,0 +1,264 @@
+/* The kernels, as the C side of the back end launches them. Every pointer is device memory. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "graph/graph.h"
+
+/* Launches keep their first error here, so that a run of them needs one check. */
+typedef struct {
+    cudaStream_t stream;
+    cudaError_t error;
+    int processors;
+    size_t shared_bytes; /* the most that a block may have */
+    bool overlap;        /* a kernel may start, and fetch weights, while the one before it runs */
+    int shared_percent;  /* of the L1 cache. Kernels only share a processor if they agree on it */
+} puna_cuda_queue;
+
+/* Fails if the module holds no code that the current device can run. */
+cudaError_t puna_cuda_queue_describe(puna_cuda_queue *queue);
+
+/* ---- Weights ---- */
+
+/* A matrix is strips of 16 rows, and a strip is tiles of 128 columns. formats.cuh has the inside of a tile. */
+enum { PUNA_CUDA_STRIP_ROWS = 16, PUNA_CUDA_TILE_COLS = 128 };
+
+typedef struct {
+    uint8_t *tiles;
+    float *longest_rows; /* of a gated matrix: the greatest length of a gate row, and of an up row */
+    puna_type format;    /* a quantised type, or PUNA_F16 */
+    bool gated;          /* gate and up rows alternate */
+    int rows, cols;      /* `rows` counts outputs, so a gate and its up row are one */
+    int strips;
+    size_t strip_bytes; /* experts follow each other, `strips` apart */
+} puna_cuda_matrix;
+
+bool puna_cuda_reads_type(puna_type type);
+/* Fills in all but the pointers. */
+puna_cuda_matrix puna_cuda_matrix_shape(puna_type type, int rows, int cols, bool gated);
+
+/* Rows in GGUF's form, numbered through all the experts. */
+typedef struct {
+    const uint8_t *blocks;
+    puna_type type;
+    size_t row_bytes;
+    int first_row, rows;
+    int side; /* in a gated matrix: 0 for the gate, 1 for up */
+} puna_cuda_source_rows;
+
+/* The matrix must have been zeroed. */
+void puna_cuda_repack(puna_cuda_queue *queue, const puna_cuda_source_rows *source, const puna_cuda_matrix *matrix);
+
+/* ---- Rows of activations ---- */
+
+/* Tensor cores read activations as F16, in panels of 64 columns by `slots` rows. Each row has its own unit, so that
+ * no magnitude overflows. */
+typedef struct {
+    uint16_t *halves;
+    float *units;
+    int slots; /* a multiple of 8 */
+} puna_cuda_panels;
+
+typedef struct {
+    const float *data;
+    int rows, width;
+    puna_norm norm; /* applied by whoever reads the rows */
+} puna_cuda_rows;
+
+typedef struct {
+    puna_cuda_matrix matrix; /* zeroed: there is no table */
+    const float *floats;     /* if set, the table is these plain rows instead */
+} puna_cuda_table;
+
+typedef struct {
+    puna_cuda_table tokens, positions;
+    const puna_token *token_ids;
+    const puna_position *token_positions;
+    const float *embeddings;
+    float *out;
+    int rows, width;
+} puna_cuda_embed_args;
+
+void puna_cuda_embed(puna_cuda_queue *queue, const puna_cuda_embed_args *args);
+void puna_cuda_select_rows(puna_cuda_queue *queue, const float *in, const int32_t *chosen, int rows, int width,
+                           float *out);
+void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, float *out);
+/* out = act(gate) * up + residual, where a row of `in` is a row of gates and then one of ups. */
+void puna_cuda_gate_rows(puna_cuda_queue *queue, const float *in, int rows, int width, puna_activation act,
+                         const float *residual, float *out);
+/* Row r goes to slot r, or with `slots` to each of slots[r * copies...]. */
+void puna_cuda_fill_panels(puna_cuda_queue *queue, const puna_cuda_rows *in, const int32_t *slots, int copies,
+                           const puna_cuda_panels *out);
+
+/* ---- Products ---- */
+
+typedef struct {
+    puna_cuda_matrix matrix;
+    const float *bias, *up_bias; /* may be NULL */
+    int first_output;
+} puna_cuda_part;
+
+/* What to multiply by, and what to do with the result. */
+typedef struct {
+    puna_cuda_part parts[PUNA_MAX_PARTS];
+    int n_parts;
+    puna_activation act;
+    const float *residual; /* may be NULL */
+    float *out;
+    int out_width;
+    puna_cuda_panels out_panels; /* if set, takes the place of `out`: for a gated product without bias or residual */
+} puna_cuda_product;
+
+/* How a product for few tokens uses the experts that `routes` names. */
+typedef enum {
+    PUNA_CUDA_NO_EXPERTS,
+    PUNA_CUDA_TO_EXPERTS,  /* gives one row for each of a token's experts */
+    PUNA_CUDA_FROM_EXPERTS /* takes such rows, and gives their weighted sum */
+} puna_cuda_expert_use;
+
+typedef struct {
+    puna_cuda_rows in; /* with no norm, or an RMS norm without bias */
+    puna_cuda_product product;
+    puna_cuda_expert_use experts;
+    const float *routes;
+    int used;
+} puna_cuda_matvec_args;
+
+enum { PUNA_CUDA_MATVEC_TOKENS = 4 };
+
+bool puna_cuda_matvec_fits(const puna_cuda_queue *queue, const puna_cuda_matvec_args *args);
+void puna_cuda_matvec(puna_cuda_queue *queue, const puna_cuda_matvec_args *args);
+
+/* Consecutive slots that one block multiplies by one expert. */
+typedef struct {
+    int32_t expert, first_slot, slots;
+} puna_cuda_span;
+
+/* Room for the partial results of kernels that divide a sum among blocks. */
+enum { PUNA_CUDA_PARTIAL_FLOATS = 8 << 20 };
+
+typedef struct {
+    puna_cuda_panels in;
+    int tokens;
+    puna_cuda_product product;
+    const puna_cuda_span *spans; /* NULL: the tokens in order */
+    int n_spans, span_slots;
+    float *partials;
+} puna_cuda_gemm_args;
+
+/* The tokens that one block should take, where a matrix has about `tokens` of them. */
+int puna_cuda_gemm_span(const puna_cuda_queue *queue, int tokens);
+void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args);
+
+/* ---- Experts ---- */
+
+typedef struct {
+    const float *logits;
+    int tokens, experts, used;
+    bool normalize;
+    float *routes;
+} puna_cuda_route_args;
+
+void puna_cuda_route(puna_cuda_queue *queue, const puna_cuda_route_args *args);
+
+/* Gives each choice of an expert a slot, such that an expert's slots are consecutive. Spans left over are empty. */
+typedef struct {
+    const float *routes;
+    int tokens, experts, used;
+    int32_t *slots;
+    puna_cuda_span *spans;
+    int n_spans, span_slots;
+} puna_cuda_grouping;
+
+/* Each expert's slots start at a multiple of 8. */
+static inline size_t puna_cuda_expert_slots(int choices, int experts) {
+    return PUNA_ROUND_UP((size_t)choices + 7 * (size_t)PUNA_MIN(choices, experts), 8);
+}
+
+void puna_cuda_group_by_expert(puna_cuda_queue *queue, const puna_cuda_grouping *grouping);
+/* out = residual + the weighted sum of each token's rows of `by_slot`. */
+void puna_cuda_mix_experts(puna_cuda_queue *queue, const puna_cuda_grouping *grouping, const float *by_slot, int width,
+                           const float *residual, float *out);
+
+/* ---- Attention ---- */
+
+/* One layer's pages. page.h has the inside of a page. */
+typedef struct {
+    uint8_t *pages;
+    int kv_heads, head_size;
+    bool q8_keys, q8_values;
+} puna_cuda_cache;
+
+typedef struct {
+    int32_t first_token, n_tokens, cache_index;
+    int32_t page_table[PUNA_MAX_CACHE_GROUPS]; /* offsets into the batch's `page_tables` */
+} puna_cuda_run;
+
+typedef struct {
+    const float *qkv;
+    float *q;
+    int tokens, heads;
+    puna_norm q_norm, k_norm;
+    puna_rope rope;
+    const puna_position *positions;
+    const int32_t *slots; /* per token: page * PUNA_PAGE_TOKENS + slot */
+    puna_cuda_cache cache;
+} puna_cuda_rope_args;
+
+void puna_cuda_rope_store(puna_cuda_queue *queue, const puna_cuda_rope_args *args);
+
+typedef struct {
+    const float *q;
+    /* Where every run is one token, attention can do the step before it as well, and then needs no `q`. */
+    puna_cuda_rope_args rope;
+    float *out;
+    puna_cuda_panels out_panels; /* if set, takes the place of `out`: for whole tiles only */
+    int tokens, heads;
+    float scale;
+    puna_cuda_cache cache;
+    int group, window;
+    const puna_cuda_run *runs;
+    int n_runs;
+    const int32_t *page_tables, *last_visible;
+    int most_pages; /* no run has more */
+    float *partials;
+} puna_cuda_attention_args;
+
+bool puna_cuda_attention_fits(const puna_cuda_queue *queue, const puna_cuda_cache *cache, int heads);
+void puna_cuda_attention(puna_cuda_queue *queue, const puna_cuda_attention_args *args);
+
+/* ---- Candidates ---- */
+
+enum { PUNA_CUDA_SLICE_LOGITS = 4096, PUNA_CUDA_MAX_SLICES = 80 };
+
+/* A puna_pick, with byte offsets in place of pointers. */
+typedef struct {
+    int32_t count, n_tokens, n_adjustments;
+    bool want_log_sum, has_mask;
+    size_t adjustments, allowed;
+} puna_cuda_pick;
+
+/* The best of one slice of a row of logits. */
+typedef struct {
+    uint64_t keys[PUNA_MAX_CANDIDATES];
+    float highest, sum;
+} puna_cuda_slice_best;
+
+typedef struct {
+    const float *logits;
+    int rows, width;
+    const puna_cuda_pick *picks;
+    const uint8_t *base; /* of the picks' offsets */
+    puna_cuda_slice_best *slices;
+    puna_candidates *picked;
+} puna_cuda_candidates_args;
+
+void puna_cuda_candidates(puna_cuda_queue *queue, const puna_cuda_candidates_args *args);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,70 @@
+/* Norming, rotating and storing one head. A warp does each, on floats in shared memory. */
+#pragma once
+
+#include "backend/cuda/kernels/common.cuh"
+
+/* Fills in each pair's cosine and sine. By the whole block, before a barrier. */
+DEVICE void find_turns(const puna_rope &rope, const puna_position &position, float2 *turns) {
+    for (int i = threadIdx.x; i < rope.pairs; i += blockDim.x) {
+        float sine, cosine;
+        sincosf((float)position.axis[rope.axes ? rope.axes[i] : 0] * rope.frequencies[i], &sine, &cosine);
+        turns[i] = {cosine * rope.magnitude, sine * rope.magnitude};
+    }
+}
+
+DEVICE void norm_head(float *head, int size, const puna_norm &norm) {
+    if (norm.kind == PUNA_NORM_NONE) return;
+    float mean = 0, squares = 0;
+    if (norm.kind == PUNA_NORM_LAYER) {
+        for (int i = lane_id(); i < size; i += WARP) mean += head[i];
+        mean = lanes_sum(mean) / size;
+    }
+    constexpr int PER_LANE = PUNA_MAX_HEAD_SIZE / WARP;
+    float gained[PER_LANE];
+#pragma unroll
+    for (int j = 0; j < PER_LANE; j++) {
+        const int i = j * WARP + lane_id();
+        const float x = i < size ? head[i] - mean : 0;
+        gained[j] = i < size ? x * norm.gain[i] : 0;
+        squares += x * x;
+    }
+    const float scale = rsqrtf(lanes_sum(squares) / size + norm.eps);
+#pragma unroll
+    for (int j = 0; j < PER_LANE; j++)
+        if (const int i = j * WARP + lane_id(); i < size) head[i] = gained[j] * scale + (norm.bias ? norm.bias[i] : 0);
+    sync_warp();
+}
+
+DEVICE void rotate_head(float *head, const puna_rope &rope, const float2 *turns) {
+    const bool adjacent = rope.pairing == PUNA_ROPE_ADJACENT;
+    for (int i = lane_id(); i < rope.pairs; i += WARP) {
+        float &first = head[adjacent ? 2 * i : i], &second = head[adjacent ? 2 * i + 1 : i + rope.pairs];
+        const float a = first, b = second;
+        first = a * turns[i].x - b * turns[i].y;
+        second = a * turns[i].y + b * turns[i].x;
+    }
+    sync_warp();
+}
+
+/* `side` is one head's keys or values in a page. */
+DEVICE void store_head(uint8_t *side, bool q8, int slot, const float *head, int size) {
+    constexpr float LARGEST_Q8 = 127 * 512;
+    for (int first = 0; first < size; first += 2 * WARP) {
+        const int i = first + 2 * lane_id(), index = puna_cuda_element_index(slot, i);
+        const float limit = q8 ? LARGEST_Q8 : LARGEST_HALF;
+        const float a = i < size ? clamp_to(head[i], limit) : 0, b = i < size ? clamp_to(head[i + 1], limit) : 0;
+        if (!q8) {
+            ((uint32_t *)side)[index / 2] = pack_halves(a, b);
+            continue;
+        }
+        const float scale = lanes_max<WARP / 2>(fmaxf(fabsf(a), fabsf(b))) / 127,
+                    inverse = scale > 1e-30f ? 1 / scale : 0;
+        ((char2 *)side)[index / 2] = {(signed char)roundf(a * inverse), (signed char)roundf(b * inverse)};
+        ((half *)(side + puna_cuda_scales_offset(size)))[puna_cuda_scale_index(slot, i)] = scale;
+    }
+}
+
+DEVICE void store_in_cache(const puna_cuda_cache &cache, int slot, int kv_head, bool values, const float *head) {
+    store_head(cache.pages + puna_cuda_side_offset(&cache, slot / PUNA_PAGE_TOKENS, kv_head, values),
+               values ? cache.q8_values : cache.q8_keys, slot % PUNA_PAGE_TOKENS, head, cache.head_size);
+}

@@ -1,0 +1,153 @@
+/* Every instruction that belongs to one vendor or generation, except the matrix ones in tensor_cores.cuh. */
+#pragma once
+
+#include <cuda_fp16.h>
+#include <stdint.h>
+
+#define DEVICE __device__ __forceinline__
+
+constexpr int WARP = 32;
+
+/* ---- Lanes ---- */
+
+DEVICE int lane_id() { return threadIdx.x % WARP; }
+/* Through a shuffle, which tells the compiler that all lanes agree. */
+DEVICE int warp_id() { return __shfl_sync(~0u, threadIdx.x / WARP, 0); }
+template <class T> DEVICE T from_lane(T value, int lane) { return __shfl_sync(~0u, value, lane); }
+template <class T> DEVICE T from_partner(T value, int lane_bits) { return __shfl_xor_sync(~0u, value, lane_bits); }
+DEVICE bool any_lane(bool condition) { return __any_sync(~0u, condition); }
+DEVICE void sync_warp() { __syncwarp(); }
+
+DEVICE unsigned warp_max(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(~0u, value);
+#else
+    for (int bits = WARP / 2; bits; bits /= 2) value = max(value, from_partner(value, bits));
+    return value;
+#endif
+}
+
+/* ---- Arithmetic ---- */
+
+/* (value & mask) | bits, in one instruction. */
+DEVICE uint32_t mask_and_set(uint32_t value, uint32_t mask, uint32_t bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(value) : "r"(mask), "r"(bits));
+    return value;
+}
+
+DEVICE float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* ---- Overlapping kernels ---- */
+
+/* Waits for all earlier kernels. Until then a kernel writes nothing, and reads only weights and the batch. */
+DEVICE void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* The next kernel may start once every block has said so, or ended. */
+DEVICE void admit_next() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/* ---- Memory. Addresses and sizes are multiples of 16 ---- */
+
+DEVICE uint32_t shared_address(const void *pointer) { return (uint32_t)__cvta_generic_to_shared(pointer); }
+
+DEVICE void prefetch_to_l2(const void *from, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#else
+    for (uint32_t at = 0; at < bytes; at += 128)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const char *)from + at));
+#endif
+}
+
+DEVICE void touch(const float *at) { asm volatile("{.reg .f32 unused; ld.global.ca.f32 unused, [%0];}" ::"l"(at)); }
+
+/* Past the L1 cache, which may be stale until await_inputs. */
+template <class T> DEVICE T load_fresh(const T *from) { return __ldcg(from); }
+
+/* A block barrier, after which the tensor cores too see what the block wrote to shared memory. */
+DEVICE void publish_shared() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+    __syncthreads();
+}
+
+/* Lives in shared memory, and opens each time that a set number of deliveries has arrived there. */
+struct Gate {
+    uint64_t state;
+
+    /* By one thread, before a block barrier. */
+    DEVICE void init(int deliveries) {
+#if __CUDA_ARCH__ >= 900
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(deliveries) : "memory");
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#elif __CUDA_ARCH__ >= 800
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(deliveries * WARP)
+                     : "memory");
+#else
+        state = (uint64_t)deliveries << 32;
+#endif
+    }
+
+    /* By a whole warp. Bytes that are read `once` are the first to leave the L2 cache. */
+    DEVICE void deliver(void *to, const void *from, uint32_t bytes, bool once) {
+#if __CUDA_ARCH__ >= 900
+        uint64_t keep, drop;
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(keep));
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(drop));
+        asm volatile("{.reg .pred one;\n"
+                     "elect.sync _|one, 0xffffffff;\n"
+                     "@one mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;\n"
+                     "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                     " [%0], [%1], %2, [%3], %4;}"
+                     :
+                     : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)),
+                       "l"(once ? drop : keep)
+                     : "memory");
+#elif __CUDA_ARCH__ >= 800
+#pragma unroll 4
+        for (uint32_t at = lane_id() * 16; at < bytes; at += WARP * 16)
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to) + at),
+                         "l"((const char *)from + at)
+                         : "memory");
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+#else
+#pragma unroll 4
+        for (uint32_t i = lane_id(); i < bytes / 16; i += WARP) ((uint4 *)to)[i] = ((const uint4 *)from)[i];
+        __threadfence_block();
+        sync_warp();
+        if (lane_id() == 0) atomicAdd((unsigned *)&state, 1);
+#endif
+    }
+
+    /* Returns once the gate has opened `round` + 1 times. */
+    DEVICE void wait(int round) {
+#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 900
+#define GATE_TEST "mbarrier.try_wait"
+#else
+#define GATE_TEST "mbarrier.test_wait"
+#endif
+        asm volatile("{.reg .pred open;\n"
+                     "again: " GATE_TEST ".parity.shared.b64 open, [%0], %1;\n"
+                     "@!open bra again;}" ::"r"(shared_address(this)),
+                     "r"(round & 1)
+                     : "memory");
+#else
+        const volatile unsigned *counts = (const volatile unsigned *)&state;
+        while (counts[0] < (round + 1) * counts[1]) continue;
+        __threadfence_block();
+        sync_warp();
+#endif
+    }
+};

@@ -1,0 +1,305 @@
+/* Lays out the device's memory, and fills it. The same walk over the ops measures it and assigns it. */
+#include "backend/cuda/program.h"
+
+enum { ALIGNMENT = 1024, VECTOR_ALIGNMENT = 16, SLOT_GROUP = 8 };
+
+/* Hands out addresses. While measuring there is no memory, and all are NULL. */
+typedef struct {
+    uint8_t *base;
+    size_t bytes;
+} region;
+
+static void *take_aligned(region *r, size_t bytes, size_t alignment) {
+    const size_t offset = PUNA_ROUND_UP(r->bytes, alignment);
+    r->bytes = offset + bytes;
+    return r->base ? r->base + offset : NULL;
+}
+
+static void *take(region *r, size_t bytes) { return take_aligned(r, bytes, ALIGNMENT); }
+
+/* The largest of each workspace that any op needs, in elements. */
+typedef struct {
+    size_t slots, filled, produced, wide, narrow, choices, spans, slices;
+} needs;
+
+/* What an uploader has to carry. */
+typedef struct {
+    size_t bytes, row_bytes;
+} cargo;
+
+typedef struct {
+    const puna_plan *plan;
+    puna_cuda *cuda; /* NULL while measuring */
+    region weights, cache, scratch;
+    region slot; /* of the current op, if it streams */
+    size_t slot_bytes;
+    bool streams;
+    needs needs;
+    cargo cargo;
+    const puna_tensor *table; /* a model's head may use the token table again */
+    puna_cuda_matrix table_matrix;
+} walk;
+
+#define AT_LEAST(place, value) ((place) = PUNA_MAX((place), (value)))
+
+/* ---- Weights ---- */
+
+static const void *place_bytes(walk *w, const void *host, size_t bytes) {
+    if (!host) return NULL;
+    void *device = take_aligned(&w->weights, bytes, VECTOR_ALIGNMENT);
+    if (w->cuda)
+        puna_cuda_note(&w->cuda->queue,
+                       cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, w->cuda->queue.stream));
+    return device;
+}
+
+static const float *place_vector(walk *w, const float *host, size_t length) {
+    return place_bytes(w, host, length * sizeof *host);
+}
+
+static puna_norm place_norm(walk *w, puna_norm norm, size_t width) {
+    if (norm.kind == PUNA_NORM_NONE) return (puna_norm){0};
+    norm.gain = place_vector(w, norm.gain, width);
+    norm.bias = place_vector(w, norm.bias, width);
+    return norm;
+}
+
+static void add_load(walk *w, puna_cuda_load load) {
+    w->cargo.bytes += puna_tensor_bytes(load.tensor);
+    AT_LEAST(w->cargo.row_bytes, puna_row_bytes(load.tensor->type, load.tensor->cols));
+    if (w->cuda) w->cuda->loads[w->cuda->n_loads++] = load;
+}
+
+/* With `up`, a gated matrix. */
+static puna_cuda_matrix place_matrix(walk *w, const puna_tensor *tensor, const puna_tensor *up) {
+    if (tensor == w->table && !up && !w->streams) return w->table_matrix;
+    region *r = w->streams ? &w->slot : &w->weights;
+    puna_cuda_matrix matrix = puna_cuda_matrix_shape(tensor->type, (int)tensor->rows, (int)tensor->cols, up != NULL);
+    matrix.tiles = take(r, tensor->count * (size_t)matrix.strips * matrix.strip_bytes);
+    if (up) matrix.longest_rows = take_aligned(r, 2 * sizeof(float), VECTOR_ALIGNMENT);
+    add_load(w, (puna_cuda_load){.tensor = tensor, .matrix = matrix});
+    if (up) add_load(w, (puna_cuda_load){.tensor = up, .matrix = matrix, .side = 1});
+    return matrix;
+}
+
+/* Tiles would round F32 to F16. */
+static puna_cuda_table place_table(walk *w, const puna_tensor *tensor) {
+    if (tensor->type != PUNA_F32) return (puna_cuda_table){.matrix = place_matrix(w, tensor, NULL)};
+    float *floats = take(&w->weights, puna_tensor_bytes(tensor));
+    add_load(w, (puna_cuda_load){.tensor = tensor, .floats = floats});
+    return (puna_cuda_table){.floats = floats};
+}
+
+static void place_parts(walk *w, const puna_matmul_op *op, puna_cuda_op *out) {
+    const puna_linear *linears = op->parts;
+    const bool merged = op->gated && linears[0].weight->type == linears[1].weight->type;
+    out->n_parts = merged ? 1 : op->n_parts;
+    for (int i = 0, output = 0; i < out->n_parts; i++) {
+        const size_t rows = linears[i].weight->rows;
+        out->parts[i].matrix = place_matrix(w, linears[i].weight, merged ? linears[1].weight : NULL);
+        out->parts[i].bias = place_vector(w, linears[i].bias, rows);
+        out->parts[i].up_bias = merged ? place_vector(w, linears[1].bias, rows) : NULL;
+        out->parts[i].first_output = output;
+        output += (int)rows;
+    }
+}
+
+/* ---- Ops ---- */
+
+static size_t most_rows(const puna_plan *plan, puna_value value) {
+    return (size_t)(plan->graph->shapes[value].rows == PUNA_ROWS_TOKENS ? plan->limits.tokens : plan->limits.outputs);
+}
+
+static size_t panel_halves(size_t slots, size_t width) {
+    return PUNA_ROUND_UP(slots, SLOT_GROUP) * PUNA_ROUND_UP(width, PUNA_CUDA_TILE_COLS);
+}
+
+static void place_product(walk *w, const puna_matmul_op *op, size_t slots, puna_cuda_op *out) {
+    const puna_tensor *first = op->parts[0].weight;
+    place_parts(w, op, out);
+    AT_LEAST(w->needs.slots, PUNA_ROUND_UP(slots, SLOT_GROUP));
+    AT_LEAST(w->needs.filled, panel_halves(slots, first->cols));
+    AT_LEAST(w->needs.produced, panel_halves(slots, first->cols));
+    AT_LEAST(w->needs.narrow, PUNA_CUDA_MATVEC_TOKENS * first->cols);
+    if (op->gated && out->n_parts == 2) AT_LEAST(w->needs.wide, slots * 2 * first->rows);
+}
+
+static void place_experts(walk *w, const puna_experts_op *op, size_t tokens, puna_cuda_op *out) {
+    const size_t choices = tokens * (size_t)op->used,
+                 slots = puna_cuda_expert_slots((int)choices, (int)op->gate->count);
+    place_product(w, &(puna_matmul_op){.parts = {{op->gate, NULL}, {op->up, NULL}}, .n_parts = 2, .gated = true}, slots,
+                  out);
+    out->down = place_matrix(w, op->down, NULL);
+    AT_LEAST(w->needs.produced, panel_halves(slots, op->down->cols));
+    AT_LEAST(w->needs.wide, slots * op->down->rows);
+    const size_t few = PUNA_CUDA_MATVEC_TOKENS * (size_t)op->used;
+    AT_LEAST(w->needs.narrow, (out->n_parts == 2 ? PUNA_MAX(slots, few) : few) * op->down->cols);
+    AT_LEAST(w->needs.choices, choices);
+    AT_LEAST(w->needs.spans, choices + op->gate->count);
+}
+
+static puna_cuda_cache place_cache(walk *w, size_t index, puna_cache_layer at) {
+    const puna_graph *graph = w->plan->graph;
+    puna_cuda_cache cache = puna_cuda_cache_shape(graph, &w->plan->limits, at.group);
+    for (size_t i = index; i-- > 0;) {
+        const puna_cache_layer *other = puna_op_cache_layer(&graph->ops[i]);
+        if (other && other->group == at.group && other->layer == at.layer && w->plan->sites[i] != PUNA_RUNS_ELSEWHERE)
+            return w->cuda ? w->cuda->ops[i].cache : cache;
+    }
+    cache.pages = take(&w->cache, (size_t)w->plan->limits.pages[at.group] * puna_cuda_page_bytes(&cache));
+    return cache;
+}
+
+static void place_rope(walk *w, const puna_rope_store_op *op, puna_cuda_op *out) {
+    out->q_norm = place_norm(w, op->q_norm, (size_t)out->cache.head_size);
+    out->k_norm = place_norm(w, op->k_norm, (size_t)out->cache.head_size);
+    out->rope = op->rope;
+    out->rope.frequencies = place_vector(w, op->rope.frequencies, (size_t)op->rope.pairs);
+    out->rope.axes = place_bytes(w, op->rope.axes, (size_t)op->rope.pairs);
+}
+
+static void place_op(walk *w, size_t index, puna_cuda_op *out) {
+    const puna_op *op = &w->plan->graph->ops[index];
+    const size_t rows = most_rows(w->plan, op->in), width = w->plan->graph->shapes[op->in].width;
+    out->norm = place_norm(w, op->norm, width);
+    if (puna_op_cache_layer(op)) out->cache = place_cache(w, index, *puna_op_cache_layer(op));
+    switch (op->kind) {
+    case PUNA_OP_EMBED:
+        out->tokens = place_table(w, op->embed.table);
+        if (op->embed.positions) out->positions = place_table(w, op->embed.positions);
+        if (op->embed.table->type != PUNA_F32) w->table = op->embed.table, w->table_matrix = out->tokens.matrix;
+        AT_LEAST(w->needs.wide, (size_t)w->plan->limits.tokens * op->embed.table->cols);
+        break;
+    case PUNA_OP_MATMUL: place_product(w, &op->matmul, rows, out); break;
+    case PUNA_OP_ROPE_STORE:
+        place_rope(w, &op->rope_store, out);
+        AT_LEAST(w->needs.wide, (size_t)w->plan->limits.runs * width);
+        break;
+    case PUNA_OP_ROUTE:
+        place_product(w, &(puna_matmul_op){.parts = {{op->route.router, NULL}}, .n_parts = 1}, rows, out);
+        AT_LEAST(w->needs.wide, rows * op->route.router->rows);
+        break;
+    case PUNA_OP_EXPERTS: place_experts(w, &op->experts, rows, out); break;
+    case PUNA_OP_CANDIDATES: AT_LEAST(w->needs.slices, rows * PUNA_CEIL_DIV(width, PUNA_CUDA_SLICE_LOGITS)); break;
+    default: break;
+    }
+}
+
+static puna_cuda_panels take_panels(walk *w, size_t halves) {
+    puna_cuda_panels panels = {.halves = take(&w->scratch, halves * sizeof *panels.halves)};
+    panels.units = take(&w->scratch, w->needs.slots * sizeof *panels.units);
+    return panels;
+}
+
+static void place_workspace(walk *w, puna_cuda_workspace *work) {
+    work->filled = take_panels(w, w->needs.filled);
+    work->produced = take_panels(w, w->needs.produced);
+    work->wide = take(&w->scratch, w->needs.wide * sizeof *work->wide);
+    work->narrow = take(&w->scratch, w->needs.narrow * sizeof *work->narrow);
+    work->partials = take(&w->scratch, PUNA_CUDA_PARTIAL_FLOATS * sizeof *work->partials);
+    work->slots = take(&w->scratch, w->needs.choices * sizeof *work->slots);
+    work->spans = take(&w->scratch, w->needs.spans * sizeof *work->spans);
+    work->slices = take(&w->scratch, w->needs.slices * sizeof *work->slices);
+}
+
+/* Resident ops come first, so that their loads are consecutive. */
+static void place_ops(walk *w, puna_site site) {
+    w->streams = site == PUNA_RUNS_STREAMED;
+    for (size_t i = 0; i < w->plan->graph->n_ops; i++) {
+        if (w->plan->sites[i] != site) continue;
+        puna_cuda_op op = {.first_load = w->cuda ? w->cuda->n_loads : 0};
+        w->slot.bytes = 0;
+        place_op(w, i, &op);
+        AT_LEAST(w->slot_bytes, w->slot.bytes);
+        if (!w->cuda) continue;
+        op.n_loads = w->cuda->n_loads - op.first_load;
+        w->cuda->ops[i] = op;
+    }
+}
+
+static walk measure(const puna_plan *plan) {
+    walk w = {.plan = plan};
+    place_ops(&w, PUNA_RUNS_HERE);
+    place_ops(&w, PUNA_RUNS_STREAMED);
+    take(&w.scratch, plan->scratch_floats * sizeof(float));
+    place_workspace(&w, &(puna_cuda_workspace){0});
+    return w;
+}
+
+puna_footprint puna_cuda_footprint(const puna_device *device, const puna_plan *plan,
+                                   const puna_program_options *options) {
+    (void)device;
+    const walk w = measure(plan);
+    const size_t staging = puna_cuda_uploader_bytes(options->threads, w.cargo.bytes, w.cargo.row_bytes);
+    return (puna_footprint){w.weights.bytes, w.cache.bytes, w.scratch.bytes + w.slot_bytes + staging};
+}
+
+/* ---- Loading ---- */
+
+static puna_status allocate(puna_cuda *cuda, const walk *sizes, walk *w, puna_error *err) {
+    const size_t bytes[] = {sizes->weights.bytes, sizes->cache.bytes, sizes->scratch.bytes, sizes->slot_bytes};
+    region *regions[] = {&w->weights, &w->cache, &w->scratch, &w->slot}, all = {0};
+    for (size_t i = 0; i < PUNA_COUNT(bytes); i++) take(&all, bytes[i]);
+    const cudaError_t error = cudaMalloc((void **)&cuda->memory, all.bytes);
+    size_t available = 0, total = 0;
+    if (error == cudaErrorMemoryAllocation && cudaMemGetInfo(&available, &total) == cudaSuccess)
+        return puna_fail(err, PUNA_ERR_MEMORY,
+                         "the model needs %s of GPU memory, but only %s is free now; try a smaller -c or -ngl",
+                         puna_size(all.bytes).text, puna_size(available).text);
+    PUNA_CUDA_TRY(error);
+    PUNA_CUDA_TRY(cudaMemsetAsync(cuda->memory, 0, all.bytes, cuda->queue.stream));
+    all = (region){.base = cuda->memory};
+    for (size_t i = 0; i < PUNA_COUNT(bytes); i++) regions[i]->base = take(&all, bytes[i]);
+    cuda->stream_slot = w->slot.base;
+    cuda->slot_bytes = sizes->slot_bytes;
+    return PUNA_OK;
+}
+
+/* Reading a tensor that has to be converted would take longer than the prompt. */
+static puna_status hold_unmapped(puna_cuda *cuda, puna_cuda_load *load, puna_error *err) {
+    const puna_tensor *tensor = load->tensor;
+    if (tensor->mapped) return PUNA_OK;
+    uint8_t *bytes = puna_arena_alloc(&cuda->held, puna_tensor_bytes(tensor), 1);
+    if (!bytes) return puna_fail_memory(err);
+    load->held = bytes;
+    return tensor->read(tensor, (puna_slice){.rows = tensor->rows * tensor->count, .cols = tensor->cols}, bytes, err);
+}
+
+puna_status puna_cuda_fill_memory(puna_cuda *cuda, const puna_program_options *options, puna_error *err) {
+    const walk sizes = measure(cuda->plan);
+    walk w = {.plan = cuda->plan, .cuda = cuda};
+    PUNA_TRY(allocate(cuda, &sizes, &w, err));
+    PUNA_CUDA_TRY(cudaEventRecord(cuda->slot_vacant, cuda->queue.stream));
+    place_ops(&w, PUNA_RUNS_HERE);
+    const size_t n_resident = cuda->n_loads;
+    place_ops(&w, PUNA_RUNS_STREAMED);
+    cuda->values = take(&w.scratch, cuda->plan->scratch_floats * sizeof(float));
+    place_workspace(&w, &cuda->work);
+    PUNA_CUDA_TRY(cuda->queue.error);
+
+    for (size_t i = n_resident; i < cuda->n_loads; i++) PUNA_TRY(hold_unmapped(cuda, &cuda->loads[i], err));
+    if (cuda->n_loads)
+        PUNA_TRY(puna_cuda_uploader_create(cuda->device, options->threads, w.cargo.bytes, w.cargo.row_bytes,
+                                           &cuda->uploader, err));
+    if (n_resident)
+        PUNA_TRY(puna_cuda_upload(cuda->uploader, cuda->loads, n_resident, cuda->slot_vacant, &cuda->queue,
+                                  options->reporter, err));
+    PUNA_CUDA_TRY(cudaStreamSynchronize(cuda->queue.stream));
+    if (n_resident == cuda->n_loads) {
+        puna_cuda_uploader_free(cuda->uploader);
+        cuda->uploader = NULL;
+    }
+    return PUNA_OK;
+}
+
+/* ---- Streaming ---- */
+
+puna_status puna_cuda_stream_in(puna_cuda *cuda, size_t op, puna_error *err) {
+    return puna_cuda_upload(cuda->uploader, cuda->loads + cuda->ops[op].first_load, cuda->ops[op].n_loads,
+                            cuda->slot_vacant, &cuda->queue, NULL, err);
+}
+
+void puna_cuda_release_slot(puna_cuda *cuda) {
+    puna_cuda_note(&cuda->queue, cudaMemsetAsync(cuda->stream_slot, 0, cuda->slot_bytes, cuda->queue.stream));
+    puna_cuda_note(&cuda->queue, cudaEventRecord(cuda->slot_vacant, cuda->queue.stream));
+}

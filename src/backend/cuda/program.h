@@ -1,0 +1,125 @@
+/* A plan on a CUDA device. Each file beside this one looks after one part. */
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/status.h"
+#include "backend/cuda/upload.h"
+
+/* What an op reads, in the device's memory. */
+typedef struct {
+    puna_norm norm;
+    /* MATMUL, ROUTE, and the way to the experts. Gate and up are one part if they have the same type. */
+    puna_cuda_part parts[PUNA_MAX_PARTS];
+    int n_parts;
+    puna_cuda_matrix down;
+    puna_cuda_table tokens, positions;
+    puna_norm q_norm, k_norm;
+    puna_rope rope;
+    puna_cuda_cache cache;
+
+    size_t first_load, n_loads;
+} puna_cuda_op;
+
+/* Where kernels leave results for each other within an op. */
+typedef struct {
+    puna_cuda_panels filled, produced; /* by puna_cuda_fill_panels; by the kernel before a product */
+    float *wide, *narrow, *partials;
+    int32_t *slots;
+    puna_cuda_span *spans;
+    puna_cuda_slice_best *slices;
+} puna_cuda_workspace;
+
+/* All that decides which kernels a run of ops launches, and with what arguments. */
+typedef struct {
+    int32_t tokens, runs, outputs;
+    int32_t most_pages; /* no run has more; rounded up, so that it seldom changes */
+} puna_cuda_step_shape;
+
+/* The batch in the device's memory. Its arrays' addresses follow from the shape. */
+typedef struct {
+    puna_cuda_step_shape shape;
+    const puna_token *tokens;
+    const puna_position *positions;
+    const int32_t *last_visible, *slots[PUNA_MAX_CACHE_GROUPS], *outputs, *page_tables;
+    const puna_cuda_run *runs;
+    const puna_cuda_pick *picks;
+
+    uint8_t *pinned, *device;
+    size_t capacity;
+} puna_cuda_batch;
+
+/* A recorded run of ops. */
+typedef struct {
+    size_t first_op, n_ops;
+    puna_cuda_step_shape shape;
+    cudaGraphExec_t launches; /* NULL until the run comes a second time */
+    uint64_t last_used;
+} puna_cuda_replay;
+
+enum { PUNA_CUDA_REPLAYS = 256 };
+
+typedef struct {
+    const puna_plan *plan;
+    int device;
+    puna_cuda_queue queue;
+
+    uint8_t *memory; /* holds all that `ops`, `values` and `work` point to */
+    puna_cuda_op *ops;
+    float *values;
+    puna_cuda_workspace work;
+    int *readers;            /* by value: the ops that read it, and one more if the caller does */
+    puna_candidates *picked; /* pinned, and written by the device */
+
+    puna_cuda_load *loads;
+    size_t n_loads;
+    puna_cuda_uploader *uploader; /* kept only if some op streams */
+    uint8_t *stream_slot;         /* zeroed between ops */
+    size_t slot_bytes;
+    cudaEvent_t slot_vacant;
+    puna_arena held; /* streamed tensors that no file holds as they are */
+
+    const puna_batch *host_batch;
+    puna_cuda_batch batch;
+    bool has_picked;
+    puna_cuda_replay replays[PUNA_CUDA_REPLAYS];
+    uint64_t clock;
+} puna_cuda;
+
+/* Keeps the first error. */
+static inline void puna_cuda_note(puna_cuda_queue *queue, cudaError_t error) {
+    if (queue->error == cudaSuccess) queue->error = error;
+}
+
+static inline float *puna_cuda_value(const puna_cuda *cuda, puna_value value) {
+    return value ? cuda->values + cuda->plan->offsets[value] : NULL;
+}
+
+/* memory.c */
+puna_footprint puna_cuda_footprint(const puna_device *device, const puna_plan *plan,
+                                   const puna_program_options *options);
+/* Allocates the device's memory, and loads the weights. */
+puna_status puna_cuda_fill_memory(puna_cuda *cuda, const puna_program_options *options, puna_error *err);
+/* Brings a streamed op's weights into the slot. `release` follows the op's launches. */
+puna_status puna_cuda_stream_in(puna_cuda *cuda, size_t op, puna_error *err);
+void puna_cuda_release_slot(puna_cuda *cuda);
+
+/* batch.c */
+puna_status puna_cuda_send_batch(puna_cuda *cuda, const puna_batch *batch, puna_error *err);
+
+/* ops.c */
+puna_status puna_cuda_check_op(const puna_cuda_queue *queue, const puna_graph *graph, const puna_limits *limits,
+                               const puna_op *op, puna_error *err);
+puna_status puna_cuda_launch_ops(puna_cuda *cuda, size_t first_op, size_t n_ops, puna_error *err);
+
+/* replay.c */
+puna_status puna_cuda_run_ops(puna_cuda *cuda, size_t first_op, size_t n_ops, puna_error *err);
+void puna_cuda_forget_replays(puna_cuda *cuda);
+
+/* pages.c */
+puna_cuda_cache puna_cuda_cache_shape(const puna_graph *graph, const puna_limits *limits, int group);
+size_t puna_cuda_page_bytes(const puna_cuda_cache *cache);
+puna_status puna_cuda_copy_page(puna_program *program, int group, int32_t from, int32_t to, puna_error *err);
+puna_status puna_cuda_export_page(puna_program *program, puna_cache_layer layer, int32_t page, void *bytes,
+                                  puna_error *err);
+puna_status puna_cuda_import_page(puna_program *program, puna_cache_layer layer, int32_t page, const void *bytes,
+                                  puna_error *err);
