@@ -14,9 +14,13 @@ def rms_error(got, want):
     return np.sqrt(np.mean((got - want) ** 2))
 
 
+def centre(logits):
+    """Takes out a shift of a whole row, which changes no probability and in GPT-2 dwarfs other errors."""
+    return logits - logits.mean(axis=1, keepdims=True)
+
+
 def centred_rms_error(got, want):
-    """Leaves out a shift of a whole row, which changes no probability and in GPT-2 dwarfs the rest."""
-    return np.sqrt(np.mean(np.var(got - want, axis=1)))
+    return rms_error(centre(got), centre(want))
 
 
 def log_softmax(logits):
