@@ -84,7 +84,7 @@ add_library(puna_check STATIC ${check_sources})
 target_link_libraries(puna_check PUBLIC puna_internal)
 
 include(cmake/program.cmake)
-include(cmake/cuda.cmake OPTIONAL)
+include(cmake/cuda.cmake)
 include(cmake/install.cmake)
 
 if(PUNA_TESTS)

@@ -95,12 +95,24 @@ configure() {
     quietly cmake -S "$root" -B "$build" "${options[@]}" "${extra[@]}" "$@" || die "could not configure $build"
 }
 
-# Builds a target. A terminal gets one line of progress, and only while there is work.
+# Folds the build's steps into one line, which is erased at the end.
+show_progress() {
+    local line
+    while IFS= read -r line; do
+        case $line in
+        *"Re-checking globbed"* | *"GLOB mismatch"* | "ninja: no work"*) ;;
+        \[*\]\ *) printf '\r\033[Kbuilding %s]' "${line%%]*}" ;;
+        *) printf '\r\033[K%s\n' "$line" ;;
+        esac
+    done
+    printf '\r\033[K'
+}
+
 compile() {
     [[ -e $build/puna ]] || say "Building in $build"
     local command=(cmake --build "$build" --parallel "$jobs" --target "$1")
     if [[ -t 2 ]]; then
-        "${command[@]}" >&2 </dev/null && printf '\033[A\033[K' >&2
+        "${command[@]}" 2>&1 </dev/null | show_progress >&2
     else
         quietly "${command[@]}"
     fi || die "the build failed; if that was in CUDA code, PUNA_CMAKE_ARGS=-DPUNA_CUDA=OFF leaves it out"
