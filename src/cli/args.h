@@ -27,6 +27,11 @@ typedef struct {
     int32_t items[PUNA_MAX_LIST];
 } puna_int_list;
 
+typedef struct {
+    size_t count;
+    const char *items[PUNA_MAX_LIST];
+} puna_text_list;
+
 static inline puna_int_list puna_list_or(const puna_int_list *list, int32_t fallback) {
     return list->count ? *list : (puna_int_list){1, {fallback}};
 }
@@ -70,6 +75,18 @@ typedef struct {
     puna_int_arg max_tokens, top_k, penalty_window;
     puna_real_arg temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
     bool ignore_eos;
+    const char *logit_bias;
+    puna_source_arg grammar, json_schema;
+    puna_source_arg samplers; /* by name, or as a reference by letter */
+    puna_real_arg top_n_sigma, typical_p, xtc_probability, xtc_threshold, dynatemp_range, dynatemp_exponent;
+    puna_real_arg mirostat_tau, mirostat_eta, adaptive_target, adaptive_decay;
+    puna_int_arg mirostat;
+
+    struct {
+        puna_real_arg multiplier, base;
+        puna_int_arg allowed_length, window;
+        puna_text_list breakers;
+    } dry;
 
     struct {
         bool from_stdin, ids_only, show_count, no_bos, no_parse_special, expand_escapes;

@@ -58,21 +58,6 @@ static puna_status read_system_prompt(puna_conversation *c, puna_error *err) {
     return status;
 }
 
-static puna_request_options request_options(const puna_args *args, puna_request_options options) {
-    options.seed = args->seed;
-    options.ignore_eos = args->ignore_eos;
-    if (args->max_tokens.given) options.max_tokens = PUNA_MAX(args->max_tokens.value, -1);
-    if (args->temperature.given) options.temperature = PUNA_MAX(args->temperature.value, 0);
-    if (args->top_k.given) options.top_k = PUNA_MAX(args->top_k.value, 0);
-    if (args->top_p.given) options.top_p = args->top_p.value;
-    if (args->min_p.given) options.min_p = args->min_p.value;
-    if (args->repeat_penalty.given) options.repeat_penalty = args->repeat_penalty.value;
-    if (args->presence_penalty.given) options.presence_penalty = args->presence_penalty.value;
-    if (args->frequency_penalty.given) options.frequency_penalty = args->frequency_penalty.value;
-    if (args->penalty_window.given) options.penalty_window = args->penalty_window.value;
-    return options;
-}
-
 static puna_status choose_format(puna_conversation *c, puna_error *err) {
     c->is_raw = c->args->raw || !c->model->chat_template;
     if (c->args->raw || c->model->chat_template) return PUNA_OK;
@@ -88,7 +73,7 @@ puna_status puna_conversation_open(puna_conversation *c, puna_error *err) {
     PUNA_TRY(read_variables(c, err));
     PUNA_TRY(read_system_prompt(c, err));
     PUNA_TRY(puna_load_model(c->args, &c->model, NULL, err));
-    c->request = request_options(c->args, c->model->request_defaults);
+    PUNA_TRY(puna_steering_read(&c->steering, c->args, c->model, &c->request, err));
     return choose_format(c, err);
 }
 
@@ -115,6 +100,7 @@ static puna_status transcribe(const puna_conversation *c, const char *speaker, s
 
 void puna_conversation_close(puna_conversation *c) {
     if (c->transcript) fclose(c->transcript);
+    puna_steering_free(&c->steering);
     puna_engine_free(c->engine);
     puna_model_free(c->model);
     json_decref(c->variables);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "cli/args.h"
+#include "cli/steering.h"
 
 /* Set `args` and zero the rest. */
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
     puna_engine *engine;
     bool is_raw; /* no template: the model continues each text on its own */
     puna_request_options request;
+    puna_steering steering;
     FILE *transcript; /* or NULL */
 } puna_conversation;
 

@@ -104,6 +104,56 @@ static const puna_option sampling_options[] = {
     {"--repeat-last-n", "N", RUN, RANGE(INT, penalty_window, -1, INT32_MAX),
      .help = "How many tokens count as recent; -1 is all (default: the model's, or 64)"},
     {"--ignore-eos", NULL, RUN, FIELD(SWITCH, ignore_eos), .help = "Never let the model end its reply"},
+    {"-l --logit-bias", "ID+BIAS", RUN, FIELD(JOINED, logit_bias),
+     .help = "Add to a token's logit, as in 15043+1 or 15043-inf; may be repeated"},
+};
+
+static const puna_option structure_options[] = {
+    {"--grammar", "GBNF", RUN, FIELD(DIRECT, grammar), .help = "A grammar that each reply must follow"},
+    {"--grammar-file", "FILE", RUN, FIELD(REFERENCE, grammar), .help = "The same, from a file"},
+    {"-j --json-schema", "JSON", RUN, FIELD(DIRECT, json_schema),
+     .help = "A JSON Schema that each reply must satisfy; {} is any object"},
+    {"-jf --json-schema-file", "FILE", RUN, FIELD(REFERENCE, json_schema), .help = "The same, from a file"},
+};
+
+static const puna_option rarer_sampling_options[] = {
+    {"--samplers", "NAMES", RUN, FIELD(DIRECT, samplers),
+     .help = "The samplers to use, in order (default: the model's, or "
+             "penalties; dry; top_n_sigma; top_k; typ_p; top_p; min_p; xtc; temperature)"},
+    {"--sampler-seq --sampling-seq", "LETTERS", RUN, FIELD(REFERENCE, samplers),
+     .help = "The same, with a letter for each (default: edskypmxt)"},
+    {"--dry-multiplier", "X", RUN, RANGE(REAL, dry.multiplier, 0, 1000),
+     .help = "DRY: the penalty for extending a repeated run of tokens (default: 0, off)"},
+    {"--dry-base", "X", RUN, RANGE(REAL, dry.base, 1, 1000),
+     .help = "Its growth with each further token of the run (default: 1.75)"},
+    {"--dry-allowed-length", "N", RUN, RANGE(INT, dry.allowed_length, 0, INT32_MAX),
+     .help = "The longest run that may repeat freely (default: 2)"},
+    {"--dry-penalty-last-n", "N", RUN, RANGE(INT, dry.window, -1, INT32_MAX),
+     .help = "How many tokens to search; -1 is all (default: 64)"},
+    {"--dry-sequence-breaker", "TEXT", RUN, FIELD(TEXTS, dry.breakers),
+     .help = "Text that ends a run, or none; may be repeated (default: a line end, colon, quote and asterisk)"},
+    {"--top-nsigma --top-n-sigma", "X", RUN, RANGE(REAL, top_n_sigma, -1000, 1000),
+     .help = "Keep the logits within X standard deviations of the highest (default: -1, off)"},
+    {"--typical --typical-p", "X", RUN, RANGE(REAL, typical_p, 0, 1),
+     .help = "Keep the most typical tokens that add up to X (default: 1, off)"},
+    {"--xtc-probability", "X", RUN, RANGE(REAL, xtc_probability, 0, 1),
+     .help = "XTC: the chance of dropping all likely tokens but the last (default: the model's, or 0, off)"},
+    {"--xtc-threshold", "X", RUN, RANGE(REAL, xtc_threshold, 0, 1),
+     .help = "The probability that counts as likely (default: the model's, or 0.1)"},
+    {"--dynatemp-range", "X", RUN, RANGE(REAL, dynatemp_range, 0, 1000),
+     .help = "Vary the temperature by up to X, rising with the entropy (default: 0, off)"},
+    {"--dynatemp-exp", "X", RUN, RANGE(REAL, dynatemp_exponent, 0, 1000),
+     .help = "The power that the entropy is raised to (default: 1)"},
+    {"--mirostat", "N", RUN, RANGE(INT, mirostat, 0, 2),
+     .help = "Use Mirostat 1 or 2 in place of top-k and the like (default: the model's, or 0, off)"},
+    {"--mirostat-ent", "X", RUN, RANGE(REAL, mirostat_tau, 0, 1000),
+     .help = "Its target surprise, in bits (default: the model's, or 5)"},
+    {"--mirostat-lr", "X", RUN, RANGE(REAL, mirostat_eta, 0, 1000),
+     .help = "Its learning rate (default: the model's, or 0.1)"},
+    {"--adaptive-target", "X", RUN, RANGE(REAL, adaptive_target, -1000, 1),
+     .help = "Adaptive-p: favour tokens whose probability is near X (default: -1, off)"},
+    {"--adaptive-decay", "X", RUN, RANGE(REAL, adaptive_decay, 0, 0.99),
+     .help = "How slowly it forgets the tokens drawn (default: 0.9)"},
 };
 
 static const puna_option test_options[] = {
@@ -223,9 +273,7 @@ static const puna_option ignored_options[] = {
      "--threads-batch-draft -otd --override-tensor-draft -ncmoed --n-cpu-moe-draft",
      "VALUE", RUN, IGNORED(speculation), .env = "SPEC_TYPE SPEC_DRAFT_MODEL SPEC_DRAFT_HF_REPO"},
     {"--jinja --no-context-shift --no-mmproj --no-mmproj-auto --skip-chat-parsing", NULL, RUN, IGNORED(implied)},
-    {"--keep --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker --xtc-threshold "
-     "--mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay",
-     "VALUE", RUN, IGNORED("it tunes a feature that is off")},
+    {"--keep", "VALUE", RUN, IGNORED("it tunes a feature that is off")},
     {"--verbose-prompt", NULL, RUN, IGNORED(logging)},
     {"--log-prefix --no-log-prefix --log-timestamps --no-log-timestamps --log-jsonl", NULL, MODEL, IGNORED(logging)},
     {"--log-colors -co --color", "on|off|auto", MODEL, .bare = true, IGNORED(logging)},
@@ -253,14 +301,6 @@ static const puna_option refused_options[] = {
     {"-embd --embeddings", "0|1", BENCH, REFUSED("computing embeddings"), .harmless = "0"},
     {"-mm --mmproj -mmu --mmproj-url --image --audio --video --image-min-tokens --image-max-tokens", "VALUE", RUN,
      REFUSED("reading images and audio"), .env = "MMPROJ MMPROJ_URL"},
-    {"--grammar --grammar-file -j --json-schema -jf --json-schema-file", "VALUE", RUN,
-     REFUSED("following a grammar or a schema")},
-    {"-l --logit-bias", "BIAS", RUN, REFUSED("biasing logits")},
-    {"--samplers --sampler-seq --sampling-seq", "ORDER", RUN, REFUSED("reordering the samplers")},
-    {"--dry-multiplier --xtc-probability --mirostat --dynatemp-range", "X", RUN, REFUSED("this sampler"),
-     .harmless = "0"},
-    {"--typical --typical-p", "X", RUN, REFUSED("this sampler"), .harmless = "1"},
-    {"--top-nsigma --top-n-sigma --adaptive-target", "X", RUN, REFUSED("this sampler"), .harmless = "-1"},
     {"--context-shift", NULL, RUN, REFUSED("shifting the context"), .env = "CONTEXT_SHIFT"},
     {"--no-jinja", NULL, RUN, REFUSED("formatting a chat without Jinja")},
     {"--reasoning-budget", "N", RUN, REFUSED("limiting reasoning"), .env = "THINK_BUDGET", .harmless = "-1"},
@@ -283,11 +323,18 @@ static const struct {
     const puna_option *rows;
     size_t count;
 } groups[] = {
-    GROUP("Model", model_options),       GROUP("Prompt and output", prompt_options),
-    GROUP("Chat", chat_options),         GROUP("Sampling", sampling_options),
-    GROUP("Tests", test_options),        GROUP("Engine", engine_options),
-    GROUP("Devices", placement_options), GROUP("General", general_options),
-    GROUP("Ignored", ignored_options),   GROUP("Refused", refused_options),
+    GROUP("Model", model_options),
+    GROUP("Prompt and output", prompt_options),
+    GROUP("Chat", chat_options),
+    GROUP("Sampling", sampling_options),
+    GROUP("Structured output", structure_options),
+    GROUP("Rarer sampling", rarer_sampling_options),
+    GROUP("Tests", test_options),
+    GROUP("Engine", engine_options),
+    GROUP("Devices", placement_options),
+    GROUP("General", general_options),
+    GROUP("Ignored", ignored_options),
+    GROUP("Refused", refused_options),
 };
 
 const puna_option *puna_next_option(puna_option_cursor *cursor) {

@@ -14,6 +14,7 @@ typedef enum {
     PUNA_OPT_TEXT,      /* const char * */
     PUNA_OPT_CHOICE,    /* const char *: one of those in `value`, in lower case */
     PUNA_OPT_JOINED,    /* const char *: all the values given, with commas between */
+    PUNA_OPT_TEXTS,     /* puna_text_list: all the values given */
     PUNA_OPT_DIRECT,    /* puna_source_arg */
     PUNA_OPT_REFERENCE, /* puna_source_arg */
     PUNA_OPT_INTS,      /* puna_int_list, of numbers and ranges from `min` to `max` */

@@ -56,7 +56,8 @@ puna_status puna_reply_print(const puna_conversation *c, const puna_prompt *prom
     size_t prompt_tokens;
     puna_prompt_tokens(prompt, &prompt_tokens);
     puna_request_id id;
-    PUNA_TRY(puna_submit(c->engine, prompt, &c->request, &id, err));
+    const puna_request_extras extras = {&c->steering.sampling, c->steering.grammar};
+    PUNA_TRY(puna_submit_with(c->engine, prompt, &c->request, extras, &id, err));
     if (args->display_prompt) puna_console_write(args->console, puna_buf_str(&prompt->text));
     show_progress(args, 0, prompt_tokens);
 

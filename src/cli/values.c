@@ -87,6 +87,12 @@ static puna_status fail_long_list(puna_error *err) {
     return puna_fail(err, PUNA_ERR_LIMIT, "lists may hold %d values at most", PUNA_MAX_LIST);
 }
 
+static puna_status add_text(const char *text, puna_text_list *list, puna_error *err) {
+    if (list->count == PUNA_MAX_LIST) return fail_long_list(err);
+    list->items[list->count++] = text;
+    return PUNA_OK;
+}
+
 static puna_status add_int(puna_int_list *list, int32_t value, puna_error *err) {
     if (list->count == PUNA_MAX_LIST) return fail_long_list(err);
     list->items[list->count++] = value;
@@ -142,6 +148,7 @@ puna_status puna_args_set(puna_args *args, const puna_option *option, const char
     case PUNA_OPT_SEED: return set_seed(text, field, err);
     case PUNA_OPT_CHOICE: return set_choice(args->arena, option->value, text, field, err);
     case PUNA_OPT_JOINED: return set_joined(args->arena, text, field, err);
+    case PUNA_OPT_TEXTS: return add_text(text, field, err);
     case PUNA_OPT_INTS: return add_ints(option, text, field, err);
     case PUNA_OPT_PAIR: return add_pair(option, text, field, err);
     case PUNA_OPT_SWITCH: *(bool *)field = strcmp(text, "on") == 0; break;

@@ -31,10 +31,9 @@ COMMANDS = ["run", "bench", "batched-bench", "tokenize", "fit", "devices", "chec
         ("run -ngl most", "-ngl: 'most'"),
         ("run -ctk q4_0", "-ctk: 'q4_0' is not one of f16|q8_0"),
         ("run -fa perhaps", "-fa: 'perhaps'"),
-        ("run --grammar x", "--grammar: following a grammar or a schema is not implemented"),
+        ("run --lora x", "--lora: applying LoRA adapters is not implemented"),
         ("run --rope_scale 2", "--rope_scale: overriding"),
         ("run --control-vector-scaled x:1", "--control-vector-scaled: applying"),
-        ("run --dry-multiplier 0.8", "--dry-multiplier: this sampler is not implemented"),
         ("run --chat-template llama3", "no built-in templates"),
         ("run --chat-template-kwargs [1]", "not a JSON object"),
         ("run --chat-template-kwargs {", "--chat-template-kwargs"),
@@ -108,7 +107,7 @@ def test_settings_rank_below_variables(run, settings, text):
     assert run("-p", "~", env={"LLAMA_ARG_N_PREDICT": "2"}).out == "ticktock\n"
 
 
-@pytest.mark.parametrize("line", ["ctx-size = big", "--temp = 1", "temp 1", "offline = maybe", "grammar = x"])
+@pytest.mark.parametrize("line", ["ctx-size = big", "--temp = 1", "temp 1", "offline = maybe", "lora = x"])
 def test_bad_settings_are_placed(puna, run, settings, line):
     settings.write_text(f"# first\n{line}\n")
     done = run("-p", "!", check=False)
@@ -117,7 +116,7 @@ def test_bad_settings_are_placed(puna, run, settings, line):
 
 
 def test_a_typical_llama_cpp_command_runs(run):
-    flags = "-ngl 99 -fa on --no-mmap -fa -ctk Q8_0 -ctv q8_0 -b 2048 -ub 512 --typical 1.00 -sm layer --spec-ngram-x 1"
+    flags = "-ngl 99 -fa on --no-mmap -fa -ctk Q8_0 -ctv q8_0 -b 2048 -ub 512 -mg 0 -sm layer --spec-ngram-x 1"
     done = run(*flags.split(), "-p", "!")
     assert done.out == "Hello world\n"
     assert re.findall(r"^ignoring (\S+):", done.err, re.M) == ["-fa", "--no-mmap", "-fa", "--spec-ngram-x"]
@@ -158,7 +157,12 @@ def test_manual_has_every_flag(puna):
 
 @pytest.mark.parametrize(
     "line, expected",
-    [("be", "bench"), ("run --top", "--top-k --top-p"), ("bench -o js", "json jsonl"), ("completions z", "zsh")],
+    [
+        ("be", "bench"),
+        ("run --gram", "--grammar --grammar-file"),
+        ("bench -o js", "json jsonl"),
+        ("completions z", "zsh"),
+    ],
 )
 @pytest.mark.parametrize("shell", ["bash", "fish"])
 def test_completions(puna, shell, line, expected):

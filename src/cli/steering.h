@@ -1,0 +1,17 @@
+/* The flags that decide which tokens a reply gets: samplers, logit bias, and a grammar or a schema. */
+#pragma once
+
+#include "cli/args.h"
+#include "engine/engine.h"
+
+/* Zero it first. */
+typedef struct {
+    puna_sampling sampling;
+    json_t *schema;        /* or NULL */
+    puna_grammar *grammar; /* from the schema or from GBNF; or NULL */
+} puna_steering;
+
+/* Lays the flags over the model's recommendations. */
+puna_status puna_steering_read(puna_steering *steering, const puna_args *args, const puna_model *model,
+                               puna_request_options *options, puna_error *err);
+void puna_steering_free(puna_steering *steering);
