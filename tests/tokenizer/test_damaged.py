@@ -98,7 +98,9 @@ def test_the_damaged_file_is_named(driver, tmp_path, name, content, cause):
     message = driver.refusal(tmp_path)
     assert message.startswith(str(tmp_path / name))
     assert cause in message
-    assert message.endswith(("; download the file again", "; run 'git lfs pull' in its folder"))
+    assert message.endswith(
+        ("; download the file again", " or download it again", "; run 'git lfs pull' in its folder")
+    )
 
 
 def test_a_folder_without_tokenizer_json(driver, tmp_path):
