@@ -8,7 +8,7 @@
 
 typedef struct {
     int verbosity;
-    bool is_terse; /* leaves out routine messages, but not progress */
+    bool is_terse;  /* leaves out routine messages, but not progress */
     FILE *log_file; /* or NULL */
     bool stdout_is_terminal, stderr_is_terminal;
     puna_reporter reporter; /* for the library, and for puna_log */
