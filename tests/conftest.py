@@ -1,5 +1,6 @@
 """Fixtures shared by the black-box tests."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -57,3 +58,32 @@ def puna():
 def tool():
     """tool("NAME") runs the program built from tools/NAME.c, in the same way."""
     return lambda name: runner(BUILD / "tests" / name)
+
+
+@pytest.fixture(scope="session")
+def render_all(tool):
+    """Renders (template, variables) pairs in one process. Each result has "text" and "origins", or "error"."""
+
+    def run(jobs, defaults=None):
+        request = [{"template": source, "variables": variables, "defaults": defaults} for source, variables in jobs]
+        done = tool("jinja_render")(input=json.dumps(request).encode())
+        return [json.loads(line) for line in done.out.splitlines()]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def published(shared):
+    """Published chat templates, by name. PUNA_TEMPLATES may name a folder with more."""
+    folders = [shared / "data/templates", *map(Path, filter(None, [os.environ.get("PUNA_TEMPLATES")]))]
+    return {path.name: path.read_bytes().decode() for folder in folders for path in sorted(folder.glob("*.jinja"))}
+
+
+@pytest.fixture(scope="session")
+def conversations(shared):
+    return json.loads((shared / "data/conversations.json").read_bytes())
+
+
+@pytest.fixture(scope="session")
+def chat_defaults():
+    return {"bos_token": "<s>", "eos_token": "</s>", "tools": None, "documents": None}

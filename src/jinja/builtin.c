@@ -9,9 +9,16 @@ static const j_builtin *find(const j_builtin *table, puna_str name) {
 }
 
 const j_builtin *puna_j_find_filter(puna_str name) {
-    const j_builtin *filter = find(puna_j_text_filters, name);
-    if (!filter) filter = find(puna_j_sequence_filters, name);
-    return filter ? filter : find(puna_j_value_filters, name);
+    static const j_builtin *const tables[] = {puna_j_text_filters, puna_j_sequence_filters, puna_j_value_filters,
+                                              puna_j_layout_filters, puna_j_web_filters};
+    const j_builtin *filter = NULL;
+    for (size_t i = 0; !filter && i < PUNA_COUNT(tables); i++) filter = find(tables[i], name);
+    return filter;
+}
+
+j_list puna_j_split_words(j_vm *vm, j_text text) {
+    return *puna_j_call_builtin(vm, find(puna_j_string_methods, puna_str_of("split")), j_string(text), &(j_args){0})
+                .list;
 }
 
 const j_builtin *puna_j_find_test(puna_str name) { return find(puna_j_tests, name); }

@@ -31,9 +31,9 @@ typedef struct j_function {
 } j_function;
 
 /* Each ends in a row with no name. */
-extern const j_builtin puna_j_text_filters[], puna_j_sequence_filters[], puna_j_value_filters[], puna_j_tests[],
-    puna_j_functions[], puna_j_string_methods[], puna_j_list_methods[], puna_j_sequence_methods[],
-    puna_j_dict_methods[], puna_j_loop_methods[];
+extern const j_builtin puna_j_text_filters[], puna_j_sequence_filters[], puna_j_value_filters[],
+    puna_j_layout_filters[], puna_j_web_filters[], puna_j_tests[], puna_j_functions[], puna_j_string_methods[],
+    puna_j_list_methods[], puna_j_sequence_methods[], puna_j_dict_methods[], puna_j_loop_methods[];
 
 /* Each gives NULL if there is no such. */
 const j_builtin *puna_j_find_filter(puna_str name);
@@ -54,6 +54,7 @@ static inline int64_t j_int_or(j_vm *vm, j_value value, int64_t fallback) {
 /* A negative `count` replaces all. */
 j_text puna_j_replace(j_vm *vm, j_text text, j_text old, j_text replacement, int64_t count);
 j_list puna_j_split_lines(j_vm *vm, j_text text, bool keep_ends);
+j_list puna_j_split_words(j_vm *vm, j_text text);
 j_text puna_j_join(j_vm *vm, j_text separator, j_list items);
 /* `sides` are those that get the filling. */
 j_text puna_j_pad(j_vm *vm, j_text text, int64_t width, j_text fill, int sides);

@@ -46,7 +46,8 @@ puna_status puna_jinja_parse(puna_str source, puna_jinja **out, puna_error *err)
     puna_jinja *jinja = puna_calloc(1, sizeof *jinja);
     if (!jinja) return puna_fail_memory(err);
 
-    j_vm vm = {.err = err, .fault = PUNA_ERR_FORMAT, .max_depth = PUNA_JINJA_MAX_NESTING};
+    j_vm vm = {
+        .err = err, .fault = PUNA_ERR_FORMAT, .max_steps = PUNA_JINJA_MAX_STEPS, .max_depth = PUNA_JINJA_MAX_NESTING};
     const puna_status status = puna_j_protect(&vm, parse, &(parse_job){source, jinja});
     jinja->memory = vm.newest;
     puna_free(vm.out.bytes);
@@ -65,6 +66,8 @@ void puna_jinja_free(puna_jinja *jinja) {
     puna_map_free(&jinja->symbols);
     puna_free(jinja);
 }
+
+puna_str puna_jinja_source(const puna_jinja *jinja) { return jinja->source; }
 
 /* Converts only the variables that the template names. */
 static void bind_variables(j_vm *vm, const puna_jinja *jinja, const json_t *variables, j_store *store) {
@@ -95,6 +98,7 @@ puna_status puna_jinja_render(const puna_jinja *jinja, const puna_jinja_input *i
     j_vm vm = {.err = err,
                .fault = PUNA_ERR_ARGUMENT,
                .source = jinja->source,
+               .max_steps = input->max_steps > 0 ? input->max_steps : PUNA_JINJA_MAX_STEPS,
                .max_depth = PUNA_JINJA_MAX_DEPTH,
                .given = input};
     const puna_status status = puna_j_protect(&vm, render, (void *)jinja);
@@ -103,6 +107,15 @@ puna_status puna_jinja_render(const puna_jinja *jinja, const puna_jinja_input *i
                                .origins = vm.out.origins};
     if (status != PUNA_OK) puna_jinja_output_free(out);
     return status;
+}
+
+puna_status puna_jinja_output_add(puna_jinja_output *output, puna_str text, uint8_t origin, puna_error *err) {
+    const size_t length = output->text.length;
+    size_t capacity = length;
+    if (!PUNA_RESERVE(output->origins, capacity, length + text.length + 1)) return puna_fail_memory(err);
+    memset(output->origins + length, origin, text.length);
+    puna_buf_add(&output->text, text.data, text.length);
+    return output->text.failed ? puna_fail_memory(err) : PUNA_OK;
 }
 
 void puna_jinja_output_free(puna_jinja_output *output) {

@@ -117,7 +117,11 @@ j_text puna_j_recase(j_vm *vm, j_text text, j_case style) {
             if (next == text.length || !is_cased(puna_j_next_char(vm, text, &ahead))) c = FINAL_SIGMA;
         }
         j_spend(vm, 2);
-        write_in_case(vm, c, wanted, puna_j_origin(text, at));
+        if (style == J_SWAP && !puna_j_is_upper(c) && !puna_j_is_lower(c)) {
+            puna_j_write(vm, j_sub(text, at, next));
+        } else {
+            write_in_case(vm, c, wanted, puna_j_origin(text, at));
+        }
         after_cased = is_cased(c);
     }
     return puna_j_take(vm, start);

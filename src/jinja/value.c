@@ -185,11 +185,24 @@ static j_value from_object(j_vm *vm, const json_t *object, j_store *store) {
     return dict;
 }
 
+static j_text from_string(j_vm *vm, j_text text) {
+    if (!memchr(text.data, PUNA_JINJA_OWN_START[0], text.length)) return text;
+    const size_t start = vm->out.used;
+    for (bool is_own = false; text.length > 0; is_own = !is_own) {
+        const size_t mark = puna_j_find(vm, text, j_literal(is_own ? PUNA_JINJA_OWN_END : PUNA_JINJA_OWN_START), 0);
+        const j_text part = j_sub(text, 0, PUNA_MIN(mark, text.length));
+        puna_j_write(vm, is_own ? j_own(j_bytes(part)) : part);
+        text = j_from(text, PUNA_MIN(part.length + 1, text.length));
+    }
+    return puna_j_take(vm, start);
+}
+
 j_value puna_j_from_json(j_vm *vm, const json_t *json, j_store *store) {
     switch (json_typeof(json)) {
     case JSON_OBJECT: return from_object(vm, json, store);
     case JSON_ARRAY: return from_array(vm, json, store);
-    case JSON_STRING: return j_string((j_text){json_string_value(json), json_string_length(json), store});
+    case JSON_STRING:
+        return j_string(from_string(vm, (j_text){json_string_value(json), json_string_length(json), store}));
     case JSON_INTEGER: return j_int(json_integer_value(json));
     case JSON_REAL: return j_float(json_real_value(json));
     case JSON_TRUE: return j_bool(true);

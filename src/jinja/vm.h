@@ -29,7 +29,7 @@ typedef struct {
     size_t at; /* the offset in `source` that a failure points to */
 
     j_block *newest, *kept;
-    size_t memory, steps;
+    size_t memory, steps, max_steps;
     int depth, max_depth;
 
     j_store out;   /* the output; strings under construction are stacked on its end */
@@ -62,8 +62,8 @@ void puna_j_free_blocks(j_block *newest);
 
 static inline void j_spend(j_vm *vm, size_t steps) {
     vm->steps += steps;
-    if (vm->steps > PUNA_JINJA_MAX_STEPS)
-        puna_j_fail_as(vm, PUNA_ERR_LIMIT, "the template takes more than %d steps", PUNA_JINJA_MAX_STEPS);
+    if (vm->steps > vm->max_steps)
+        puna_j_fail_as(vm, PUNA_ERR_LIMIT, "the template takes more than %zu steps", vm->max_steps);
 }
 
 /* For bytes that are copied or compared in bulk. */
