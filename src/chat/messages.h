@@ -3,6 +3,8 @@
 
 #include "base/json.h"
 
+enum { PUNA_CHAT_MAX_DEPTH = 200 };
+
 /* Errors name the member at fault. */
 puna_status puna_chat_validate(const json_t *variables, puna_error *err);
 

@@ -62,7 +62,10 @@ static puna_status from_member(const json_t *member, const char *path, puna_chat
 }
 
 static puna_status set_default(puna_chat_sources *out, const char *name, puna_str text, puna_error *err) {
-    json_t *value = json_stringn_nocheck(text.length > 0 ? text.data : "", text.length);
+    puna_buf valid = {0};
+    puna_utf8_repair(text, false, &valid);
+    json_t *value = valid.failed ? NULL : json_stringn(puna_buf_str(&valid).data, valid.length);
+    puna_buf_free(&valid);
     return json_object_set_new(out->defaults, name, value) == 0 ? PUNA_OK : puna_fail_memory(err);
 }
 
@@ -146,9 +149,11 @@ puna_status puna_chat_sources_load(const puna_chat_template_origin *origin, puna
         out->for_tools = NULL;
     }
 
+    const puna_tokenizer *tokenizer = origin->tokenizer;
+    PUNA_TRY(tokens_from_config((json_t *)origin->special_tokens, out, err));
     if (origin->metadata) PUNA_TRY(tokens_from_metadata(origin, out, err));
-    PUNA_TRY(set_token(out, "bos_token", origin->tokenizer, puna_tokenizer_bos(origin->tokenizer), err));
-    PUNA_TRY(set_token(out, "eos_token", origin->tokenizer, puna_tokenizer_eos(origin->tokenizer), err));
+    PUNA_TRY(set_token(out, "bos_token", tokenizer, tokenizer ? puna_tokenizer_bos(tokenizer) : -1, err));
+    PUNA_TRY(set_token(out, "eos_token", tokenizer, tokenizer ? puna_tokenizer_eos(tokenizer) : -1, err));
     const bool failed = json_object_set_new(out->defaults, "add_generation_prompt", json_true()) != 0 ||
                         json_object_set_new(out->defaults, "tools", json_null()) != 0 ||
                         json_object_set_new(out->defaults, "documents", json_null()) != 0;

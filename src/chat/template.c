@@ -8,6 +8,7 @@
 
 struct puna_chat_template {
     puna_chat_sources sources;
+    puna_chat_format usual, for_tools;
     const puna_tokenizer *tokenizer;
     bool wants_bos;
 };
@@ -25,6 +26,14 @@ static puna_status ask_for_bos(puna_chat_template *chat_template, puna_error *er
     return status;
 }
 
+static puna_status derive_formats(puna_chat_template *chat_template, puna_error *err) {
+    const puna_chat_sources *sources = &chat_template->sources;
+    if (sources->usual)
+        PUNA_TRY(puna_chat_format_derive(sources->usual, sources->defaults, &chat_template->usual, err));
+    if (!sources->for_tools) return PUNA_OK;
+    return puna_chat_format_derive(sources->for_tools, sources->defaults, &chat_template->for_tools, err);
+}
+
 puna_status puna_chat_template_load(const puna_chat_template_origin *origin, puna_chat_template **out,
                                     puna_error *err) {
     *out = NULL;
@@ -32,7 +41,8 @@ puna_status puna_chat_template_load(const puna_chat_template_origin *origin, pun
     if (!chat_template) return puna_fail_memory(err);
     chat_template->tokenizer = origin->tokenizer;
     puna_status status = puna_chat_sources_load(origin, &chat_template->sources, err);
-    if (status == PUNA_OK) status = ask_for_bos(chat_template, err);
+    if (status == PUNA_OK && origin->tokenizer) status = ask_for_bos(chat_template, err);
+    if (status == PUNA_OK) status = derive_formats(chat_template, err);
     if (status == PUNA_OK && chat_template->sources.usual) {
         *out = chat_template;
     } else {
@@ -43,6 +53,8 @@ puna_status puna_chat_template_load(const puna_chat_template_origin *origin, pun
 
 void puna_chat_template_free(puna_chat_template *chat_template) {
     if (!chat_template) return;
+    puna_chat_format_clear(&chat_template->usual);
+    puna_chat_format_clear(&chat_template->for_tools);
     puna_chat_sources_clear(&chat_template->sources);
     puna_free(chat_template);
 }
@@ -54,16 +66,22 @@ void puna_prompt_clear(puna_prompt *prompt) {
     *prompt = (puna_prompt){0};
 }
 
-static puna_status render(const puna_chat_template *chat_template, const json_t *variables, puna_jinja_output *out,
-                          puna_error *err) {
-    const puna_chat_sources *sources = &chat_template->sources;
-    const bool has_tools = json_array_size(json_object_get(variables, "tools")) > 0;
+const puna_chat_format *puna_chat_template_format(const puna_chat_template *chat_template, const json_t *request) {
+    const bool has_tools = json_array_size(json_object_get(request, "tools")) > 0;
+    return has_tools && chat_template->for_tools.jinja ? &chat_template->for_tools : &chat_template->usual;
+}
+
+const puna_tokenizer *puna_chat_template_tokenizer(const puna_chat_template *chat_template) {
+    return chat_template->tokenizer;
+}
+
+puna_status puna_chat_template_render(const puna_chat_template *chat_template, const puna_chat_format *format,
+                                      const json_t *variables, puna_jinja_output *out, puna_error *err) {
     const puna_jinja_input input = {.variables = variables,
-                                    .defaults = sources->defaults,
+                                    .defaults = chat_template->sources.defaults,
                                     .is_own = puna_chat_is_usual_role,
                                     .sections = json_object_get(variables, "messages")};
-    const puna_status status =
-        puna_jinja_render(has_tools && sources->for_tools ? sources->for_tools : sources->usual, &input, out, err);
+    const puna_status status = puna_jinja_render(format->jinja, &input, out, err);
     if (status != PUNA_OK) puna_error_prefix(err, "the chat template");
     return status;
 }
@@ -148,14 +166,22 @@ static puna_status tokenize(const puna_chat_template *chat_template, const puna_
     return PUNA_OK;
 }
 
+puna_status puna_chat_template_tokenize(const puna_chat_template *chat_template, puna_jinja_output *rendered,
+                                        puna_prompt *out, puna_error *err) {
+    const puna_status status = chat_template->tokenizer ? tokenize(chat_template, rendered, out, err) : PUNA_OK;
+    out->text = rendered->text;
+    rendered->text = (puna_buf){0};
+    if (status != PUNA_OK) puna_prompt_clear(out);
+    return status;
+}
+
 puna_status puna_chat_template_apply(const puna_chat_template *chat_template, const json_t *variables, puna_prompt *out,
                                      puna_error *err) {
     puna_jinja_output rendered;
     PUNA_TRY(puna_chat_validate(variables, err));
-    PUNA_TRY(render(chat_template, variables, &rendered, err));
-    const puna_status status = tokenize(chat_template, &rendered, out, err);
-    out->text = rendered.text;
-    puna_free(rendered.origins);
-    if (status != PUNA_OK) puna_prompt_clear(out);
+    PUNA_TRY(puna_chat_template_render(chat_template, puna_chat_template_format(chat_template, variables), variables,
+                                       &rendered, err));
+    const puna_status status = puna_chat_template_tokenize(chat_template, &rendered, out, err);
+    puna_jinja_output_free(&rendered);
     return status;
 }
