@@ -46,7 +46,7 @@ typedef struct {
 typedef struct {
     puna_arena *arena; /* holds whatever the fields point to, other than the program's arguments */
     puna_console *console;
-    const char *operand;
+    const char *operand, *second_operand;
     const char *filter;
 
     /* `bench` varies these, the first most slowly. */
@@ -64,7 +64,10 @@ typedef struct {
 
     const char *prompt, *prompt_file;
     puna_source_arg system_prompt, chat_template;
-    const char *template_variables, *reasoning, *reasoning_effort, *transcript;
+    const char *template_variables, *transcript;
+    const char *reasoning, *reasoning_effort, *reasoning_format, *budget_message;
+    puna_int_arg reasoning_budget, preserve_reasoning;
+    bool skip_chat_parsing;
     bool raw, expand_escapes, display_prompt, show_control_tokens, show_timings;
 
     struct {
@@ -91,6 +94,11 @@ typedef struct {
     struct {
         bool from_stdin, ids_only, show_count, no_bos, no_parse_special, expand_escapes;
     } tokenize;
+
+    struct {
+        const char *now, *reply;
+        bool explain;
+    } template;
 
     struct {
         puna_int_list prompt, generated, pairs, depth, sequences;

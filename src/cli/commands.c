@@ -13,6 +13,8 @@ static const puna_command commands[] = {
      "Time several sequences at once, as llama-batched-bench does", "-m model.gguf -npp 128 -ntg 128 -npl 1,4,16"},
     {"tokenize", PUNA_CMD_TOKENIZE, puna_tokenize_main, NULL, "Show the tokens of a text",
      "-m model.gguf -p \"Hello world\" --ids"},
+    {"template", PUNA_CMD_TEMPLATE, puna_template_main, "FILE.jinja VARS.json",
+     "Render a chat template, or parse a reply to its prompt", "chat.jinja chat.json --parse reply.txt"},
     {"fit", PUNA_CMD_FIT, puna_fit_main, NULL, "Show how a model would be placed in memory, without loading it",
      "-m model.gguf -c 32768"},
     {"devices", PUNA_CMD_DEVICES, puna_devices_main, NULL, "List the GPUs and CPU instruction sets", NULL},

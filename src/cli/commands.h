@@ -12,6 +12,7 @@ enum {
     PUNA_CMD_DEVICES = 1 << 5,
     PUNA_CMD_CHECK = 1 << 6,
     PUNA_CMD_ABOUT = 1 << 7, /* those that describe the program itself */
+    PUNA_CMD_TEMPLATE = 1 << 8,
     PUNA_CMD_ALL = 0xffff
 };
 
@@ -19,7 +20,7 @@ typedef struct {
     const char *name;
     unsigned bit;
     puna_status (*main)(const puna_args *args, puna_error *err);
-    const char *operand; /* "NAME" or "one|of|these" if it takes a word besides its flags, else NULL */
+    const char *operand; /* "NAME", "TWO NAMES" or "one|of|these" if it takes words besides its flags, else NULL */
     const char *summary;
     const char *example; /* arguments, or NULL */
 } puna_command;
@@ -32,6 +33,7 @@ puna_status puna_run_main(const puna_args *args, puna_error *err);
 puna_status puna_bench_main(const puna_args *args, puna_error *err);
 puna_status puna_batched_bench_main(const puna_args *args, puna_error *err);
 puna_status puna_tokenize_main(const puna_args *args, puna_error *err);
+puna_status puna_template_main(const puna_args *args, puna_error *err);
 puna_status puna_fit_main(const puna_args *args, puna_error *err);
 puna_status puna_devices_main(const puna_args *args, puna_error *err);
 puna_status puna_check_main(const puna_args *args, puna_error *err);

@@ -13,7 +13,9 @@ typedef struct {
 
 static bool is_choice(const char *value) { return value && strchr(value, '|'); }
 
-static bool is_path(const char *value) { return value && puna_is_among(puna_str_of(value), "FILE|PATH"); }
+static bool is_path(const char *value) {
+    return value && (puna_str_starts(puna_str_of(value), "FILE") || puna_str_is(puna_str_of(value), "PATH"));
+}
 
 static void print_replacing(const char *text, char from, char to) {
     for (; *text; text++) putchar(*text == from ? to : *text);
@@ -59,7 +61,7 @@ static void bash_flags(const puna_command *command) {
     fputs("        *) words='", stdout);
     if (is_choice(command->operand)) print_replacing(command->operand, '|', ' ');
     each_flag(command, bash_flag);
-    puts("' ;;\n        esac ;;");
+    printf("'%s ;;\n        esac ;;\n", is_path(command->operand) ? "; compopt -o default 2>/dev/null" : "");
 }
 
 /* ---- zsh ---- */
@@ -91,7 +93,7 @@ static void zsh_flags(const puna_command *command) {
     printf("%s)\n    _arguments", command->name);
     each_flag(command, zsh_flag);
     if (command->operand) {
-        fputs(" '", stdout);
+        fputs(strchr(command->operand, ' ') ? " '*" : " '", stdout);
         zsh_value(command->operand);
         putchar('\'');
     }
@@ -126,9 +128,9 @@ static void fish_flag(const puna_command *command, const puna_option *option, pu
 
 static void fish_flags(const puna_command *command) {
     each_flag(command, fish_flag);
-    if (!is_choice(command->operand)) return;
+    if (!is_choice(command->operand) && !is_path(command->operand)) return;
     fish_start(command, command->operand);
-    putchar('\n');
+    puts(is_path(command->operand) ? " -F" : "");
 }
 
 static const shell shells[] = {

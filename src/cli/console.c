@@ -152,6 +152,17 @@ void puna_console_write(puna_console *console, puna_str text) {
         fwrite(text.data, 1, text.length, stdout);
 }
 
+void puna_console_write_aside(puna_console *console, puna_str text) {
+    if (text.length == 0 || console->verbosity < PUNA_LOG_INFO) return;
+    const bool dims = console->stderr_is_terminal && !puna_environment("NO_COLOR");
+    fflush(stdout);
+    erase_bar(console);
+    if (dims) fputs("\033[2m", stderr);
+    write_visibly(stderr, text);
+    if (dims) fputs("\033[22m", stderr);
+    fflush(stderr);
+}
+
 puna_status puna_console_flush(puna_error *err) {
     if (fflush(stdout) != 0) return puna_fail(err, PUNA_ERR_IO, "cannot write the output: %s", strerror(errno));
     return ferror(stdout) ? puna_fail(err, PUNA_ERR_IO, "cannot write the output") : PUNA_OK;

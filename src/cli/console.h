@@ -33,5 +33,7 @@ void puna_console_end_progress(puna_console *console);
 
 /* To standard output, which a terminal gets with control codes made visible. */
 void puna_console_write(puna_console *console, puna_str text);
+/* To standard error, dimmed on a terminal, unless messages are turned off. */
+void puna_console_write_aside(puna_console *console, puna_str text);
 /* Fails if any write to standard output has. */
 puna_status puna_console_flush(puna_error *err);

@@ -33,14 +33,36 @@ static puna_status read_variables(puna_conversation *c, puna_error *err) {
     PUNA_TRY(puna_json_parse(puna_str_of(json), "--chat-template-kwargs", &c->variables, err));
     if (!json_is_object(c->variables))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "--chat-template-kwargs: '%.200s' is not a JSON object", json);
-    if (args->reasoning && strcmp(args->reasoning, "auto") != 0 &&
-        json_object_set_new(c->variables, "enable_thinking", json_boolean(strcmp(args->reasoning, "on") == 0)) != 0)
-        return puna_fail_memory(err);
-    if (args->reasoning_effort && strcmp(args->reasoning_effort, "default") != 0 &&
-        json_object_set_new(c->variables, "reasoning_effort", json_string(args->reasoning_effort)) != 0)
-        return puna_fail(err, PUNA_ERR_ARGUMENT, "--reasoning-effort: the level is not UTF-8");
     c->messages = json_array();
-    return json_object_set_new(c->variables, "messages", c->messages) == 0 ? PUNA_OK : puna_fail_memory(err);
+    return c->messages ? PUNA_OK : puna_fail_memory(err);
+}
+
+static puna_status check_utf8(const char *flag, const char *text, puna_error *err) {
+    if (!text || puna_utf8_valid_length(puna_str_of(text)) == strlen(text)) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "%s: the text is not UTF-8", flag);
+}
+
+static puna_auto_switch switch_of(const char *word) {
+    return !word || strcmp(word, "auto") == 0 ? PUNA_AUTO : strcmp(word, "on") == 0 ? PUNA_ON : PUNA_OFF;
+}
+
+static puna_status read_settings(puna_conversation *c, puna_error *err) {
+    const puna_args *args = c->args;
+    const puna_int_arg preserve = args->preserve_reasoning;
+    c->settings = (puna_chat_settings){.variables = c->variables,
+                                       .reasoning = switch_of(args->reasoning),
+                                       .preserve_reasoning = !preserve.given  ? PUNA_AUTO
+                                                             : preserve.value ? PUNA_ON
+                                                                              : PUNA_OFF,
+                                       .reasoning_effort = args->reasoning_effort,
+                                       .budget_message = args->budget_message,
+                                       .has_budget = args->reasoning_budget.given && args->reasoning_budget.value >= 0,
+                                       .budget = args->reasoning_budget.value,
+                                       .skip_parsing = args->skip_chat_parsing || args->show_control_tokens};
+    if (args->reasoning_format)
+        puna_reasoning_format_named(puna_str_of(args->reasoning_format), &c->settings.reasoning_format);
+    PUNA_TRY(check_utf8("--reasoning-effort", args->reasoning_effort, err));
+    return check_utf8("--reasoning-budget-message", args->budget_message, err);
 }
 
 static puna_status read_system_prompt(puna_conversation *c, puna_error *err) {
@@ -71,9 +93,15 @@ static puna_status choose_format(puna_conversation *c, puna_error *err) {
 
 puna_status puna_conversation_open(puna_conversation *c, puna_error *err) {
     PUNA_TRY(read_variables(c, err));
+    PUNA_TRY(read_settings(c, err));
     PUNA_TRY(read_system_prompt(c, err));
     PUNA_TRY(puna_load_model(c->args, &c->model, NULL, err));
     PUNA_TRY(puna_steering_read(&c->steering, c->args, c->model, &c->request, err));
+    /* GBNF describes the whole reply, reasoning included. */
+    c->settings.skip_parsing |= puna_steering_has_gbnf(&c->steering);
+    if (puna_steering_has_gbnf(&c->steering) && c->settings.budget > 0)
+        return puna_fail(err, PUNA_ERR_ARGUMENT,
+                         "--reasoning-budget cannot cut into a --grammar; use a JSON Schema, or a budget of 0");
     return choose_format(c, err);
 }
 
@@ -104,6 +132,7 @@ void puna_conversation_close(puna_conversation *c) {
     puna_engine_free(c->engine);
     puna_model_free(c->model);
     json_decref(c->variables);
+    json_decref(c->messages);
 }
 
 static size_t system_messages(const puna_conversation *c) { return c->args->system_prompt.text ? 1 : 0; }
@@ -127,21 +156,30 @@ static puna_status raw_prompt(const puna_conversation *c, puna_prompt **out, pun
     return status;
 }
 
-static puna_status chat_prompt(const puna_conversation *c, puna_prompt **out, puna_error *err) {
-    *out = puna_calloc(1, sizeof **out);
-    if (!*out) return puna_fail_memory(err);
-    return puna_chat_template_apply(c->model->chat_template, c->variables, *out, err);
-}
-
-/* Adds the model's turn. */
-static puna_status answer(puna_conversation *c, puna_error *err) {
+static puna_status continue_text(puna_conversation *c, puna_error *err) {
     puna_prompt *prompt = NULL;
     puna_buf reply = {0};
-    puna_status status = c->is_raw ? raw_prompt(c, &prompt, err) : chat_prompt(c, &prompt, err);
+    puna_status status = raw_prompt(c, &prompt, err);
     if (status == PUNA_OK) status = puna_reply_print(c, prompt, &reply, err);
     if (status == PUNA_OK) status = add_message(c, "assistant", puna_buf_str(&reply), err);
     puna_buf_free(&reply);
     puna_prompt_free(prompt);
+    return status;
+}
+
+/* Adds the model's turn. */
+static puna_status answer(puna_conversation *c, puna_error *err) {
+    if (c->is_raw) return continue_text(c, err);
+    json_t *request = json_pack("{s:o, s:O?}", "messages", json_copy(c->messages), "json_schema", c->steering.schema);
+    if (!request) return puna_fail_memory(err);
+    puna_chat_turn *turn;
+    puna_status status = puna_chat_turn_begin(c->model->chat_template, &c->settings, request, &turn, err);
+    if (status == PUNA_OK) status = puna_reply_print_turn(c, turn, err);
+    if (status == PUNA_OK &&
+        json_array_append_new(c->messages, puna_chat_reply_message(puna_chat_turn_reply(turn))) != 0)
+        status = puna_fail_memory(err);
+    puna_chat_turn_free(turn);
+    json_decref(request);
     return status;
 }
 

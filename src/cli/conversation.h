@@ -1,16 +1,17 @@
 /* The turns between a user and a model, with the model's printed as they come. */
 #pragma once
 
-#include "base/json.h"
+#include "chat/turn.h"
 #include "cli/steering.h"
 
 /* Set `args` and zero the rest. */
 typedef struct {
     const puna_args *args;
     json_t *variables; /* for the chat template */
-    json_t *messages;  /* in `variables`: the system prompt if there is one, then the user and the model in turn */
+    json_t *messages;  /* the system prompt if there is one, then the user and the model in turn */
     puna_model *model;
     puna_engine *engine;
+    puna_chat_settings settings;
     bool is_raw; /* no template: the model continues each text on its own */
     puna_request_options request;
     puna_steering steering;

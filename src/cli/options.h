@@ -6,7 +6,7 @@
 /* What a flag's value is, and the type of the field that it fills. */
 typedef enum {
     PUNA_OPT_SWITCH,    /* bool */
-    PUNA_OPT_CONSTANT,  /* puna_int_arg, set to `max`; takes no value */
+    PUNA_OPT_CONSTANT,  /* puna_int_arg, set to `max`, or to 0 by a `negative` flag; takes no value */
     PUNA_OPT_INT,       /* puna_int_arg, from `min` to `max` */
     PUNA_OPT_LAYERS,    /* puna_int_arg: a count, "all", or "auto" for -1 */
     PUNA_OPT_REAL,      /* puna_real_arg, from `min` to `max` */

@@ -188,6 +188,10 @@ static puna_status read_operand(puna_args *args, const puna_command *command, co
         args->operand = word;
         return PUNA_OK;
     }
+    if (command->operand && strchr(command->operand, ' ') && !args->second_operand) {
+        args->second_operand = word;
+        return PUNA_OK;
+    }
     const char *hint = command->bit == PUNA_CMD_RUN ? ": a model goes after -m, and a prompt in quotes after -p" : "";
     return puna_fail(err, PUNA_ERR_ARGUMENT, "unexpected argument '%.200s'%s", word, hint);
 }

@@ -35,36 +35,127 @@ static void show_progress(const puna_args *args, int32_t position, size_t prompt
     puna_console_progress(args->console, "reading the prompt", (uint64_t)position, prompt_tokens, "tokens");
 }
 
-static puna_status show_event(const puna_conversation *c, const puna_event *event, size_t prompt_tokens,
-                              puna_buf *reply, puna_error *err) {
-    const puna_args *args = c->args;
-    const puna_tokenizer *tokenizer = c->model->tokenizer;
-    if (event->kind == PUNA_EVENT_PROGRESS) show_progress(args, event->position, prompt_tokens);
-    if (event->kind != PUNA_EVENT_TOKEN && event->kind != PUNA_EVENT_END) return PUNA_OK;
+typedef struct {
+    const puna_conversation *conversation;
+    puna_chat_turn *turn; /* NULL for plain text */
+    puna_buf *text;       /* where that goes */
+    size_t shown_reasoning, shown_content;
+    bool reasoning_is_open; /* its last line has no end yet */
+    bool is_over_budget;
+    puna_event earlier; /* the figures of a request that the budget ended */
+} printer;
 
-    puna_buf_add(reply, event->text, event->text_length);
-    if (reply->failed) return puna_fail_memory(err);
-    puna_console_write(args->console, (puna_str){event->text, event->text_length});
-    if (event->kind == PUNA_EVENT_END) return finish(args, event, puna_buf_str(reply), err);
-    if (args->show_control_tokens && puna_tokenizer_is_control(tokenizer, event->token))
+static puna_str content_of(const printer *p) {
+    return puna_buf_str(p->turn ? &puna_chat_turn_reply(p->turn)->content : p->text);
+}
+
+static void show_new_text(printer *p, bool is_last) {
+    puna_console *console = p->conversation->args->console;
+    const puna_str content = puna_pattern_tail(content_of(p), p->shown_content);
+    if (p->turn && p->conversation->settings.reasoning_format == PUNA_REASONING_APART) {
+        const puna_str reasoning =
+            puna_pattern_tail(puna_buf_str(&puna_chat_turn_reply(p->turn)->reasoning), p->shown_reasoning);
+        puna_console_write_aside(console, reasoning);
+        p->shown_reasoning += reasoning.length;
+        p->reasoning_is_open |= reasoning.length > 0;
+    }
+    if (p->reasoning_is_open && (content.length > 0 || is_last)) {
+        puna_console_write_aside(console, puna_str_of("\n\n"));
+        p->reasoning_is_open = false;
+    }
+    puna_console_write(console, content);
+    p->shown_content += content.length;
+}
+
+static puna_status take_text(printer *p, const puna_event *event, puna_error *err) {
+    const puna_str text = {event->text, event->text_length};
+    if (!p->turn) {
+        puna_buf_add(p->text, text.data, text.length);
+        return p->text->failed ? puna_fail_memory(err) : PUNA_OK;
+    }
+    if (event->kind == PUNA_EVENT_END) return puna_chat_turn_add_text(p->turn, text, true, err);
+    PUNA_TRY(puna_chat_turn_add_token(p->turn, event->token, text, err));
+    p->is_over_budget = !puna_steering_has_gbnf(&p->conversation->steering) && puna_chat_turn_is_over_budget(p->turn);
+    return PUNA_OK;
+}
+
+/* Counts a request that went on after the budget as part of the first. */
+static puna_event total_of(const printer *p, puna_event end) {
+    if (p->earlier.kind != PUNA_EVENT_END) return end;
+    end.generated_tokens += p->earlier.generated_tokens;
+    end.generation_seconds += p->earlier.generation_seconds + end.prompt_seconds;
+    end.prompt_tokens = p->earlier.prompt_tokens;
+    end.cached_tokens = p->earlier.cached_tokens;
+    end.prompt_seconds = p->earlier.prompt_seconds;
+    return end;
+}
+
+static puna_status show_event(printer *p, const puna_event *event, size_t prompt_tokens, puna_error *err) {
+    const puna_args *args = p->conversation->args;
+    const puna_tokenizer *tokenizer = p->conversation->model->tokenizer;
+    if (event->kind == PUNA_EVENT_PROGRESS) show_progress(args, event->position, prompt_tokens);
+    if (p->is_over_budget && event->kind == PUNA_EVENT_END) {
+        const puna_event end = total_of(p, *event);
+        const int32_t limit = p->conversation->request.max_tokens;
+        p->is_over_budget = end.reason == PUNA_END_CANCELLED && (limit < 0 || end.generated_tokens < limit);
+        if (p->is_over_budget) p->earlier = end;
+    }
+    if (p->is_over_budget || (event->kind != PUNA_EVENT_TOKEN && event->kind != PUNA_EVENT_END)) return PUNA_OK;
+
+    PUNA_TRY(take_text(p, event, err));
+    const size_t shown = p->shown_content;
+    show_new_text(p, event->kind == PUNA_EVENT_END);
+    if (event->kind == PUNA_EVENT_END) {
+        const puna_event end = total_of(p, *event);
+        return finish(args, &end, content_of(p), err);
+    }
+    if (args->show_control_tokens && puna_tokenizer_is_control(tokenizer, event->token) && shown == p->shown_content)
         puna_console_write(args->console, puna_tokenizer_piece(tokenizer, event->token));
     return puna_console_flush(err);
 }
 
-puna_status puna_reply_print(const puna_conversation *c, const puna_prompt *prompt, puna_buf *out, puna_error *err) {
-    const puna_args *args = c->args;
-    size_t prompt_tokens;
-    puna_prompt_tokens(prompt, &prompt_tokens);
+static puna_status generate(printer *p, const puna_prompt *prompt, const puna_grammar *grammar, puna_error *err) {
+    const puna_conversation *c = p->conversation;
+    puna_request_options options = c->request;
+    if (options.max_tokens > 0) options.max_tokens -= p->earlier.generated_tokens;
     puna_request_id id;
-    const puna_request_extras extras = {&c->steering.sampling, c->steering.grammar};
-    PUNA_TRY(puna_submit_with(c->engine, prompt, &c->request, extras, &id, err));
-    if (args->display_prompt) puna_console_write(args->console, puna_buf_str(&prompt->text));
-    show_progress(args, 0, prompt_tokens);
+    PUNA_TRY(
+        puna_submit_with(c->engine, prompt, &options, (puna_request_extras){&c->steering.sampling, grammar}, &id, err));
+    if (c->args->display_prompt && p->earlier.kind != PUNA_EVENT_END)
+        puna_console_write(c->args->console, puna_buf_str(&prompt->text));
+    show_progress(c->args, 0, prompt->tokens.count);
 
     puna_status status = PUNA_OK;
     for (const puna_event *event; (event = puna_next_event(c->engine));) {
-        if (status == PUNA_OK) status = show_event(c, event, prompt_tokens, out, err);
-        if (status != PUNA_OK || puna_interrupt_take()) puna_cancel(c->engine, id);
+        if (status == PUNA_OK) status = show_event(p, event, prompt->tokens.count, err);
+        if (status != PUNA_OK || p->is_over_budget || puna_interrupt_take()) puna_cancel(c->engine, id);
     }
     return status;
+}
+
+puna_status puna_reply_print(const puna_conversation *c, const puna_prompt *prompt, puna_buf *out, puna_error *err) {
+    return generate(&(printer){.conversation = c, .text = out}, prompt, c->steering.grammar, err);
+}
+
+/* A schema holds for the answer, not for the reasoning before it. */
+static puna_status generate_turn(printer *p, puna_error *err) {
+    const puna_conversation *c = p->conversation;
+    const puna_reply_format *format = &puna_chat_template_format(c->model->chat_template, NULL)->reply;
+    puna_grammar *framed = NULL;
+    if (format->reasoning_end.length > 0 || format->content_start.count > 0)
+        PUNA_TRY(puna_chat_turn_grammar(p->turn, &framed, err));
+    const puna_status status = generate(p, puna_chat_turn_prompt(p->turn), framed ? framed : c->steering.grammar, err);
+    puna_grammar_free(framed);
+    return status;
+}
+
+puna_status puna_reply_print_turn(const puna_conversation *c, puna_chat_turn *turn, puna_error *err) {
+    printer p = {.conversation = c, .turn = turn};
+    PUNA_TRY(generate_turn(&p, err));
+    while (p.is_over_budget) {
+        p.is_over_budget = false;
+        PUNA_TRY(puna_chat_turn_end_reasoning(turn, err));
+        PUNA_TRY(generate_turn(&p, err));
+    }
+    return PUNA_OK;
 }

@@ -11,6 +11,10 @@ typedef struct {
     puna_grammar *grammar; /* from the schema or from GBNF; or NULL */
 } puna_steering;
 
+static inline bool puna_steering_has_gbnf(const puna_steering *steering) {
+    return steering->grammar && !steering->schema;
+}
+
 /* Lays the flags over the model's recommendations. */
 puna_status puna_steering_read(puna_steering *steering, const puna_args *args, const puna_model *model,
                                puna_request_options *options, puna_error *err);

@@ -154,6 +154,7 @@ puna_status puna_args_set(puna_args *args, const puna_option *option, const char
     case PUNA_OPT_SWITCH: *(bool *)field = strcmp(text, "on") == 0; break;
     case PUNA_OPT_CONSTANT:
         if (strcmp(text, "on") == 0) *(puna_int_arg *)field = (puna_int_arg){true, (int32_t)option->max};
+        if (strcmp(text, "off") == 0 && option->negative) *(puna_int_arg *)field = (puna_int_arg){true, 0};
         break;
     case PUNA_OPT_TEXT: *(const char **)field = text; break;
     case PUNA_OPT_DIRECT: *(puna_source_arg *)field = (puna_source_arg){text, false}; break;
