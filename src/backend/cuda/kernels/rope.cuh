@@ -57,9 +57,11 @@ DEVICE void store_head(uint8_t *side, bool q8, int slot, const float *head, int 
             ((uint32_t *)side)[index / 2] = pack_halves(a, b);
             continue;
         }
-        const float scale = lanes_max<WARP / 2>(fmaxf(fabsf(a), fabsf(b))) / 127,
-                    inverse = scale > 1e-30f ? 1 / scale : 0;
-        ((char2 *)side)[index / 2] = {(signed char)roundf(a * inverse), (signed char)roundf(b * inverse)};
+        const float peak = lanes_max<WARP / 2>(fmaxf(fabsf(a), fabsf(b)));
+        half scale = peak / 127;
+        if ((float)scale * 127.49f < peak) scale = __float2half_ru(peak / 127); /* a subnormal, rounded far down */
+        const float inverse = (float)scale ? 1 / (float)scale : 0;
+        ((char2 *)side)[index / 2] = {(signed char)rintf(a * inverse), (signed char)rintf(b * inverse)};
         ((half *)(side + puna_cuda_scales_offset(size)))[puna_cuda_scale_index(slot, i)] = scale;
     }
 }
