@@ -14,8 +14,9 @@ struct puna_chat_turn {
     puna_prompt prompt;
     puna_chat_parser parser;
     puna_chat_reply unparsed; /* borrows the parser's text */
-    puna_tokens generated;    /* since the prompt */
-    size_t parsed;            /* the length of the parser's text that the prompt holds */
+    puna_detokenizer detokenizer;
+    puna_tokens generated; /* since the prompt */
+    size_t parsed;         /* the length of the parser's text that the prompt holds */
     int64_t reasoning_tokens;
 };
 
@@ -122,7 +123,7 @@ static puna_status settle_reasoning(puna_chat_turn *turn, puna_jinja_output *ren
         PUNA_TRY(puna_jinja_output_add(rendered, reply->reasoning_end, 0, err));
 
     puna_chat_parser_follow(&turn->parser, rendered);
-    turn->request.rules.may_reason = !closes_reasoning(reply, rendered);
+    turn->request.rules.may_reason = !is_off && !closes_reasoning(reply, rendered);
     return PUNA_OK;
 }
 
@@ -219,32 +220,52 @@ static bool is_stop(const puna_tokenizer *tokenizer, puna_token token) {
     return false;
 }
 
-puna_status puna_chat_turn_add_text(puna_chat_turn *turn, puna_str text, bool is_last, puna_error *err) {
+static puna_status parse(puna_chat_turn *turn, puna_str text, bool is_last, puna_error *err) {
     const puna_status status = puna_chat_parser_add(&turn->parser, text, is_last, err);
     turn->unparsed.content = turn->parser.text;
     return status;
 }
 
-puna_status puna_chat_turn_add_token(puna_chat_turn *turn, puna_token token, puna_str text, puna_error *err) {
+/* Releases the text. */
+static puna_status parse_decoded(puna_chat_turn *turn, puna_buf *text, bool is_last, puna_error *err) {
+    const puna_status status = text->failed ? puna_fail_memory(err) : parse(turn, puna_buf_str(text), is_last, err);
+    puna_buf_free(text);
+    return status;
+}
+
+puna_status puna_chat_turn_add_text(puna_chat_turn *turn, puna_str text, puna_error *err) {
+    return parse(turn, text, false, err);
+}
+
+puna_status puna_chat_turn_add_token(puna_chat_turn *turn, puna_token token, puna_error *err) {
+    const puna_tokenizer *tokenizer = turn->tokenizer;
     puna_tokens *generated = &turn->generated;
     if (!PUNA_RESERVE(generated->ids, generated->capacity, generated->count + 1)) return puna_fail_memory(err);
     generated->ids[generated->count++] = token;
     turn->reasoning_tokens += turn->parser.part == PUNA_PART_REASONING;
-    PUNA_TRY(puna_chat_turn_add_text(turn, text, false, err));
-    if (!puna_tokenizer_is_control(turn->tokenizer, token) || is_stop(turn->tokenizer, token)) return PUNA_OK;
-    const puna_str piece = puna_tokenizer_piece(turn->tokenizer, token);
-    return is_marker(&turn->format->reply, piece) ? puna_chat_turn_add_text(turn, piece, false, err) : PUNA_OK;
+    turn->detokenizer.show_control = puna_tokenizer_is_control(tokenizer, token) && !is_stop(tokenizer, token) &&
+                                     is_marker(&turn->format->reply, puna_tokenizer_piece(tokenizer, token));
+    puna_buf text = {0};
+    puna_detokenize(tokenizer, &turn->detokenizer, token, &text);
+    return parse_decoded(turn, &text, false, err);
+}
+
+puna_status puna_chat_turn_finish(puna_chat_turn *turn, puna_error *err) {
+    puna_buf text = {0};
+    puna_detokenize_end(&turn->detokenizer, &text);
+    return parse_decoded(turn, &text, true, err);
 }
 
 const puna_chat_reply *puna_chat_turn_reply(const puna_chat_turn *turn) {
     return turn->request.settings.skip_parsing ? &turn->unparsed : &turn->parser.reply;
 }
 
-/* A model that has begun a marker may finish it: it could be the end of the reasoning, or a call. */
+/* A model may finish a character or a marker that it has begun, which could be a call or the reasoning's end. */
 bool puna_chat_turn_is_over_budget(const puna_chat_turn *turn) {
     const puna_chat_settings *settings = &turn->request.settings;
     const puna_chat_parser *parser = &turn->parser;
-    if (parser->part != PUNA_PART_REASONING || parser->at < parser->text.length) return false;
+    if (parser->part != PUNA_PART_REASONING || parser->at < parser->text.length || turn->detokenizer.n_pending > 0)
+        return false;
     return settings->reasoning == PUNA_OFF || (settings->has_budget && turn->reasoning_tokens >= settings->budget);
 }
 
@@ -256,7 +277,7 @@ static puna_status extend_prompt(puna_chat_turn *turn, puna_str closing, puna_er
     turn->generated.count = 0;
     PUNA_TRY(puna_tokenizer_encode(turn->tokenizer, &(puna_text){.text = closing, .flags = PUNA_PARSE_SPECIAL}, tokens,
                                    err));
-    PUNA_TRY(puna_chat_turn_add_text(turn, closing, false, err));
+    PUNA_TRY(parse(turn, closing, false, err));
     const puna_str text = puna_pattern_tail(puna_buf_str(&turn->parser.text), turn->parsed);
     puna_buf_add(&turn->prompt.text, text.data, text.length);
     turn->parsed += text.length;

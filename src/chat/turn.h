@@ -3,10 +3,10 @@
  *     puna_chat_turn_begin(chat_template, &settings, request, &turn, err);
  *     puna_chat_turn_grammar(turn, &grammar, err);
  *     submit puna_chat_turn_prompt(turn) with the grammar, and for each token:
- *         puna_chat_turn_add_token(turn, token, text, err);
+ *         puna_chat_turn_add_token(turn, token, err);
  *         send what puna_chat_turn_reply(turn) has gained;
  *         if (puna_chat_turn_is_over_budget(turn)) cancel, puna_chat_turn_end_reasoning, and submit again;
- *     puna_chat_turn_add_text(turn, last_text, true, err);
+ *     puna_chat_turn_finish(turn, err);
  */
 #pragma once
 
@@ -27,9 +27,11 @@ const puna_prompt *puna_chat_turn_prompt(const puna_chat_turn *turn);
 /* What the tokens after that prompt must follow. The caller owns `*out`, which is NULL if they are free. */
 puna_status puna_chat_turn_grammar(const puna_chat_turn *turn, puna_grammar **out, puna_error *err);
 
-/* `text` is the engine's, which leaves out control tokens: those that the format uses are put back. */
-puna_status puna_chat_turn_add_token(puna_chat_turn *turn, puna_token token, puna_str text, puna_error *err);
-puna_status puna_chat_turn_add_text(puna_chat_turn *turn, puna_str text, bool is_last, puna_error *err);
+/* A turn decodes tokens itself, since the engine's text leaves out the control tokens that serve as markers. */
+puna_status puna_chat_turn_add_token(puna_chat_turn *turn, puna_token token, puna_error *err);
+/* In the place of tokens, for text that shows its markers. It counts for no budget. */
+puna_status puna_chat_turn_add_text(puna_chat_turn *turn, puna_str text, puna_error *err);
+puna_status puna_chat_turn_finish(puna_chat_turn *turn, puna_error *err);
 /* It does not repeat what a prefilled message holds. */
 const puna_chat_reply *puna_chat_turn_reply(const puna_chat_turn *turn);
 

@@ -38,7 +38,7 @@ static void show_progress(const puna_args *args, int32_t position, size_t prompt
 typedef struct {
     const puna_conversation *conversation;
     puna_chat_turn *turn; /* NULL for plain text */
-    puna_buf *text;       /* where that goes */
+    puna_buf text;        /* where that goes */
     size_t shown_reasoning, shown_content;
     bool reasoning_is_open; /* its last line has no end yet */
     bool is_over_budget;
@@ -46,7 +46,7 @@ typedef struct {
 } printer;
 
 static puna_str content_of(const printer *p) {
-    return puna_buf_str(p->turn ? &puna_chat_turn_reply(p->turn)->content : p->text);
+    return puna_buf_str(p->turn ? &puna_chat_turn_reply(p->turn)->content : &p->text);
 }
 
 static void show_new_text(printer *p, bool is_last) {
@@ -68,13 +68,13 @@ static void show_new_text(printer *p, bool is_last) {
 }
 
 static puna_status take_text(printer *p, const puna_event *event, puna_error *err) {
-    const puna_str text = {event->text, event->text_length};
+
     if (!p->turn) {
-        puna_buf_add(p->text, text.data, text.length);
-        return p->text->failed ? puna_fail_memory(err) : PUNA_OK;
+        puna_buf_add(&p->text, event->text, event->text_length);
+        return p->text.failed ? puna_fail_memory(err) : PUNA_OK;
     }
-    if (event->kind == PUNA_EVENT_END) return puna_chat_turn_add_text(p->turn, text, true, err);
-    PUNA_TRY(puna_chat_turn_add_token(p->turn, event->token, text, err));
+    if (event->kind == PUNA_EVENT_END) return puna_chat_turn_finish(p->turn, err);
+    PUNA_TRY(puna_chat_turn_add_token(p->turn, event->token, err));
     p->is_over_budget = !puna_steering_has_gbnf(&p->conversation->steering) && puna_chat_turn_is_over_budget(p->turn);
     return PUNA_OK;
 }
@@ -134,7 +134,10 @@ static puna_status generate(printer *p, const puna_prompt *prompt, const puna_gr
 }
 
 puna_status puna_reply_print(const puna_conversation *c, const puna_prompt *prompt, puna_buf *out, puna_error *err) {
-    return generate(&(printer){.conversation = c, .text = out}, prompt, c->steering.grammar, err);
+    printer p = {.conversation = c};
+    const puna_status status = generate(&p, prompt, c->steering.grammar, err);
+    *out = p.text;
+    return status;
 }
 
 /* A schema holds for the answer, not for the reasoning before it. */

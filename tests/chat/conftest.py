@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 WHOLE = 1 << 30
 
@@ -43,3 +44,21 @@ def turn(turns):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def vocabulary_with(tmp_path_factory):
+    """A tokenizer with one token for each byte and the given ones, and its folder."""
+
+    def make(control, plain=()):
+        alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+        tokenizer = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(alphabet)}, []))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = decoders.ByteLevel()
+        tokenizer.add_special_tokens(control)
+        tokenizer.add_tokens(list(plain))
+        folder = tmp_path_factory.mktemp("vocabulary")
+        tokenizer.save(str(folder / "tokenizer.json"))
+        return tokenizer, folder
+
+    return make

@@ -34,7 +34,8 @@ static puna_status take_turn(void *chat_template) {
     puna_status status = puna_chat_turn_begin(chat_template, &(puna_chat_settings){0}, request, &turn, NULL);
     if (status == PUNA_OK) status = puna_chat_turn_grammar(turn, &grammar, NULL);
     if (status == PUNA_OK)
-        status = puna_chat_turn_add_text(turn, puna_str_of("<t>Hm</t>So <f=f><p=a>['x']</p></f>"), true, NULL);
+        status = puna_chat_turn_add_text(turn, puna_str_of("<t>Hm</t>So <f=f><p=a>['x']</p></f>"), NULL);
+    if (status == PUNA_OK) status = puna_chat_turn_finish(turn, NULL);
     if (status == PUNA_OK) {
         const puna_chat_reply *reply = puna_chat_turn_reply(turn);
         assert_string_equal(reply->reasoning.data, "Hm");

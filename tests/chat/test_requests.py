@@ -4,7 +4,6 @@ import json
 
 import pytest
 from chat.notations import HARMONY, PLAIN, QUESTION, TEMPLATES, TOOLS, call, tool, typed
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 OBJECT, LINES = TEMPLATES["object"], TEMPLATES["lines"]
 CALL = '<act>{"tool": "ping", "input": {}, "ref": "a"}</act>'
@@ -205,17 +204,8 @@ def test_few_tagged_parameters_may_come_in_any_order(verdicts, count):
 
 
 @pytest.fixture(scope="module")
-def vocabulary(tmp_path_factory):
-    """One token for each byte, and control tokens for the markers."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer.add_special_tokens(
-        ["<|turn|>", "<|done|>", "<muse>", "</muse>", "<act>", "</act>", "<pad>", "<tool_call>"]
-    )
-    folder = tmp_path_factory.mktemp("vocabulary")
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return tokenizer, folder
+def vocabulary(vocabulary_with):
+    return vocabulary_with(["<|turn|>", "<|done|>", "<muse>", "</muse>", "<act>", "</act>", "<pad>", "<tool_call>"])
 
 
 def test_control_tokens_in_messages_stay_text(turn, vocabulary):

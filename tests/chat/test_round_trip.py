@@ -5,6 +5,7 @@ import os
 import random
 import re
 
+import jsonschema
 import pytest
 from chat.notations import QUESTION, TEMPLATES, TOOLS, call
 
@@ -183,3 +184,27 @@ def test_grammars(callers, turns, choice):
         verdicts = zip(job["texts"], job["wanted"], result["accepted"], strict=True)
         faults += [(job["name"], text, got) for text, wanted, got in verdicts if wanted != got]
     assert not faults
+
+
+def test_whatever_a_grammar_allows_is_a_valid_call(callers, turns, vocabulary_with):
+    """Random tokens, with the markers as control tokens."""
+    texts = "".join(text or "" for _, right, _ in callers for text in right)
+    control = sorted(set(re.findall(r"<[|｜][^<> ]*>|\[[A-Z_]+\]|</?[a-z_]*tool_call[|]?>", texts)))
+    plain = sorted(
+        {*re.findall(r"</[^<>]*>", texts), "]<]minimax[>[</", "<|close|>argument", "')", "',"} - set(control)
+    )
+    _, folder = vocabulary_with(control, plain)
+    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in TOOLS}
+    jobs = [model.job(request={"tool_choice": "required"}, walks=12) for model, _, _ in callers]
+    faults, finished = [], 0
+    for job, result in zip(jobs, turns(jobs, folder), strict=True):
+        assert "error" not in result, (job["name"], result["error"])
+        for message in filter(None, result["walks"]):
+            calls = [call["function"] for call in message.get("tool_calls", [])]
+            valid = [
+                jsonschema.Draft202012Validator(schemas[c["name"]]).is_valid(json.loads(c["arguments"])) for c in calls
+            ]
+            finished += 1
+            if not calls or not all(valid) or message["content"]:
+                faults.append((job["name"], str(message)))
+    assert not faults and finished > 6 * len(jobs)

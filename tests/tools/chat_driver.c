@@ -4,10 +4,12 @@
  *   result: {"prompt", "tokens", "messages": [[one for each size of piece]], "accepted": [bool]}, or {"error",
  * "status"}
  *
- * A folder with a tokenizer may be the argument. Then "tokens" are fed as the engine would, under the budget. */
+ * A folder with a tokenizer may be the argument. Then "tokens" are fed as the engine would, under the budget,
+ * and "walks" asks for so many messages of random tokens that the grammar allows. */
 #include <stdio.h>
 
 #include "chat/turn.h"
+#include "grammar/constraint.h"
 
 typedef struct {
     const json_t *job;
@@ -16,6 +18,7 @@ typedef struct {
     puna_chat_settings settings;
     json_t *result;
     puna_error err;
+    uint64_t random;
 } run;
 
 static puna_auto_switch switch_of(const json_t *value) {
@@ -41,10 +44,9 @@ static puna_status parse(run *r, puna_str text, size_t piece, json_t *messages) 
     PUNA_TRY(begin(r, &turn));
     puna_status status = PUNA_OK;
     for (size_t at = 0; status == PUNA_OK && at < text.length; at += piece)
-        status =
-            puna_chat_turn_add_text(turn, puna_str_part(text, at, PUNA_MIN(at + piece, text.length)), false, &r->err);
+        status = puna_chat_turn_add_text(turn, puna_str_part(text, at, PUNA_MIN(at + piece, text.length)), &r->err);
     json_t *streamed = puna_chat_reply_message(puna_chat_turn_reply(turn));
-    if (status == PUNA_OK) status = puna_chat_turn_add_text(turn, puna_str_of(""), true, &r->err);
+    if (status == PUNA_OK) status = puna_chat_turn_finish(turn, &r->err);
     json_t *message = puna_chat_reply_message(puna_chat_turn_reply(turn));
     json_object_set_new(message, "streamed", streamed);
     json_array_append_new(messages, message);
@@ -82,20 +84,67 @@ static puna_status check_texts(run *r, const puna_chat_turn *turn) {
     return status;
 }
 
+static puna_status feed(run *r, puna_chat_turn *turn, puna_token token) {
+    PUNA_TRY(puna_chat_turn_add_token(turn, token, &r->err));
+    return puna_chat_turn_is_over_budget(turn) ? puna_chat_turn_end_reasoning(turn, &r->err) : PUNA_OK;
+}
+
+/* -1 if none is allowed. */
+static puna_token pick(run *r, const uint32_t *allowed) {
+    puna_token picked = -1;
+    for (uint32_t token = 0, seen = 0; token < puna_tokenizer_size(r->tokenizer); token++) {
+        if (!(allowed[token / 32] >> token % 32 & 1)) continue;
+        r->random = r->random * 6364136223846793005u + 1;
+        if ((r->random >> 33) % ++seen == 0) picked = (puna_token)token;
+    }
+    return picked;
+}
+
+/* Adds null if the grammar was not complete in time. */
+static puna_status walk(run *r, const puna_grammar *grammar, const puna_token_index *index, json_t *messages) {
+    enum { MOST_TOKENS = 3000 };
+    puna_chat_turn *turn;
+    PUNA_TRY(begin(r, &turn));
+    puna_constraint *constraint;
+    puna_status status = puna_constraint_create(grammar, index, &constraint, &r->err);
+    for (int i = 0; status == PUNA_OK && i < MOST_TOKENS && !puna_constraint_is_complete(constraint); i++) {
+        const uint32_t *allowed;
+        status = puna_constraint_mask(constraint, &allowed, &r->err);
+        const puna_token token = status == PUNA_OK ? pick(r, allowed) : -1;
+        if (status == PUNA_OK) status = puna_constraint_accept(constraint, token, &r->err);
+        if (status == PUNA_OK) status = feed(r, turn, token);
+    }
+    if (status == PUNA_OK) status = puna_chat_turn_finish(turn, &r->err);
+    if (status == PUNA_OK)
+        json_array_append_new(messages, puna_constraint_is_complete(constraint)
+                                            ? puna_chat_reply_message(puna_chat_turn_reply(turn))
+                                            : json_null());
+    puna_constraint_free(constraint);
+    puna_chat_turn_free(turn);
+    return status;
+}
+
+static puna_status take_walks(run *r, const puna_chat_turn *turn) {
+    const json_int_t count = json_integer_value(json_object_get(r->job, "walks"));
+    if (count == 0) return PUNA_OK;
+    puna_grammar *grammar;
+    puna_token_index *index;
+    PUNA_TRY(puna_chat_turn_grammar(turn, &grammar, &r->err));
+    puna_status status = puna_token_index_create(r->tokenizer, &index, &r->err);
+    json_object_set_new(r->result, "walks", json_array());
+    for (json_int_t i = 0; status == PUNA_OK && i < count; i++)
+        status = walk(r, grammar, index, json_object_get(r->result, "walks"));
+    puna_token_index_free(index);
+    puna_grammar_free(grammar);
+    return status;
+}
+
 static puna_status feed_tokens(run *r, puna_chat_turn *turn) {
     const json_t *tokens = json_object_get(r->job, "tokens");
-    puna_detokenizer state = {0};
     puna_status status = PUNA_OK;
-    for (size_t i = 0; status == PUNA_OK && i < json_array_size(tokens); i++) {
-        const puna_token token = (puna_token)json_integer_value(json_array_get(tokens, i));
-        puna_buf text = {0};
-        puna_detokenize(r->tokenizer, &state, token, &text);
-        status = puna_chat_turn_add_token(turn, token, puna_buf_str(&text), &r->err);
-        if (status == PUNA_OK && puna_chat_turn_is_over_budget(turn))
-            status = puna_chat_turn_end_reasoning(turn, &r->err);
-        puna_buf_free(&text);
-    }
-    if (status == PUNA_OK && tokens) status = puna_chat_turn_add_text(turn, puna_str_of(""), true, &r->err);
+    for (size_t i = 0; status == PUNA_OK && i < json_array_size(tokens); i++)
+        status = feed(r, turn, (puna_token)json_integer_value(json_array_get(tokens, i)));
+    if (status == PUNA_OK && tokens) status = puna_chat_turn_finish(turn, &r->err);
     json_object_set_new(r->result, "message", puna_chat_reply_message(puna_chat_turn_reply(turn)));
     return status;
 }
@@ -112,7 +161,7 @@ static void describe_prompt(run *r, const puna_prompt *prompt) {
 }
 
 static json_t *run_job(const json_t *job, const puna_tokenizer *tokenizer) {
-    run r = {job, tokenizer, NULL, settings_of(json_object_get(job, "settings")), json_object(), {0}};
+    run r = {job, tokenizer, NULL, settings_of(json_object_get(job, "settings")), json_object(), {0}, 1};
     const puna_chat_template_origin origin = {.override = json_string_value(json_object_get(job, "template")),
                                               .tokenizer = tokenizer,
                                               .special_tokens = json_object_get(job, "special_tokens")};
@@ -122,6 +171,7 @@ static json_t *run_job(const json_t *job, const puna_tokenizer *tokenizer) {
     if (status == PUNA_OK) status = feed_tokens(&r, turn);
     if (status == PUNA_OK) status = check_texts(&r, turn);
     if (status == PUNA_OK) status = parse_replies(&r);
+    if (status == PUNA_OK) status = take_walks(&r, turn);
     if (status == PUNA_OK) {
         describe_prompt(&r, puna_chat_turn_prompt(turn));
     } else {
