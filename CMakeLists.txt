@@ -83,6 +83,7 @@ file(GLOB check_sources CONFIGURE_DEPENDS src/backend/check/*.c)
 add_library(puna_check STATIC ${check_sources})
 target_link_libraries(puna_check PUBLIC puna_internal)
 
+include(cmake/web.cmake)
 include(cmake/program.cmake)
 include(cmake/cuda.cmake)
 include(cmake/install.cmake)
