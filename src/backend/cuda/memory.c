@@ -38,6 +38,7 @@ typedef struct {
     cargo cargo;
     const puna_tensor *table; /* a model's head may use the token table again */
     puna_cuda_matrix table_matrix;
+    puna_rope host_rope, rope; /* the last one, which layers mostly share */
 } walk;
 
 #define AT_LEAST(place, value) ((place) = PUNA_MAX((place), (value)))
@@ -120,7 +121,6 @@ static void place_product(walk *w, const puna_matmul_op *op, size_t slots, puna_
     AT_LEAST(w->needs.slots, PUNA_ROUND_UP(slots, SLOT_GROUP));
     AT_LEAST(w->needs.filled, panel_halves(slots, first->cols));
     AT_LEAST(w->needs.produced, panel_halves(slots, first->cols));
-    AT_LEAST(w->needs.narrow, PUNA_CUDA_MATVEC_TOKENS * first->cols);
     if (op->gated && out->n_parts == 2) AT_LEAST(w->needs.wide, slots * 2 * first->rows);
 }
 
@@ -131,9 +131,8 @@ static void place_experts(walk *w, const puna_experts_op *op, size_t tokens, pun
                   out);
     out->down = place_matrix(w, op->down, NULL);
     AT_LEAST(w->needs.produced, panel_halves(slots, op->down->cols));
-    AT_LEAST(w->needs.wide, slots * op->down->rows);
-    const size_t few = PUNA_CUDA_MATVEC_TOKENS * (size_t)op->used;
-    AT_LEAST(w->needs.narrow, (out->n_parts == 2 ? PUNA_MAX(slots, few) : few) * op->down->cols);
+    AT_LEAST(w->needs.wide, slots * PUNA_ROUND_UP(op->down->rows, 2));
+    if (out->n_parts == 2) AT_LEAST(w->needs.narrow, slots * op->down->cols);
     AT_LEAST(w->needs.choices, choices);
     AT_LEAST(w->needs.spans, choices + op->gate->count);
 }
@@ -153,9 +152,14 @@ static puna_cuda_cache place_cache(walk *w, size_t index, puna_cache_layer at) {
 static void place_rope(walk *w, const puna_rope_store_op *op, puna_cuda_op *out) {
     out->q_norm = place_norm(w, op->q_norm, (size_t)out->cache.head_size);
     out->k_norm = place_norm(w, op->k_norm, (size_t)out->cache.head_size);
-    out->rope = op->rope;
-    out->rope.frequencies = place_vector(w, op->rope.frequencies, (size_t)op->rope.pairs);
-    out->rope.axes = place_bytes(w, op->rope.axes, (size_t)op->rope.pairs);
+    const puna_rope *rope = &op->rope, *last = &w->host_rope;
+    if (rope->frequencies != last->frequencies || rope->axes != last->axes || rope->pairs != last->pairs ||
+        rope->pairing != last->pairing || rope->magnitude != last->magnitude) {
+        w->host_rope = w->rope = *rope;
+        w->rope.frequencies = place_vector(w, rope->frequencies, (size_t)rope->pairs);
+        w->rope.axes = place_bytes(w, rope->axes, (size_t)rope->pairs);
+    }
+    out->rope = w->rope;
 }
 
 static void place_op(walk *w, size_t index, puna_cuda_op *out) {
@@ -223,6 +227,7 @@ static walk measure(const puna_plan *plan) {
     place_ops(&w, PUNA_RUNS_STREAMED);
     take(&w.scratch, plan->scratch_floats * sizeof(float));
     place_workspace(&w, &(puna_cuda_workspace){0});
+    take(&w.scratch, puna_cuda_chain_bytes(plan));
     return w;
 }
 
@@ -255,10 +260,11 @@ static puna_status allocate(puna_cuda *cuda, const walk *sizes, walk *w, puna_er
     return PUNA_OK;
 }
 
-/* Reading a tensor that has to be converted would take longer than the prompt. */
-static puna_status hold_unmapped(puna_cuda *cuda, puna_cuda_load *load, puna_error *err) {
+/* Reading a tensor again for each prompt would take longer than sending it, above all if it has to be converted. */
+static puna_status hold_in_memory(puna_cuda *cuda, puna_cuda_load *load, puna_error *err) {
     const puna_tensor *tensor = load->tensor;
-    if (tensor->mapped) return PUNA_OK;
+    load->held = tensor->mapped;
+    if (load->held) return PUNA_OK;
     uint8_t *bytes = puna_arena_alloc(&cuda->held, puna_tensor_bytes(tensor), 1);
     if (!bytes) return puna_fail_memory(err);
     load->held = bytes;
@@ -273,11 +279,12 @@ puna_status puna_cuda_fill_memory(puna_cuda *cuda, const puna_program_options *o
     place_ops(&w, PUNA_RUNS_HERE);
     const size_t n_resident = cuda->n_loads;
     place_ops(&w, PUNA_RUNS_STREAMED);
-    cuda->values = take(&w.scratch, cuda->plan->scratch_floats * sizeof(float));
+    cuda->scratch = take(&w.scratch, cuda->plan->scratch_floats * sizeof(float));
     place_workspace(&w, &cuda->work);
     PUNA_CUDA_TRY(cuda->queue.error);
+    PUNA_TRY(puna_cuda_describe_stages(cuda, take(&w.scratch, puna_cuda_chain_bytes(cuda->plan)), err));
 
-    for (size_t i = n_resident; i < cuda->n_loads; i++) PUNA_TRY(hold_unmapped(cuda, &cuda->loads[i], err));
+    for (size_t i = n_resident; i < cuda->n_loads; i++) PUNA_TRY(hold_in_memory(cuda, &cuda->loads[i], err));
     if (cuda->n_loads)
         PUNA_TRY(puna_cuda_uploader_create(cuda->device, options->threads, w.cargo.bytes, w.cargo.row_bytes,
                                            &cuda->uploader, err));

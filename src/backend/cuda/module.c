@@ -1,4 +1,5 @@
 /* The CUDA back end's interface: devices, a program's life, and its steps. */
+#include <limits.h>
 #include <stdio.h>
 
 #include "backend/cuda/program.h"
@@ -77,23 +78,29 @@ static void cuda_destroy(puna_program *program) {
     puna_arena_free(&cuda->held);
     puna_free(cuda->ops);
     puna_free(cuda->loads);
-    puna_free(cuda->readers);
+    puna_free(cuda->values);
     puna_free(cuda);
 }
 
-static void count_readers(const puna_graph *graph, int *readers) {
-    for (const puna_op *op = graph->ops; op < graph->ops + graph->n_ops; op++)
-        readers[op->in]++, readers[op->residual]++, readers[op->routes]++;
-    readers[graph->hidden]++, readers[graph->logits]++;
+static void find_readers(const puna_graph *graph, puna_cuda_value *values) {
+    for (size_t v = 0; v < graph->n_values; v++) values[v].last_reader = INT_MAX;
+    for (size_t i = 0; i < graph->n_ops; i++) {
+        const puna_value inputs[] = {graph->ops[i].in, graph->ops[i].residual, graph->ops[i].routes};
+        for (size_t k = 0; k < PUNA_COUNT(inputs); k++)
+            values[inputs[k]].readers++, values[inputs[k]].last_reader = (int)i;
+    }
+    const puna_value results[] = {graph->hidden, graph->logits};
+    for (size_t k = 0; k < PUNA_COUNT(results); k++)
+        values[results[k]].readers++, values[results[k]].last_reader = INT_MAX;
 }
 
 static puna_status fill_program(puna_cuda *cuda, const puna_program_options *options, puna_error *err) {
     const puna_graph *graph = cuda->plan->graph;
     cuda->ops = puna_calloc(graph->n_ops, sizeof *cuda->ops);
     cuda->loads = puna_calloc(graph->n_ops * PUNA_MAX_PARTS, sizeof *cuda->loads);
-    cuda->readers = puna_calloc(graph->n_values, sizeof *cuda->readers);
-    if (!cuda->ops || !cuda->loads || !cuda->readers) return puna_fail_memory(err);
-    count_readers(graph, cuda->readers);
+    cuda->values = puna_calloc(graph->n_values, sizeof *cuda->values);
+    if (!cuda->ops || !cuda->loads || !cuda->values) return puna_fail_memory(err);
+    find_readers(graph, cuda->values);
 
     PUNA_CUDA_TRY(cudaSetDevice(cuda->device));
     PUNA_CUDA_TRY(puna_cuda_queue_describe(&cuda->queue));
@@ -146,7 +153,7 @@ static puna_status cuda_write(puna_program *program, puna_value value, const flo
     const size_t bytes = puna_value_rows(graph, value, cuda->host_batch) * graph->shapes[value].width * sizeof *rows;
     /* A copy from pageable memory has read it all by the time it returns. */
     return puna_cuda_status(
-        cudaMemcpyAsync(puna_cuda_value(cuda, value), rows, bytes, cudaMemcpyHostToDevice, cuda->queue.stream), err);
+        cudaMemcpyAsync(puna_cuda_scratch(cuda, value), rows, bytes, cudaMemcpyHostToDevice, cuda->queue.stream), err);
 }
 
 static puna_status cuda_read(puna_program *program, puna_value value, size_t first_row, size_t n_rows, float *rows,
@@ -154,8 +161,8 @@ static puna_status cuda_read(puna_program *program, puna_value value, size_t fir
     const puna_cuda *cuda = cuda_of(program);
     const size_t width = cuda->plan->graph->shapes[value].width;
     PUNA_CUDA_TRY(cudaSetDevice(cuda->device));
-    PUNA_CUDA_TRY(cudaMemcpyAsync(rows, puna_cuda_value(cuda, value) + first_row * width, n_rows * width * sizeof *rows,
-                                  cudaMemcpyDeviceToHost, cuda->queue.stream));
+    PUNA_CUDA_TRY(cudaMemcpyAsync(rows, puna_cuda_scratch(cuda, value) + first_row * width,
+                                  n_rows * width * sizeof *rows, cudaMemcpyDeviceToHost, cuda->queue.stream));
     return puna_cuda_status(cudaStreamSynchronize(cuda->queue.stream), err);
 }
 

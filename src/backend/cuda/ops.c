@@ -12,19 +12,21 @@ typedef struct {
     puna_cuda_rows in;
     float *out;
     int out_width;
-    puna_value in_wide;   /* a value that the op before left in `wide`, and not in scratch */
-    puna_value in_panels; /* a value that the op before left in `produced`, and not in scratch */
+    /* Values that the op before did not leave in scratch, but in `wide`, in `produced`, or as terms. */
+    puna_value in_wide, in_panels, in_terms;
+    puna_cuda_terms terms;
+    puna_cuda_rows sums; /* where the terms are to go */
 } launch;
 
 static void look_at(launch *l, const puna_op *op) {
     const puna_graph *graph = l->cuda->plan->graph;
     l->op = op;
     l->own = &l->cuda->ops[op - graph->ops];
-    l->in = (puna_cuda_rows){.data = op->in == l->in_wide ? l->cuda->work.wide : puna_cuda_value(l->cuda, op->in),
+    l->in = (puna_cuda_rows){.data = op->in == l->in_wide ? l->cuda->work.wide : puna_cuda_scratch(l->cuda, op->in),
                              .rows = (int)puna_value_rows(graph, op->out ? op->out : op->in, l->cuda->host_batch),
                              .width = (int)graph->shapes[op->in].width,
                              .norm = l->own->norm};
-    l->out = puna_cuda_value(l->cuda, op->out);
+    l->out = puna_cuda_scratch(l->cuda, op->out);
     l->out_width = (int)graph->shapes[op->out].width;
 }
 
@@ -36,13 +38,29 @@ static puna_cuda_panels panels_for(puna_cuda_panels panels, int slots) {
 /* The next op, if it is of this kind and nothing else reads this op's result. */
 static const puna_op *only_reader(const launch *l, puna_op_kind kind) {
     const puna_op *next = l->op + 1;
-    return next < l->end && next->kind == kind && next->in == l->op->out && l->cuda->readers[next->in] == 1 ? next
-                                                                                                            : NULL;
+    const bool is_alone = l->cuda->values[l->op->out].readers == 1;
+    return is_alone && next < l->end && next->kind == kind && next->in == l->op->out ? next : NULL;
 }
 
 static bool feeds_plain_product(const launch *l) {
     const puna_op *next = only_reader(l, PUNA_OP_MATMUL);
-    return next && next->norm.kind == PUNA_NORM_NONE && !next->matmul.gated && l->in.rows > PUNA_CUDA_MATVEC_TOKENS;
+    return next && next->norm.kind == PUNA_NORM_NONE && !next->matmul.gated;
+}
+
+/* If the op has left terms, they are those of its result. */
+static void leave_terms(launch *l, float *out) {
+    l->in_terms = l->terms.count ? l->op->out : 0;
+    l->sums = (puna_cuda_rows){.data = out, .rows = l->in.rows, .width = l->out_width};
+}
+
+static void drop_terms(launch *l) {
+    l->in_terms = 0;
+    l->terms.count = 0;
+}
+
+static void add_terms(launch *l) {
+    if (l->in_terms) puna_cuda_add_terms(l->queue, &l->terms, &l->sums, &(puna_cuda_panels){0});
+    drop_terms(l);
 }
 
 /* ---- Products ---- */
@@ -53,35 +71,28 @@ static puna_cuda_product product_of(const launch *l, puna_activation act, float 
     return product;
 }
 
-static bool has_simple_norm(const puna_cuda_rows *in) { return in->norm.kind != PUNA_NORM_LAYER && !in->norm.bias; }
-
-static void multiply(const launch *l, const puna_cuda_product *product) {
+static void multiply(launch *l, const puna_cuda_product *product, puna_cuda_terms *left) {
     const puna_cuda_workspace *work = &l->cuda->work;
     const bool is_ready = l->in_panels == l->op->in;
-    puna_cuda_matvec_args few = {.in = l->in, .product = *product};
-    if (!is_ready && puna_cuda_matvec_fits(l->queue, &few)) {
-        if (!has_simple_norm(&l->in)) {
-            puna_cuda_norm(l->queue, &l->in, work->narrow);
-            few.in = (puna_cuda_rows){.data = work->narrow, .rows = l->in.rows, .width = l->in.width};
-        }
-        puna_cuda_matvec(l->queue, &few);
-        return;
-    }
     const puna_cuda_gemm_args args = {.in = panels_for(is_ready ? work->produced : work->filled, l->in.rows),
                                       .tokens = l->in.rows,
                                       .product = *product,
                                       .span_slots = puna_cuda_gemm_span(l->queue, l->in.rows),
                                       .partials = work->partials};
-    if (!is_ready) puna_cuda_fill_panels(l->queue, &l->in, NULL, 1, &args.in);
-    puna_cuda_gemm(l->queue, &args);
+    if (l->in_terms)
+        puna_cuda_add_terms(l->queue, &l->terms, &l->in, &args.in);
+    else if (!is_ready)
+        puna_cuda_fill_panels(l->queue, &l->in, NULL, 1, &args.in);
+    drop_terms(l);
+    puna_cuda_gemm(l->queue, &args, left);
 }
 
 static void matmul(launch *l) {
     const puna_matmul_op *op = &l->op->matmul;
-    const float *residual = puna_cuda_value(l->cuda, l->op->residual);
-    if (op->gated && l->own->n_parts == 2) {
+    const float *residual = puna_cuda_scratch(l->cuda, l->op->residual);
+    if (puna_cuda_gates_apart(l->op, l->own)) {
         const puna_cuda_product both = product_of(l, PUNA_ACT_NONE, l->cuda->work.wide, 2 * l->out_width);
-        multiply(l, &both);
+        multiply(l, &both, NULL);
         puna_cuda_gate_rows(l->queue, both.out, l->in.rows, l->out_width, op->act, residual, l->out);
         return;
     }
@@ -93,51 +104,29 @@ static void matmul(launch *l) {
     }
     const bool to_panels = op->gated && !residual && !op->parts[0].bias && !op->parts[1].bias && feeds_plain_product(l);
     if (to_panels) product.out_panels = panels_for(l->cuda->work.produced, l->in.rows);
-    multiply(l, &product);
+    multiply(l, &product, &l->terms);
+    leave_terms(l, product.out);
     if (to_panels) l->in_panels = l->op->out;
 }
 
 /* ---- Experts ---- */
 
-static void route(const launch *l) {
+static void route(launch *l) {
     const puna_route_op *op = &l->op->route;
     const puna_cuda_product logits = product_of(l, PUNA_ACT_NONE, l->cuda->work.wide, (int)op->router->rows);
-    multiply(l, &logits);
+    multiply(l, &logits, NULL);
     puna_cuda_route(l->queue,
                     &(puna_cuda_route_args){logits.out, l->in.rows, logits.out_width, op->used, op->normalize, l->out});
 }
 
-static bool experts_for_few(const launch *l) {
-    const puna_experts_op *op = &l->op->experts;
-    const int hidden = l->own->down.cols;
-    const puna_cuda_matvec_args there = {l->in, product_of(l, op->act, l->cuda->work.narrow, hidden),
-                                         PUNA_CUDA_TO_EXPERTS, puna_cuda_value(l->cuda, l->op->routes), op->used};
-    const puna_cuda_matvec_args back = {{.data = there.product.out, .rows = l->in.rows, .width = hidden},
-                                        {.parts = {{.matrix = l->own->down}},
-                                         .n_parts = 1,
-                                         .residual = puna_cuda_value(l->cuda, l->op->residual),
-                                         .out = l->out,
-                                         .out_width = l->out_width},
-                                        PUNA_CUDA_FROM_EXPERTS,
-                                        there.routes,
-                                        op->used};
-    if (l->own->n_parts != 1 || !has_simple_norm(&l->in) || !puna_cuda_matvec_fits(l->queue, &there) ||
-        !puna_cuda_matvec_fits(l->queue, &back))
-        return false;
-    puna_cuda_matvec(l->queue, &there);
-    puna_cuda_matvec(l->queue, &back);
-    return true;
-}
-
-static void experts(const launch *l) {
-    if (experts_for_few(l)) return;
+static void experts(launch *l) {
     const puna_experts_op *op = &l->op->experts;
     const puna_cuda_workspace *work = &l->cuda->work;
     const int n_experts = (int)op->gate->count, choices = l->in.rows * op->used, hidden = l->own->down.cols;
     const int slots = (int)puna_cuda_expert_slots(choices, n_experts);
     /* Some experts get well over their share. */
     const int span = puna_cuda_gemm_span(l->queue, PUNA_MIN(l->in.rows, 3 * choices / (2 * n_experts)));
-    const puna_cuda_grouping grouping = {.routes = puna_cuda_value(l->cuda, l->op->routes),
+    const puna_cuda_grouping grouping = {.routes = puna_cuda_scratch(l->cuda, l->op->routes),
                                          .tokens = l->in.rows,
                                          .experts = n_experts,
                                          .used = op->used,
@@ -151,23 +140,29 @@ static void experts(const launch *l) {
 
     puna_cuda_gemm_args args = {
         .in = filled, .tokens = slots, .spans = work->spans, .n_spans = grouping.n_spans, .span_slots = span};
-    if (l->own->n_parts == 1) {
+    if (!puna_cuda_gates_apart(l->op, l->own)) {
         args.product = product_of(l, op->act, NULL, hidden);
         args.product.out_panels = gated;
-        puna_cuda_gemm(l->queue, &args);
+        puna_cuda_gemm(l->queue, &args, NULL);
     } else {
         args.product = product_of(l, PUNA_ACT_NONE, work->wide, 2 * hidden);
-        puna_cuda_gemm(l->queue, &args);
+        puna_cuda_gemm(l->queue, &args, NULL);
         puna_cuda_gate_rows(l->queue, work->wide, slots, hidden, op->act, NULL, work->narrow);
         puna_cuda_fill_panels(l->queue, &(puna_cuda_rows){.data = work->narrow, .rows = slots, .width = hidden}, NULL,
                               1, &gated);
     }
     args.in = gated;
-    args.product = (puna_cuda_product){
-        .parts = {{.matrix = l->own->down}}, .n_parts = 1, .out = work->wide, .out_width = l->out_width};
-    puna_cuda_gemm(l->queue, &args);
-    puna_cuda_mix_experts(l->queue, &grouping, work->wide, l->out_width, puna_cuda_value(l->cuda, l->op->residual),
-                          l->out);
+    const int stride = PUNA_ROUND_UP(l->out_width, 2);
+    args.product =
+        (puna_cuda_product){.parts = {{.matrix = l->own->down}}, .n_parts = 1, .out = work->wide, .out_width = stride};
+    puna_cuda_gemm(l->queue, &args, NULL);
+    l->terms = (puna_cuda_terms){.rows = work->wide,
+                                 .stride = stride,
+                                 .count = op->used,
+                                 .slots = work->slots,
+                                 .weights = grouping.routes,
+                                 .residual = puna_cuda_scratch(l->cuda, l->op->residual)};
+    leave_terms(l, l->out);
 }
 
 /* ---- Attention ---- */
@@ -177,7 +172,7 @@ static puna_cuda_rope_args rope_args(const launch *l) {
     const puna_op *op = l->op;
     const puna_cuda_op *own = l->own;
     return (puna_cuda_rope_args){.qkv = l->in.data,
-                                 .q = puna_cuda_value(cuda, op->out),
+                                 .q = puna_cuda_scratch(cuda, op->out),
                                  .tokens = cuda->batch.shape.tokens,
                                  .heads = op->rope_store.heads,
                                  .q_norm = own->q_norm,
@@ -191,9 +186,11 @@ static puna_cuda_rope_args rope_args(const launch *l) {
 /* Whether the attention that follows this op can do its work too. It must not write over this op's input. */
 static bool attention_rotates(const launch *l) {
     const puna_cuda_step_shape *shape = &l->cuda->batch.shape;
-    const puna_op *next = only_reader(l, PUNA_OP_ATTENTION);
-    if (!next || shape->runs < shape->tokens || l->own[1].cache.pages != l->own->cache.pages) return false;
-    const float *out = puna_cuda_value(l->cuda, next->out);
+    const puna_op *next = l->op + 1;
+    if (next == l->end || shape->runs < shape->tokens ||
+        !puna_cuda_feeds_attention(l->cuda, (size_t)(l->own - l->cuda->ops)))
+        return false;
+    const float *out = puna_cuda_scratch(l->cuda, next->out);
     return out >= l->in.data + l->in.rows * l->in.width || l->in.data >= out + l->in.rows * l->out_width;
 }
 
@@ -214,7 +211,8 @@ static void attention(launch *l, const puna_cuda_rope_args *rope) {
                                      .last_visible = batch->last_visible,
                                      .most_pages = batch->shape.most_pages,
                                      .partials = l->cuda->work.partials};
-    if (rope) args.rope = *rope;
+    if (rope) args.rope = *rope, args.qkv_terms = l->terms;
+    drop_terms(l);
     if (l->out_width % PUNA_CUDA_TILE_COLS == 0 && feeds_plain_product(l)) {
         args.out_panels = panels_for(l->cuda->work.produced, l->in.rows);
         l->in_panels = l->op->out;
@@ -228,6 +226,7 @@ static void rope_store(launch *l) {
         look_at(l, l->op + 1);
         attention(l, &args);
     } else {
+        add_terms(l);
         puna_cuda_rope_store(l->queue, &args);
     }
 }
@@ -271,19 +270,38 @@ static void launch_op(launch *l) {
     }
 }
 
+/* Whether the op deals with the terms that the one before it left. */
+static bool takes_terms(const launch *l) {
+    const puna_op *op = l->op;
+    if (op->in != l->in_terms || !l->in.rows) return false;
+    return op->kind == PUNA_OP_MATMUL || op->kind == PUNA_OP_ROUTE ||
+           (op->kind == PUNA_OP_ROPE_STORE && op->in == l->in_wide);
+}
+
+/* Leaves `l` at the last op that the chain took. */
+static bool launch_chain(launch *l) {
+    const puna_op *ops = l->cuda->plan->graph->ops;
+    if (l->in.rows != 1 || !l->own->n_stages || l->op->in == l->in_wide || l->op->in == l->in_panels) return false;
+    add_terms(l);
+    const size_t count = puna_cuda_launch_chain(l->cuda, (size_t)(l->op - ops), (size_t)(l->end - ops));
+    if (count) l->op += count - 1;
+    return count > 0;
+}
+
 puna_status puna_cuda_launch_ops(puna_cuda *cuda, size_t first_op, size_t n_ops, puna_error *err) {
     const puna_op *ops = cuda->plan->graph->ops;
     launch l = {.cuda = cuda, .queue = &cuda->queue, .end = ops + first_op + n_ops};
     for (const puna_op *op = ops + first_op; op < l.end; op = l.op + 1) {
         look_at(&l, op);
-        if (l.in.rows == 0) continue;
+        if (!takes_terms(&l)) add_terms(&l);
+        if (l.in.rows == 0 || launch_chain(&l)) continue;
         const bool streams = cuda->plan->sites[op - ops] == PUNA_RUNS_STREAMED;
         if (streams) PUNA_TRY(puna_cuda_stream_in(cuda, (size_t)(op - ops), err));
         launch_op(&l);
         if (streams) puna_cuda_release_slot(cuda);
-        PUNA_CUDA_TRY(cuda->queue.error);
     }
-    return PUNA_OK;
+    add_terms(&l);
+    return puna_cuda_status(cuda->queue.error, err);
 }
 
 puna_status puna_cuda_check_op(const puna_cuda_queue *queue, const puna_graph *graph, const puna_limits *limits,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/cuda/kernels/chain.h"
 #include "backend/cuda/status.h"
 #include "backend/cuda/upload.h"
 
@@ -18,7 +19,16 @@ typedef struct {
     puna_cuda_cache cache;
 
     size_t first_load, n_loads;
+    const puna_cuda_stage *stages;
+    int n_stages;                   /* zero if no chain can run the op */
+    float *exchange, *exchange_end; /* what its stages write there */
 } puna_cuda_op;
+
+typedef struct {
+    int readers;     /* the ops that read it, and one more if the caller does */
+    int last_reader; /* INT_MAX if it must stay in scratch */
+    float *exchange; /* its place in a chain's */
+} puna_cuda_value;
 
 /* Where kernels leave results for each other within an op. */
 typedef struct {
@@ -63,11 +73,12 @@ typedef struct {
     int device;
     puna_cuda_queue queue;
 
-    uint8_t *memory; /* holds all that `ops`, `values` and `work` point to */
+    uint8_t *memory; /* holds the weights, the cache and all scratch */
     puna_cuda_op *ops;
-    float *values;
+    puna_cuda_value *values;
+    float *scratch;
+    puna_cuda_chain_room chain_room;
     puna_cuda_workspace work;
-    int *readers;            /* by value: the ops that read it, and one more if the caller does */
     puna_candidates *picked; /* pinned, and written by the device */
 
     puna_cuda_load *loads;
@@ -90,8 +101,20 @@ static inline void puna_cuda_note(puna_cuda_queue *queue, cudaError_t error) {
     if (queue->error == cudaSuccess) queue->error = error;
 }
 
-static inline float *puna_cuda_value(const puna_cuda *cuda, puna_value value) {
-    return value ? cuda->values + cuda->plan->offsets[value] : NULL;
+static inline float *puna_cuda_scratch(const puna_cuda *cuda, puna_value value) {
+    return value ? cuda->scratch + cuda->plan->offsets[value] : NULL;
+}
+
+/* Whether gate and up are multiplied apart, being of different types. */
+static inline bool puna_cuda_gates_apart(const puna_op *op, const puna_cuda_op *own) {
+    return own->n_parts == 2 && (op->kind == PUNA_OP_EXPERTS || op->matmul.gated);
+}
+
+/* Whether only the next op reads the result of this ROPE_STORE, and attends to the same layer. */
+static inline bool puna_cuda_feeds_attention(const puna_cuda *cuda, size_t index) {
+    const puna_op *op = &cuda->plan->graph->ops[index];
+    return cuda->values[op->out].readers == 1 && (size_t)cuda->values[op->out].last_reader == index + 1 &&
+           op[1].kind == PUNA_OP_ATTENTION && cuda->ops[index + 1].cache.pages == cuda->ops[index].cache.pages;
 }
 
 /* memory.c */
@@ -110,6 +133,12 @@ puna_status puna_cuda_send_batch(puna_cuda *cuda, const puna_batch *batch, puna_
 puna_status puna_cuda_check_op(const puna_cuda_queue *queue, const puna_graph *graph, const puna_limits *limits,
                                const puna_op *op, puna_error *err);
 puna_status puna_cuda_launch_ops(puna_cuda *cuda, size_t first_op, size_t n_ops, puna_error *err);
+
+/* chain.c */
+size_t puna_cuda_chain_bytes(const puna_plan *plan);
+puna_status puna_cuda_describe_stages(puna_cuda *cuda, uint8_t *memory, puna_error *err);
+/* Launches as many of the ops as one chain can run, and returns how many those are. */
+size_t puna_cuda_launch_chain(puna_cuda *cuda, size_t first_op, size_t end_op);
 
 /* replay.c */
 puna_status puna_cuda_run_ops(puna_cuda *cuda, size_t first_op, size_t n_ops, puna_error *err);

@@ -11,8 +11,6 @@ namespace {
 constexpr int WARPS = 4, THREADS = WARPS * WARP, ROWS = 16 * WARPS;
 constexpr int MAX_STAGES = 4, MAX_SPLITS = 64;
 constexpr int PANEL_BYTES = PUNA_CUDA_PAGE_PANEL * sizeof(half);
-/* The highest score before any is seen. Finite, so that differences of it are too. */
-constexpr float NO_SCORE = -3e38f;
 
 struct Plan {
     int heads_per_kv, block_tokens;
@@ -107,18 +105,10 @@ struct Pages {
     }
 
     template <int PANELS> DEVICE void widen(int stage, int side) const {
-        const half *scales = (const half *)(stored(stage, side) + PANELS * PUNA_CUDA_PAGE_PANEL);
 #pragma unroll
-        for (int first = 0; first < PANELS * PUNA_CUDA_PAGE_PANEL / 8; first += THREADS) {
-            const int piece = first + threadIdx.x, row = piece / 8;
-            const half2 scale = __half2half2(scales[row * 2 + puna_cuda_swizzle(row, piece % 8 * 8) / 32]);
-            const uint2 q = ((const uint2 *)stored(stage, side))[piece];
-            const auto pair = [&](uint32_t bytes, int which) {
-                return as_bits(__hmul2(bytes_as_halves(bytes ^ 0x80808080, which, 128), scale));
-            };
-            ((uint4 *)(launch_shared + plan.widened[side]))[piece] = {pair(q.x, 0), pair(q.x, 1), pair(q.y, 0),
-                                                                      pair(q.y, 1)};
-        }
+        for (int first = 0; first < PANELS * PUNA_CUDA_PAGE_PANEL / 8; first += THREADS)
+            ((uint4 *)(launch_shared + plan.widened[side]))[first + threadIdx.x] =
+                widen_piece(stored(stage, side), PANELS, first + threadIdx.x);
     }
 };
 
@@ -139,20 +129,24 @@ DEVICE void make_fresh_heads(const Args &args, const Plan &plan, int token, int 
     await_inputs();
     admit_next();
 
-    const float2 *qkv = (const float2 *)(rope.qkv + (size_t)token * (args.heads + 2 * kv_heads) * size);
-    const float2 *q = qkv + blockIdx.x * queries * size / 2, *k = qkv + (args.heads + blockIdx.x) * size / 2;
-    const int pairs = size / 2, i = threadIdx.x;
-    float2 *fresh = (float2 *)fresh_head(args, plan, 0);
-    const float2 key = k[min(i, pairs - 1)], value = k[kv_heads * pairs + min(i, pairs - 1)];
-    for (int first = i; first < queries * pairs; first += 4 * THREADS) {
-        float2 loaded[4];
+    const int width = (args.heads + 2 * kv_heads) * size, floats = (queries + 2) * size;
+    for (int first = 2 * threadIdx.x; first < floats; first += 8 * THREADS) {
+        int cols[4];
+        float2 pairs[4];
 #pragma unroll
-        for (int j = 0; j < 4; j++) loaded[j] = q[min(first + j * THREADS, queries * pairs - 1)];
+        for (int i = 0; i < 4; i++) {
+            const int at = first + 2 * i * THREADS, past_queries = at - queries * size;
+            const int key_col = (args.heads + blockIdx.x) * size + past_queries;
+            cols[i] = past_queries < 0      ? blockIdx.x * queries * size + at
+                      : past_queries < size ? key_col
+                      : at < floats         ? key_col + (kv_heads - 1) * size
+                                            : width;
+            if (!args.qkv_terms.count) pairs[i] = load_pair(rope.qkv + (size_t)token * width, cols[i], width);
+        }
+        if (args.qkv_terms.count) add_terms(args.qkv_terms, token, width, cols, pairs);
 #pragma unroll
-        for (int j = 0; j < 4; j++)
-            if (first + j * THREADS < queries * pairs) fresh[first + j * THREADS] = loaded[j];
+        for (int i = 0; i < 4; i++) store_pair(fresh_head(args, plan, 0), first + 2 * i * THREADS, floats, pairs[i]);
     }
-    if (i < pairs) fresh[queries * pairs + i] = key, fresh[(queries + 1) * pairs + i] = value;
     __syncthreads();
     for (int h = warp; h <= queries; h += WARPS) {
         norm_head(fresh_head(args, plan, h), size, h < queries ? rope.q_norm : rope.k_norm);
@@ -191,7 +185,7 @@ template <int PANELS> struct Attender {
             largest = fmaxf(largest, fmaxf(fabsf(pairs[i].x), fabsf(pairs[i].y)));
         }
         const float unit = unit_for(lanes_max<4>(largest)), scale = copysignf(__frcp_rn(unit), args.scale);
-        rows[r].score_unit = fmaxf(unit * fabsf(args.scale) * (float)M_LOG2E, 1e-37f);
+        rows[r].score_unit = score_unit_for(unit, args.scale);
 #pragma unroll
         for (int i = 0; i < PANELS * EIGHTS; i++)
             queries[i / 2][i % 2 * 2 + r] = pack_halves(pairs[i].x * scale, pairs[i].y * scale);
@@ -282,7 +276,7 @@ template <int PANELS> struct Attender {
 /* ---- Results ---- */
 
 /* A mean of stored values fits F16 as it is. */
-DEVICE void store_pair(const Args &args, int token, int head, int col, float2 sums, float scale) {
+DEVICE void store_result(const Args &args, int token, int head, int col, float2 sums, float scale) {
     const int size = args.cache.head_size, at = head * size + col;
     const float2 pair = {sums.x * scale, sums.y * scale};
     if (!args.out_panels.halves) {
@@ -308,7 +302,7 @@ DEVICE void store_row(const Args &args, const Plan &plan, const Attender<PANELS>
     if (!row.exists) return;
     if (plan.splits == 1)
         return attender.each_result(
-            r, size, [&](int col, float2 sums) { store_pair(args, row.token, row.head, col, sums, scale); });
+            r, size, [&](int col, float2 sums) { store_result(args, row.token, row.head, col, sums, scale); });
     float2 *partial = partial_row(args, plan, row.token, row.head, blockIdx.z);
     attender.each_result(r, size, [&](int col, float2 sums) { partial[col / 2] = sums; });
     partial[size / 2] = {row.highest, total};
@@ -388,7 +382,7 @@ __global__ void merge_kernel(const __grid_constant__ Args args, const __grid_con
     __syncthreads();
     if (threadIdx.y > 0 || threadIdx.x >= pairs) return;
     for (int i = 1; i < MERGE_DEPTH; i++) sums.x += shares[i][pair].x, sums.y += shares[i][pair].y;
-    store_pair(args, token, head, 2 * pair, sums, __frcp_rn(total));
+    store_result(args, token, head, 2 * pair, sums, __frcp_rn(total));
 }
 
 /* ---- Planning ---- */
@@ -397,7 +391,7 @@ __global__ void merge_kernel(const __grid_constant__ Args args, const __grid_con
 int choose_splits(const puna_cuda_queue &queue, const Args &args, int blocks) {
     const int pages = args.window ? min(args.most_pages, args.window / PUNA_PAGE_TOKENS + 2) : args.most_pages;
     const size_t room = PUNA_CUDA_PARTIAL_FLOATS / ((size_t)args.tokens * args.heads * (args.cache.head_size + 2));
-    if (pages <= 4) return 1;
+    if (pages <= (2 * blocks > queue.processors ? 8 : 4)) return 1;
     return max(1, min(min(2 * queue.processors / blocks, (int)room), min(pages / 2, MAX_SPLITS)));
 }
 

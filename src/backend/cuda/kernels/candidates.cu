@@ -5,6 +5,11 @@ namespace {
 
 constexpr int THREADS = 256, SLICE = PUNA_CUDA_SLICE_LOGITS;
 
+/* A higher key has a higher value, or an equal one and a lower index. No key is zero. */
+DEVICE uint64_t rank_key(float value, int index) { return (uint64_t)order_of(value) << 32 | ~(uint32_t)index; }
+DEVICE int key_index(uint64_t key) { return (int)~(uint32_t)key; }
+DEVICE float key_value(uint64_t key) { return value_of(key >> 32); }
+
 /* Calls put(rank, key) for the `count` highest of the n keys that are not zero, and returns how many those are. The
  * count'th best of the threads' own best keys is a floor that few keys pass, and those are ranked by counting. */
 template <int MOST_KEYS, class Get, class Put> DEVICE int select_best(int n, int count, Get get, Put put) {

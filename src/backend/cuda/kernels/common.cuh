@@ -13,6 +13,7 @@ template <class T> __host__ __device__ constexpr T ceil_div(T n, T step) { retur
 struct Grid {
     dim3 blocks, threads;
     size_t shared_bytes = 0;
+    bool all_at_once = false; /* the blocks wait for each other */
 };
 
 template <class... Parameters, class... Arguments>
@@ -21,13 +22,17 @@ static void launch(puna_cuda_queue *queue, void (*kernel)(Parameters...), Grid g
         queue->error =
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)queue->shared_bytes);
     if (queue->error != cudaSuccess) return;
-    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchAttribute attributes[3] = {};
+    /* Kernels only share a processor if they agree on how much of its L1 cache is shared memory. */
     attributes[0].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    attributes[0].val.sharedMemCarveout = queue->shared_percent;
-    attributes[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[1].val.programmaticStreamSerializationAllowed = 1;
+    attributes[0].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+    attributes[1].id = cudaLaunchAttributeCooperative;
+    attributes[1].val.cooperative = grid.all_at_once;
+    attributes[2].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[2].val.programmaticStreamSerializationAllowed = 1;
+    const unsigned n_attributes = queue->overlap ? 3 : 2;
     const cudaLaunchConfig_t config = {grid.blocks,   grid.threads, grid.shared_bytes,
-                                       queue->stream, attributes,   queue->overlap ? 2u : 1u};
+                                       queue->stream, attributes,   n_attributes};
     queue->error = cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
@@ -70,18 +75,63 @@ template <int COUNT> DEVICE void block_sums(float (&values)[COUNT]) {
     for (int i = 0; i < COUNT; i++) values[i] = lanes_sum(lane_id() < blockDim.x / WARP ? by_warp[i][lane_id()] : 0);
 }
 
-/* A higher key has a higher value, or an equal one and a lower index. NaN ranks below all else, and no key is zero. */
-DEVICE uint64_t rank_key(float value, int index) {
-    const uint32_t bits = __float_as_uint(value + 0.0f); /* -0 ties with +0 */
-    const uint32_t ordered = isnan(value) ? 0 : bits >> 31 ? ~bits : bits | 1u << 31;
-    return (uint64_t)ordered << 32 | ~(uint32_t)index;
+/* Orders like the value, with NaN lowest and -0 equal to +0. */
+DEVICE uint32_t order_of(float value) {
+    const uint32_t bits = __float_as_uint(value + 0.0f);
+    return isnan(value) ? 0 : bits >> 31 ? ~bits : bits | 1u << 31;
 }
 
-DEVICE int key_index(uint64_t key) { return (int)~(uint32_t)key; }
+DEVICE float value_of(uint32_t order) { return __uint_as_float(order >> 31 ? order ^ 1u << 31 : ~order); }
 
-DEVICE float key_value(uint64_t key) {
-    const uint32_t ordered = key >> 32;
-    return __uint_as_float(ordered >> 31 ? ordered ^ 1u << 31 : ~ordered);
+/* ---- Rows ---- */
+
+/* Columns `col` and the next, or zero for those past the end. */
+DEVICE float2 load_pair(const float *row, int col, int width) {
+    if (width % 2 == 0) return col < width ? *(const float2 *)(row + col) : float2{};
+    return {col < width ? row[col] : 0, col + 1 < width ? row[col + 1] : 0};
+}
+
+DEVICE void store_pair(float *row, int col, int width, float2 pair) {
+    if (col >= width) return;
+    if (width % 2 == 0) return void(*(float2 *)(row + col) = pair);
+    row[col] = pair.x;
+    if (col + 1 < width) row[col + 1] = pair.y;
+}
+
+/* Four pairs of one row of sums, with the loads of eight terms in flight at once. */
+DEVICE void add_terms(const puna_cuda_terms &terms, int row, int width, const int (&cols)[4], float2 (&sums)[4]) {
+    constexpr int BATCH = 8;
+    float2 residual[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        residual[i] = terms.residual ? load_pair(terms.residual + (size_t)row * width, cols[i], width) : float2{};
+        sums[i] = terms.bias ? load_pair(terms.bias, cols[i], width) : float2{};
+    }
+    for (int first = 0; first < terms.count; first += BATCH) {
+        float2 loaded[BATCH][4];
+        float weights[BATCH];
+        int indices[BATCH];
+#pragma unroll
+        for (int j = 0; j < BATCH; j++) {
+            const int term = min(first + j, terms.count - 1);
+            indices[j] = terms.slots ? terms.slots[row * terms.count + term] : term * terms.n_rows + row;
+            weights[j] = terms.weights[terms.slots ? (2 * row + 1) * terms.count + term : row];
+        }
+#pragma unroll
+        for (int j = 0; j < BATCH * 4; j++) {
+            const float2 *term = (const float2 *)(terms.rows + (size_t)indices[j / 4] * terms.stride);
+            loaded[j / 4][j % 4] =
+                first + j / 4 < terms.count && cols[j % 4] < width ? term[cols[j % 4] / 2] : float2{};
+        }
+#pragma unroll
+        for (int j = 0; j < BATCH * 4; j++) {
+            sums[j % 4].x += weights[j / 4] * loaded[j / 4][j % 4].x;
+            sums[j % 4].y += weights[j / 4] * loaded[j / 4][j % 4].y;
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        sums[i] = {sums[i].x + residual[i].x, cols[i] + 1 < width ? sums[i].y + residual[i].y : 0};
 }
 
 /* Both activations are x * sigmoid(x * (linear + cubic * x * x)). */
@@ -117,6 +167,11 @@ constexpr uint32_t BOTH_1024 = 0x64006400;
 /* Bytes 2 * pair and the next, less `zero`. */
 DEVICE half2 bytes_as_halves(uint32_t bytes, int pair, float zero) {
     return __hsub2(as_halves(__byte_perm(bytes, BOTH_1024, pair ? 0x5352 : 0x5150)), __float2half2_rn(1024 + zero));
+}
+
+/* Bytes `which` and the next but one, less `zero`. */
+DEVICE half2 spread_bytes(uint32_t bytes, int which, float zero) {
+    return __hsub2(as_halves(__byte_perm(bytes, BOTH_1024, which ? 0x5351 : 0x5250)), __float2half2_rn(1024 + zero));
 }
 
 /* ---- Panels of activations ---- */

@@ -21,6 +21,8 @@ struct GroupScales {
 
 template <class T> DEVICE T item(const uint8_t *array, int index) { return ((const T *)array)[index]; }
 
+DEVICE uint32_t shifted(uint32_t bits, int up) { return up >= 0 ? bits << up : bits >> -up; }
+
 /* ---- Ways to store scales. Each struct is a lane's share, and `row` is 0 or 1 ---- */
 
 enum ScaleUse { SCALE, SCALE_AND_OFFSET, TWO_SCALES };
@@ -107,9 +109,9 @@ struct NoScales {
 /* ---- Tiles ---- */
 
 /* A lane's share of a tile. BITS is 16 for F16 values, and else the width of unsigned integers. */
-template <int BITS_, int ZERO, class Scales_> struct Tile {
+template <int BITS_, int ZERO_, class Scales_> struct Tile {
     using Scales = Scales_;
-    static constexpr int BITS = BITS_, WORD_BYTES = 2 * BITS * WARP * 4;
+    static constexpr int BITS = BITS_, ZERO = ZERO_, WORD_BYTES = 2 * BITS * WARP * 4;
     static constexpr int BYTES = WORD_BYTES + Scales::BYTES, HEADER_BYTES = Scales::HEADER_BYTES;
     /* A tile with its header. */
     static constexpr int SPAN_BYTES = BYTES + HEADER_BYTES;
@@ -137,20 +139,23 @@ template <int BITS_, int ZERO, class Scales_> struct Tile {
         scales.load(tile + WORD_BYTES, span + header_offset(k), lane);
     }
 
-    /* Writes one group. Below 8 bits, the two halves of a word hold the even and the odd columns: four words of
-     * nibbles, and then the bits above those. */
+    /* Integers come in quads, the bytes of a word: of each eight columns, 0, 4, 1, 5 and then 2, 6, 3, 7. Masks thus
+     * give either four bytes or two neighbouring F16s. Below 8 bits, two quads share a word of nibbles, and the bits
+     * above those follow in further words. */
+    static DEVICE int quad_of(int pair) { return pair / 4 * 2 + pair % 2; }
+    static DEVICE int high_word(int quad) { return 4 + quad * HIGH_BITS / 8; }
+    static DEVICE int high_bit(int quad) { return quad * HIGH_BITS % 8; }
+
+    /* Writes one group. */
     static DEVICE void store(uint8_t *span, int k, int lane, int row, const uint32_t (&q)[GROUP], GroupScales group) {
         uint32_t packed[BITS] = {};
 #pragma unroll
         for (int i = 0; i < GROUP; i++) {
-            if constexpr (BITS >= 8) {
-                packed[i * BITS / 32] |= q[i] << i * BITS % 32;
-            } else {
-                const int pair = i / 2, side = i % 2 * 16;
-                packed[pair / 4] |= (q[i] & 15) << (pair % 4 * 4 + side);
-                if constexpr (HIGH_BITS)
-                    packed[4 + pair * HIGH_BITS / 16] |= q[i] >> 4 << (pair * HIGH_BITS % 16 + side);
-            }
+            const int quad = quad_of(i / 2), shift = i / 4 % 2 * 8 + i % 2 * 16;
+            if constexpr (BITS == 16) packed[i / 2] |= q[i] << i % 2 * 16;
+            if constexpr (BITS == 8) packed[quad] |= q[i] << shift;
+            if constexpr (BITS < 8) packed[quad / 2] |= (q[i] & 15) << (shift + quad % 2 * 4);
+            if constexpr (HIGH_BITS) packed[high_word(quad)] |= q[i] >> 4 << (shift + high_bit(quad));
         }
         uint8_t *tile = span + tile_offset(k);
 #pragma unroll
@@ -161,13 +166,27 @@ template <int BITS_, int ZERO, class Scales_> struct Tile {
         Scales::store(tile + WORD_BYTES, span + header_offset(k), lane, row, group);
     }
 
+    DEVICE uint32_t quad(int row, int index) const {
+        const uint32_t *own = words + row * BITS;
+        if constexpr (BITS == 8) {
+            return own[index];
+        } else {
+            const uint32_t low = own[index / 2] >> index % 2 * 4 & 0x0f0f0f0f;
+            if constexpr (!HIGH_BITS)
+                return low;
+            else
+                return mask_and_set(shifted(own[high_word(index)], 4 - high_bit(index)),
+                                    ((1 << HIGH_BITS) - 1) * 0x10101010, low);
+        }
+    }
+
     /* Columns 2 * pair and the next, before scaling. */
     DEVICE half2 unscaled(int row, int pair) const {
         const uint32_t *own = words + row * BITS;
         if constexpr (BITS == 16) {
             return as_halves(own[pair]);
         } else if constexpr (BITS == 8) {
-            return bytes_as_halves(own[pair / 2], pair % 2, ZERO);
+            return spread_bytes(own[quad_of(pair)], pair / 2 % 2, ZERO);
         } else {
             /* Odd nibbles need no shift under 64, whose bit 4 is worth 1. */
             constexpr uint32_t BOTH_64 = 0x54005400;
@@ -175,10 +194,9 @@ template <int BITS_, int ZERO, class Scales_> struct Tile {
             uint32_t bits =
                 mask_and_set(own[pair / 4] >> pair % 4 / 2 * 8, 0xf000f << lowest, lowest ? BOTH_64 : BOTH_1024);
             if constexpr (HIGH_BITS) {
-                const uint32_t high = own[4 + pair * HIGH_BITS / 16];
-                const int up = lowest + 4 - pair * HIGH_BITS % 16;
-                bits =
-                    mask_and_set(up >= 0 ? high << up : high >> -up, ((1 << HIGH_BITS) - 1) * 0x100010 << lowest, bits);
+                const uint32_t high = own[high_word(quad_of(pair))];
+                const int up = lowest + 4 - high_bit(quad_of(pair)) - pair / 2 % 2 * 8;
+                bits = mask_and_set(shifted(high, up), ((1 << HIGH_BITS) - 1) * 0x100010 << lowest, bits);
             }
             return __hsub2(as_halves(bits), __float2half2_rn((lowest ? 64 : 1024) + ZERO));
         }
@@ -196,17 +214,20 @@ template <int BITS_, int ZERO, class Scales_> struct Tile {
         }
     }
 
-    /* The same with no rounding to F16. */
+    DEVICE float2 exact_scales(int row) const {
+        const float2 base = __half22float2(scales.base(row));
+        float2 factors = {1, 1};
+        if constexpr (HEADER_BYTES) factors = __half22float2(scales.factors(row));
+        return {base.x * factors.x, base.y * factors.y};
+    }
+
+    /* As `weights`, with no rounding to F16. */
     DEVICE float2 exact_weights(int row, int pair) const {
         const float2 q = __half22float2(unscaled(row, pair));
         if constexpr (BITS == 16) {
             return q;
         } else {
-            float2 scale = __half22float2(scales.base(row));
-            if constexpr (HEADER_BYTES) {
-                const float2 factors = __half22float2(scales.factors(row));
-                scale = {scale.x * factors.x, scale.y * factors.y};
-            }
+            const float2 scale = exact_scales(row);
             const float times = Scales::USE == TWO_SCALES && pair >= 8 ? scale.y : scale.x;
             const float plus = Scales::USE == SCALE_AND_OFFSET ? scale.y : 0;
             return {q.x * times + plus, q.y * times + plus};

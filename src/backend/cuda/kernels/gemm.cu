@@ -188,6 +188,16 @@ int choose_splits(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args,
     return max(1, min(min(wanted, (int)room), tiles_across(args.product.parts[0].matrix.cols) / 2));
 }
 
+/* Whether a row of partial sums lines up with the outputs, and puna_cuda_terms can say all that follows. */
+bool is_plain_sum(const puna_cuda_product &product) {
+    for (int i = 0; i < product.n_parts; i++) {
+        const puna_cuda_part &part = product.parts[i];
+        if (part.matrix.gated || (product.n_parts > 1 && (part.bias || part.matrix.rows % PUNA_CUDA_STRIP_ROWS)))
+            return false;
+    }
+    return product.act == PUNA_ACT_NONE;
+}
+
 Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
     const int span = args.span_slots;
     Plan plan = {};
@@ -203,7 +213,7 @@ Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
     const int blocks = count_blocks(args.product, plan.warps) * plan.n_spans;
     plan.splits = choose_splits(queue, args, plan, blocks);
     const bool two_together = plan.warps < MAX_WARPS && (span < MAX_SPAN || blocks * plan.splits > queue.processors);
-    plan.stages = stages_within(plan, span, queue.shared_bytes / 2 - 1024);
+    plan.stages = stages_within(plan, span, queue.shared_bytes / (args.spans && span == 16 ? 3 : 2) - 1024);
     if (!two_together || plan.stages < 2) plan.stages = stages_within(plan, span, queue.shared_bytes);
     plan.stages = min(plan.stages, MAX_STAGES);
     return plan;
@@ -218,7 +228,7 @@ int puna_cuda_gemm_span(const puna_cuda_queue *queue, int tokens) {
     return span;
 }
 
-void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args) {
+void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args, puna_cuda_terms *left) {
     const Plan plan = make_plan(*queue, *args);
     const int span = args->span_slots, together = min(plan.n_spans, args->spans ? 1 : SPANS_TOGETHER);
     const dim3 blocks(together, count_blocks(args->product, plan.warps),
@@ -229,6 +239,10 @@ void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args) {
                                      : gemm_kernel<128>;
     launch(queue, kernel, {blocks, dim3(plan.warps * WARP), plan.stages * stage_bytes(plan, span) + sizeof(Control)},
            *args, plan);
-    if (plan.splits > 1)
+    const puna_cuda_product &product = args->product;
+    if (plan.splits > 1 && left && is_plain_sum(product))
+        *left = {args->partials, 2 * plan.pairs, plan.splits,           args->tokens,
+                 nullptr,        args->in.units, product.parts[0].bias, product.residual};
+    else if (plan.splits > 1)
         launch(queue, add_splits_kernel, {dim3(ceil_div(plan.pairs, 256), args->tokens), 256}, *args, plan);
 }

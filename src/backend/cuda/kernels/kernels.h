@@ -16,7 +16,7 @@ typedef struct {
     int processors;
     size_t shared_bytes; /* the most that a block may have */
     bool overlap;        /* a kernel may start, and fetch weights, while the one before it runs */
-    int shared_percent;  /* of the L1 cache. Kernels only share a processor if they agree on it */
+    int architecture;    /* that the code was built for: 90, say */
 } puna_cuda_queue;
 
 /* Fails if the module holds no code that the current device can run. */
@@ -63,8 +63,19 @@ typedef struct {
     int slots; /* a multiple of 8 */
 } puna_cuda_panels;
 
+/* Rows that have yet to be added up: the splits of a product, or the results of each token's experts. The kernel that
+ * wants the rows does that, which saves a kernel. */
 typedef struct {
-    const float *data;
+    const float *rows;
+    int stride, count;    /* floats in a term, an even number; terms in a sum, or zero */
+    int n_rows;           /* without `slots`, term j of row r is row j * n_rows + r, and its weight is weights[r] */
+    const int32_t *slots; /* term j of row r is row slots[r * count + j], and `weights` are the routes */
+    const float *weights;
+    const float *bias, *residual; /* may be NULL */
+} puna_cuda_terms;
+
+typedef struct {
+    float *data;
     int rows, width;
     puna_norm norm; /* applied by whoever reads the rows */
 } puna_cuda_rows;
@@ -90,6 +101,9 @@ void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, float *out
 /* out = act(gate) * up + residual, where a row of `in` is a row of gates and then one of ups. */
 void puna_cuda_gate_rows(puna_cuda_queue *queue, const float *in, int rows, int width, puna_activation act,
                          const float *residual, float *out);
+/* Writes the sums to the rows and, unless `out` is zeroed, the normed rows to the panels. */
+void puna_cuda_add_terms(puna_cuda_queue *queue, const puna_cuda_terms *terms, const puna_cuda_rows *rows,
+                         const puna_cuda_panels *out);
 /* Row r goes to slot r, or with `slots` to each of slots[r * copies...]. */
 void puna_cuda_fill_panels(puna_cuda_queue *queue, const puna_cuda_rows *in, const int32_t *slots, int copies,
                            const puna_cuda_panels *out);
@@ -113,26 +127,6 @@ typedef struct {
     puna_cuda_panels out_panels; /* if set, takes the place of `out`: for a gated product without bias or residual */
 } puna_cuda_product;
 
-/* How a product for few tokens uses the experts that `routes` names. */
-typedef enum {
-    PUNA_CUDA_NO_EXPERTS,
-    PUNA_CUDA_TO_EXPERTS,  /* gives one row for each of a token's experts */
-    PUNA_CUDA_FROM_EXPERTS /* takes such rows, and gives their weighted sum */
-} puna_cuda_expert_use;
-
-typedef struct {
-    puna_cuda_rows in; /* with no norm, or an RMS norm without bias */
-    puna_cuda_product product;
-    puna_cuda_expert_use experts;
-    const float *routes;
-    int used;
-} puna_cuda_matvec_args;
-
-enum { PUNA_CUDA_MATVEC_TOKENS = 4 };
-
-bool puna_cuda_matvec_fits(const puna_cuda_queue *queue, const puna_cuda_matvec_args *args);
-void puna_cuda_matvec(puna_cuda_queue *queue, const puna_cuda_matvec_args *args);
-
 /* Consecutive slots that one block multiplies by one expert. */
 typedef struct {
     int32_t expert, first_slot, slots;
@@ -152,7 +146,8 @@ typedef struct {
 
 /* The tokens that one block should take, where a matrix has about `tokens` of them. */
 int puna_cuda_gemm_span(const puna_cuda_queue *queue, int tokens);
-void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args);
+/* If `left` is given, the product may leave terms there in place of writing `out`. */
+void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args, puna_cuda_terms *left);
 
 /* ---- Experts ---- */
 
@@ -180,9 +175,6 @@ static inline size_t puna_cuda_expert_slots(int choices, int experts) {
 }
 
 void puna_cuda_group_by_expert(puna_cuda_queue *queue, const puna_cuda_grouping *grouping);
-/* out = residual + the weighted sum of each token's rows of `by_slot`. */
-void puna_cuda_mix_experts(puna_cuda_queue *queue, const puna_cuda_grouping *grouping, const float *by_slot, int width,
-                           const float *residual, float *out);
 
 /* ---- Attention ---- */
 
@@ -215,6 +207,7 @@ typedef struct {
     const float *q;
     /* Where every run is one token, attention can do the step before it as well, and then needs no `q`. */
     puna_cuda_rope_args rope;
+    puna_cuda_terms qkv_terms; /* if there are any, they take the place of `rope.qkv` */
     float *out;
     puna_cuda_panels out_panels; /* if set, takes the place of `out`: for whole tiles only */
     int tokens, heads;

@@ -198,6 +198,6 @@ cudaError_t puna_cuda_queue_describe(puna_cuda_queue *queue) {
     if (!error) error = cudaFuncGetAttributes(&code, embed_kernel);
     queue->shared_bytes = shared_bytes;
     queue->overlap = code.ptxVersion >= 90;
-    queue->shared_percent = 100;
+    queue->architecture = code.ptxVersion;
     return error;
 }

@@ -1,11 +1,11 @@
-/* Norming, rotating and storing one head. A warp does each, on floats in shared memory. */
+/* What the kernels around the cache share. A warp norms, rotates or stores a head, from floats in shared memory. */
 #pragma once
 
 #include "backend/cuda/kernels/common.cuh"
 
 /* Fills in each pair's cosine and sine. By the whole block, before a barrier. */
 DEVICE void find_turns(const puna_rope &rope, const puna_position &position, float2 *turns) {
-    for (int i = threadIdx.x; i < rope.pairs; i += blockDim.x) {
+    for (int i = thread_id(); i < rope.pairs; i += blockDim.x) {
         float sine, cosine;
         sincosf((float)position.axis[rope.axes ? rope.axes[i] : 0] * rope.frequencies[i], &sine, &cosine);
         turns[i] = {cosine * rope.magnitude, sine * rope.magnitude};
@@ -70,3 +70,21 @@ DEVICE void store_in_cache(const puna_cuda_cache &cache, int slot, int kv_head, 
     store_head(cache.pages + puna_cuda_side_offset(&cache, slot / PUNA_PAGE_TOKENS, kv_head, values),
                values ? cache.q8_values : cache.q8_keys, slot % PUNA_PAGE_TOKENS, head, cache.head_size);
 }
+
+/* Eight of the Q8_0 elements of `side` as F16. Pieces are numbered as they lie there. */
+DEVICE uint4 widen_piece(const uint8_t *side, int panels, int piece) {
+    const half *scales = (const half *)(side + panels * PUNA_CUDA_PAGE_PANEL);
+    const int row = piece / 8;
+    const half2 scale = __half2half2(scales[row * 2 + puna_cuda_swizzle(row, piece % 8 * 8) / 32]);
+    const uint2 q = ((const uint2 *)side)[piece];
+    const auto pair = [&](uint32_t bytes, int which) {
+        return as_bits(__hmul2(bytes_as_halves(bytes ^ 0x80808080, which, 128), scale));
+    };
+    return {pair(q.x, 0), pair(q.x, 1), pair(q.y, 0), pair(q.y, 1)};
+}
+
+/* Scores are in powers of two. This is the highest before any is seen: finite, so that differences of it are too. */
+constexpr float NO_SCORE = -3e38f;
+
+/* What a product of 1 stands for, where the query has this unit and carries the scale's sign. */
+DEVICE float score_unit_for(float unit, float scale) { return fmaxf(unit * fabsf(scale) * (float)M_LOG2E, 1e-37f); }

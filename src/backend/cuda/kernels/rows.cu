@@ -5,69 +5,143 @@ namespace {
 
 constexpr int THREADS = 512;
 
-struct NormedRow {
-    const float *data;
+/* What a thread takes at a time: the four pairs of columns that are eight consecutive places of a panel. */
+struct Piece {
+    float2 pairs[4];
+
+    static DEVICE int col(int place, int i) { return column_at_place(place + 2 * i); }
+
+    /* With no row, every element is `missing`. */
+    static DEVICE Piece load(const float *row, int place, int width, float missing = 0) {
+        Piece piece;
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            piece.pairs[i] = row ? load_pair(row, col(place, i), width) : float2{missing, missing};
+        return piece;
+    }
+
+    DEVICE void store(float *row, int place, int width) const {
+#pragma unroll
+        for (int i = 0; i < 4; i++) store_pair(row, col(place, i), width, pairs[i]);
+    }
+
+    DEVICE float &operator[](int i) { return i % 2 ? pairs[i / 2].y : pairs[i / 2].x; }
+};
+
+/* The block's row. A thread keeps its first piece, which in most rows is its only one. */
+struct Row {
     const puna_norm &norm;
-    int width;
+    float *data;
+    const int width, first_place = 8 * threadIdx.x;
+    Piece first, first_gain;
     float mean = 0, scale = 1;
     float length; /* no less than that of the normed row */
 
-    DEVICE NormedRow(const puna_cuda_rows &rows, int row)
-        : data(rows.data + (size_t)row * rows.width), norm(rows.norm), width(rows.width) {
+    DEVICE explicit Row(const puna_cuda_rows &rows)
+        : norm(rows.norm), data(rows.data + (size_t)blockIdx.x * rows.width), width(rows.width) {
+        admit_next();
+        first_gain = Piece::load(norm.gain, first_place, width, 1);
+        await_inputs();
+    }
+
+    template <class Visit> DEVICE void each_place(Visit visit) const {
+        for (int place = first_place; place < PUNA_ROUND_UP(width, PUNA_CUDA_TILE_COLS); place += 8 * blockDim.x)
+            visit(place);
+    }
+
+    /* Gives a place, its inputs less the mean, and their gains and biases. */
+    template <class Visit> DEVICE void each_piece(Visit visit) const {
+        each_place([&](int place) {
+            Piece x = first, gain = first_gain;
+            if (place != first_place)
+                x = Piece::load(data, place, width), gain = Piece::load(norm.gain, place, width, 1);
+#pragma unroll
+            for (int i = 0; i < 8; i++) x[i] -= Piece::col(place, i / 2) + i % 2 < width ? mean : 0;
+            visit(place, x, gain, Piece::load(norm.bias, place, width));
+        });
+    }
+
+    DEVICE void load() { first = Piece::load(data, first_place, width); }
+
+    DEVICE void add_up(const puna_cuda_terms &terms) {
+        each_place([&](int place) {
+            Piece sums;
+            add_terms(terms, blockIdx.x, width,
+                      {Piece::col(place, 0), Piece::col(place, 1), Piece::col(place, 2), Piece::col(place, 3)},
+                      sums.pairs);
+            sums.store(data, place, width);
+            if (place == first_place) first = sums;
+        });
+    }
+
+    DEVICE void measure() {
         if (norm.kind == PUNA_NORM_LAYER) {
             float sum[1] = {};
-            for (int col = threadIdx.x; col < width; col += blockDim.x) sum[0] += data[col];
+            each_piece([&](int, Piece x, Piece, Piece) {
+#pragma unroll
+                for (int i = 0; i < 8; i++) sum[0] += x[i];
+            });
             block_sums(sum);
             mean = sum[0] / width;
         }
         float squares[3] = {}; /* of the input, of it times the gain, and of the bias */
-#pragma unroll 8
-        for (int col = threadIdx.x; col < width; col += blockDim.x) {
-            const float x = data[col] - mean, terms[3] = {x, x * gain(col), bias(col)};
-            for (int i = 0; i < 3; i++) squares[i] += terms[i] * terms[i];
-        }
+        each_piece([&](int, Piece x, Piece gain, Piece bias) {
+#pragma unroll
+            for (int i = 0; i < 8; i++) {
+                squares[0] += x[i] * x[i];
+                squares[1] += (x[i] * gain[i]) * (x[i] * gain[i]);
+                squares[2] += bias[i] * bias[i];
+            }
+        });
         block_sums(squares);
         if (norm.kind != PUNA_NORM_NONE) scale = rsqrtf(squares[0] / width + norm.eps);
         length = scale * sqrtf(squares[1]) + sqrtf(squares[2]);
     }
 
-    DEVICE float gain(int col) const { return norm.gain ? norm.gain[col] : 1; }
-    DEVICE float bias(int col) const { return norm.bias ? norm.bias[col] : 0; }
-    DEVICE float operator[](int col) const {
-        return col < width ? (data[col] - mean) * scale * gain(col) + bias(col) : 0;
+    template <class Visit> DEVICE void each_normed(Visit visit) const {
+        each_piece([&](int place, Piece x, Piece gain, Piece bias) {
+#pragma unroll
+            for (int i = 0; i < 8; i++) x[i] = x[i] * scale * gain[i] + bias[i];
+            visit(place, x);
+        });
+    }
+
+    DEVICE void fill_panels(const int32_t *slots, int copies, const puna_cuda_panels &out) {
+        const int lanes_slot = slots ? slots[blockIdx.x * copies + min(lane_id(), copies - 1)] : blockIdx.x;
+        __shared__ int slot_of[WARP];
+        if (threadIdx.x < WARP) slot_of[threadIdx.x] = lanes_slot;
+        measure();
+        const float unit = unit_for(length), inverse = 1 / unit;
+        each_normed([&](int place, Piece x) {
+            const auto pair = [&](int i) { return pack_halves(x.pairs[i].x * inverse, x.pairs[i].y * inverse); };
+            const uint4 halves = {pair(0), pair(1), pair(2), pair(3)};
+            for (int copy = 0; copy < copies; copy++) *(uint4 *)panel_element(out, slot_of[copy], place) = halves;
+        });
+        if (threadIdx.x < copies) out.units[lanes_slot] = unit;
     }
 };
 
-DEVICE void start_row(const puna_cuda_rows &in) {
-    admit_next();
-    if (in.norm.gain && blockIdx.x == 0 && threadIdx.x == 0) prefetch_to_l2(in.norm.gain, in.width / 4 * 16);
-    await_inputs();
-}
-
 __global__ void __launch_bounds__(THREADS) norm_kernel(const __grid_constant__ puna_cuda_rows in, float *out) {
-    start_row(in);
-    const NormedRow row(in, blockIdx.x);
-    for (int col = threadIdx.x; col < in.width; col += blockDim.x) out[(size_t)blockIdx.x * in.width + col] = row[col];
+    Row row(in);
+    row.load();
+    row.measure();
+    row.each_normed([&](int place, Piece x) { x.store(out + (size_t)blockIdx.x * in.width, place, in.width); });
 }
 
-/* A thread takes eight places of a panel at a time. */
-__global__ void __launch_bounds__(THREADS) fill_panels_kernel(const __grid_constant__ puna_cuda_rows in,
-                                                              const int32_t *slots, int copies, puna_cuda_panels out) {
-    start_row(in);
-    const NormedRow row(in, blockIdx.x);
-    const float unit = unit_for(row.length), scale = 1 / unit;
-    const auto slot = [&](int copy) { return slots ? slots[blockIdx.x * copies + copy] : (int)blockIdx.x; };
-    for (int place = 8 * threadIdx.x; place < PUNA_ROUND_UP(in.width, PUNA_CUDA_TILE_COLS); place += 8 * blockDim.x) {
-        uint32_t pairs[4];
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const int col = column_at_place(place + 2 * i);
-            pairs[i] = pack_halves(row[col] * scale, row[col + 1] * scale);
-        }
-        for (int copy = 0; copy < copies; copy++)
-            *(uint4 *)panel_element(out, slot(copy), place) = {pairs[0], pairs[1], pairs[2], pairs[3]};
-    }
-    if (threadIdx.x < copies) out.units[slot(threadIdx.x)] = unit;
+__global__ void __launch_bounds__(THREADS, 2)
+    fill_panels_kernel(const __grid_constant__ puna_cuda_rows in, const int32_t *slots, int copies,
+                       puna_cuda_panels out) {
+    Row row(in);
+    row.load();
+    row.fill_panels(slots, copies, out);
+}
+
+__global__ void __launch_bounds__(THREADS)
+    add_terms_kernel(const __grid_constant__ puna_cuda_terms terms, const __grid_constant__ puna_cuda_rows rows,
+                     puna_cuda_panels out) {
+    Row row(rows);
+    row.add_up(terms);
+    if (out.halves) row.fill_panels(nullptr, 1, out);
 }
 
 __global__ void select_rows_kernel(const float *in, const int32_t *chosen, int width, float *out) {
@@ -102,6 +176,11 @@ void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, float *out
 void puna_cuda_fill_panels(puna_cuda_queue *queue, const puna_cuda_rows *in, const int32_t *slots, int copies,
                            const puna_cuda_panels *out) {
     launch(queue, fill_panels_kernel, block_per_row(*in), *in, slots, copies, *out);
+}
+
+void puna_cuda_add_terms(puna_cuda_queue *queue, const puna_cuda_terms *terms, const puna_cuda_rows *rows,
+                         const puna_cuda_panels *out) {
+    launch(queue, add_terms_kernel, block_per_row(*rows), *terms, *rows, *out);
 }
 
 void puna_cuda_gate_rows(puna_cuda_queue *queue, const float *in, int rows, int width, puna_activation act,

@@ -26,6 +26,31 @@ DEVICE void multiply(Sums &sums, const Fragment &a, uint32_t b0, uint32_t b1) {
 #endif
 }
 
+/* Unsigned bytes by signed ones: a word has four columns in place of two. */
+DEVICE void multiply_bytes(int (&sums)[4], const Fragment &a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+/* Of eight rows and columns, where lane 4g + t holds row g's t'th pair. */
+DEVICE uint32_t transposed(uint32_t pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
+#define LOAD_MATRICES(HOW) \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" HOW ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3]) \
+                 : "r"(row) \
+                 : "memory")
+
+/* Four such matrices from shared memory. Lane 8i + g gives the address of row g of matrix i. */
+template <bool TRANSPOSE> DEVICE void load_matrices(Fragment &out, uint32_t row) {
+    if constexpr (TRANSPOSE) LOAD_MATRICES(".trans");
+    if constexpr (!TRANSPOSE) LOAD_MATRICES("");
+}
+
 /* Which index of a panel is summed over. The other one gives the columns of the result. */
 enum SumOver { PANEL_COLUMNS, PANEL_ROWS };
 
@@ -75,12 +100,6 @@ DEVICE void begin_products() {}
 DEVICE void end_products() {}
 DEVICE void await_products() {}
 
-#define LOAD_MATRICES(HOW) \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" HOW ".shared.b16 {%0,%1,%2,%3}, [%4];" \
-                 : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3]) \
-                 : "r"(panel + 2 * (row * PUNA_CUDA_PANEL_COLS + puna_cuda_swizzle(lane, col))) \
-                 : "memory")
-
 template <SumOver OVER, int EIGHTS>
 DEVICE void multiply_panel(Sums (&sums)[EIGHTS], const Fragment &a, uint32_t panel, int step) {
     const int lane = lane_id(), inner = 16 * step + (lane & 8);
@@ -88,9 +107,8 @@ DEVICE void multiply_panel(Sums (&sums)[EIGHTS], const Fragment &a, uint32_t pan
     for (int i = 0; i < EIGHTS; i += 2) {
         const int outer = 8 * i + lane / 16 * 8;
         const int row = (OVER == PANEL_COLUMNS ? outer : inner) + lane % 8, col = OVER == PANEL_COLUMNS ? inner : outer;
-        uint32_t b[4];
-        if constexpr (OVER == PANEL_COLUMNS) LOAD_MATRICES("");
-        if constexpr (OVER == PANEL_ROWS) LOAD_MATRICES(".trans");
+        Fragment b;
+        load_matrices<OVER == PANEL_ROWS>(b, panel + 2 * (row * PUNA_CUDA_PANEL_COLS + puna_cuda_swizzle(lane, col)));
         multiply(sums[i], a, b[0], b[1]);
         multiply(sums[i + 1], a, b[2], b[3]);
     }

@@ -10,13 +10,23 @@ constexpr int WARP = 32;
 
 /* ---- Lanes ---- */
 
-DEVICE int lane_id() { return threadIdx.x % WARP; }
+/* Read anew each time. Otherwise all that follows from it is hoisted out of loops, and then spilled. */
+DEVICE unsigned thread_id() {
+    unsigned id;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
+    return id;
+}
+
+DEVICE int lane_id() { return thread_id() % WARP; }
 /* Through a shuffle, which tells the compiler that all lanes agree. */
-DEVICE int warp_id() { return __shfl_sync(~0u, threadIdx.x / WARP, 0); }
+DEVICE int warp_id() { return __shfl_sync(~0u, thread_id() / WARP, 0); }
 template <class T> DEVICE T from_lane(T value, int lane) { return __shfl_sync(~0u, value, lane); }
 template <class T> DEVICE T from_partner(T value, int lane_bits) { return __shfl_xor_sync(~0u, value, lane_bits); }
 DEVICE bool any_lane(bool condition) { return __any_sync(~0u, condition); }
+DEVICE unsigned lanes_where(bool condition) { return __ballot_sync(~0u, condition); }
 DEVICE void sync_warp() { __syncwarp(); }
+/* A barrier that the rest of the block does not join. */
+DEVICE void sync_some_warps(int warps) { asm volatile("bar.sync 1, %0;" ::"r"(warps * WARP) : "memory"); }
 
 DEVICE unsigned warp_max(unsigned value) {
 #if __CUDA_ARCH__ >= 800
@@ -69,16 +79,31 @@ DEVICE void prefetch_to_l2(const void *from, uint32_t bytes) {
 #endif
 }
 
-DEVICE void touch(const float *at) { asm volatile("{.reg .f32 unused; ld.global.ca.f32 unused, [%0];}" ::"l"(at)); }
+DEVICE void touch(const float *at) { asm volatile("prefetch.global.L1 [%0];" ::"l"(at)); }
 
-/* Past the L1 cache, which may be stale until await_inputs. */
-template <class T> DEVICE T load_fresh(const T *from) { return __ldcg(from); }
+/* These two pass words between the running blocks of a kernel, in no particular order. */
+DEVICE void store_for_all(uint32_t *to, uint32_t word) {
+    asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(word));
+}
 
-/* A block barrier, after which the tensor cores too see what the block wrote to shared memory. */
-DEVICE void publish_shared() {
+template <int COUNT> DEVICE void load_from_all(uint32_t (&words)[COUNT], const uint32_t *from) {
+    if constexpr (COUNT == 1) asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(words[0]) : "l"(from));
+#pragma unroll
+    for (int i = 0; i + 4 <= COUNT; i += 4)
+        asm volatile("ld.relaxed.gpu.global.v4.b32 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(words[i]), "=r"(words[i + 1]), "=r"(words[i + 2]), "=r"(words[i + 3])
+                     : "l"(from + i));
+}
+
+/* Orders this thread's stores to shared memory before what tensor cores and deliveries do there next. */
+DEVICE void order_before_copies() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
+}
+
+DEVICE void publish_shared() {
+    order_before_copies();
     __syncthreads();
 }
 
@@ -128,6 +153,16 @@ struct Gate {
         sync_warp();
         if (lane_id() == 0) atomicAdd((unsigned *)&state, 1);
 #endif
+    }
+
+    /* By a whole warp. Counts as a delivery, of what the warp has done so far. */
+    DEVICE void arrive() {
+        sync_warp();
+#if __CUDA_ARCH__ >= 900
+        if (lane_id() > 0) return;
+#endif
+        asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(shared_address(this))
+                     : "memory");
     }
 
     /* Returns once the gate has opened `round` + 1 times. */

@@ -1,0 +1,94 @@
+/* The chain: one kernel that takes a single token through many ops. chain.cu says how. */
+#pragma once
+
+#include "backend/cuda/kernels/page.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A stage reads and writes vectors in the exchange. There a float with all bits set has yet to be written. */
+typedef enum {
+    PUNA_CUDA_STAGE_NORM, /* with no norm, a copy */
+    PUNA_CUDA_STAGE_PRODUCT,
+    PUNA_CUDA_STAGE_TO_EXPERTS,   /* gives a vector for each expert in `routes`, padded to whole tiles */
+    PUNA_CUDA_STAGE_FROM_EXPERTS, /* takes such vectors, and gives their weighted sum */
+    PUNA_CUDA_STAGE_ROUTE,        /* from the router's logits */
+    PUNA_CUDA_STAGE_ATTENTION     /* from Q, K and V before rotation */
+} puna_cuda_stage_kind;
+
+enum {
+    PUNA_CUDA_CHAIN_WIDTH_STEP = 8, /* of a stage's input, and of a head */
+    PUNA_CUDA_CHAIN_EXPERTS = 512,
+    PUNA_CUDA_CHAIN_IMPORTS = 4,
+    PUNA_CUDA_CHAIN_SPLITS = 32
+};
+
+typedef struct {
+    puna_cuda_part parts[PUNA_MAX_PARTS];
+    int n_parts;
+    puna_activation act;
+    const float *residual, *routes; /* may be NULL */
+} puna_cuda_product_stage;
+
+typedef struct {
+    puna_norm q_norm, k_norm;
+    puna_rope rope; /* stages with the same `frequencies` have the same rotation */
+    puna_cuda_cache cache;
+    int heads, group, window;
+    float scale;
+    float *partials; /* the stage's own, unwritten before and after */
+} puna_cuda_attention_stage;
+
+typedef struct __attribute__((aligned(16))) {
+    puna_cuda_stage_kind kind;
+    int width;
+    const float *in;
+    puna_norm norm;
+    float *out;      /* may be NULL */
+    float *scratch;  /* also gets the result, if that outlives the chain */
+    int last_reader; /* of the result: the index of an op */
+    int used;        /* experts */
+    bool normalize;  /* ROUTE */
+    union {
+        puna_cuda_product_stage product;
+        puna_cuda_attention_stage attention;
+    };
+} puna_cuda_stage;
+
+/* What stages need of a block's shared memory. */
+typedef struct {
+    int work_bytes, chunk_bytes;
+} puna_cuda_chain_room;
+
+/* Widens `room` for the stage, unless the device cannot run it. */
+bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *stage, puna_cuda_chain_room *room);
+
+/* The floats of one head's result over some of the pages. */
+PUNA_CUDA_INLINE int puna_cuda_partial_floats(int head_size) { return PUNA_ROUND_UP(head_size, 64) + 4; }
+
+/* A vector that the chain reads and does not write. */
+typedef struct {
+    const float *from;
+    float *to;
+    int width;
+} puna_cuda_import;
+
+typedef struct {
+    const puna_cuda_stage *stages;
+    int n_stages, end_op;
+    puna_cuda_chain_room room;
+    float *exchange, *exchange_end; /* all that the stages write there */
+    puna_cuda_import imports[PUNA_CUDA_CHAIN_IMPORTS];
+    int n_imports;
+
+    const puna_position *position;
+    const puna_cuda_run *run;
+    const int32_t *page_tables;
+} puna_cuda_chain_args;
+
+void puna_cuda_chain(puna_cuda_queue *queue, const puna_cuda_chain_args *args);
+
+#ifdef __cplusplus
+}
+#endif
