@@ -169,9 +169,12 @@ static puna_expr write_failing(puna_schema *s, object *o, const puna_term *terms
 
 static void add_member(puna_schema *s, object *o, puna_str name, bool required) {
     member *m = find_member(o, name);
-    if (!m && !puna_map_set(&o->positions, name, (int32_t)o->n_members)) (void)puna_exprs_fail_memory(s->x);
-    if (!m && puna_exprs_ok(s->x)) *(m = &o->members[o->n_members++]) = (member){.name = name};
-    if (m) m->required |= required;
+    if (m)
+        m->required |= required;
+    else if (puna_map_set(&o->positions, name, (int32_t)o->n_members))
+        o->members[o->n_members++] = (member){.name = name, .required = required};
+    else
+        (void)puna_exprs_fail_memory(s->x);
 }
 
 static void add_members(puna_schema *s, object *o, bool negated) {
