@@ -311,6 +311,24 @@ static int by_number(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+/* Whether the two differ only in counters near their start, of which `a` has the wider. */
+static bool covers(const puna_exprs *x, puna_expr a, puna_expr b, int depth) {
+    const puna_node *wide = &x->nodes[a], *narrow = &x->nodes[b];
+    if (a == b || depth == 0 || wide->kind != narrow->kind) return a == b;
+    if (wide->kind == PUNA_EXPR_REPEAT) return wide->a == narrow->a && wide->b <= narrow->b && wide->c >= narrow->c;
+    return wide->kind == PUNA_EXPR_SEQ && covers(x, wide->a, narrow->a, depth - 1) &&
+           covers(x, wide->b, narrow->b, depth - 1);
+}
+
+/* Under ([a-z]+ " "?){1,50} any letter may or may not begin a word. Keeping only the reading that has the most words
+ * left stops a list from growing to fifty. */
+static void drop_covered(const puna_exprs *x, puna_expr *choices, size_t count) {
+    enum { MOST_CHOICES = 12, DEPTH = 6 };
+    for (size_t i = 0; count <= MOST_CHOICES && i < count; i++)
+        for (size_t other = 0; choices[i] && other < count; other++)
+            if (other != i && covers(x, choices[other], choices[i], DEPTH)) choices[i] = PUNA_NOTHING;
+}
+
 puna_expr puna_expr_pop_alt(puna_exprs *x, size_t start) {
     if (x->n_stack - start <= 1) return x->n_stack == start ? PUNA_NOTHING : x->stack[--x->n_stack];
     for (size_t i = start; i < x->n_stack && puna_exprs_spend(x, 1); i++) {
@@ -321,6 +339,7 @@ puna_expr puna_expr_pop_alt(puna_exprs *x, size_t start) {
     }
     const size_t end = x->n_stack;
     x->n_stack = start;
+    drop_covered(x, x->stack + start, end - start);
     qsort(x->stack + start, end - start, sizeof *x->stack, by_number);
     puna_expr list = PUNA_NOTHING;
     for (size_t i = start; i < end; i++) {

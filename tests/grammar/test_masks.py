@@ -28,9 +28,10 @@ def character(excluded):
         (r'([a-z] [a-z] [A-Z]?)* "é" [ -~]{5}', rb"(?:[a-z][a-z][A-Z]?)*\xc3\xa9[ -~]{5}"),
         (r'("a" [a-z]{3} | [b-z] [a-z]{5}) ","', rb"(?:a[a-z]{3}|[b-z][a-z]{5}),"),
         (r'("a"+ [b-z] | [b-z]) [a-z]{2} [0-9]', rb"(?:a+[b-z]|[b-z])[a-z]{2}[0-9]"),
+        (r'([a-z]+ " "?){2,4} ","', rb"[a-z](?:[a-z]+| [a-z]+)(?: [a-z]+){0,2} ?,|[a-z]{2,}(?: [a-z]+){3} ?,"),
         (r'.* "ab" .{3}', rb"%b*ab%b{3}" % (character(b""), character(b""))),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_masks_hold_exactly_the_tokens_that_can_continue(wordy, gbnf, pattern):
     rng, pieces, compiled = random.Random(2), wordy.vocabulary.pieces, regex.compile(pattern)
