@@ -173,7 +173,7 @@ static puna_token finish_row(row *r) {
         raise_floor(r, surprise_floor(s, w->top, w->temperature, puna_row_weigh(r->logits, r->count, *w, NULL)));
     double total;
     const puna_token token = draw_from_row(r, 0, &total);
-    if (s->more.mirostat) note_surprise(s, exp((r->logits[token] - w->top) / w->temperature) / total);
+    if (s->more.mirostat) note_surprise(s, expf((r->logits[token] - w->top) / w->temperature) / total);
     return token;
 }
 

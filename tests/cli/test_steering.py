@@ -1,7 +1,9 @@
 """The flags for grammars and samplers, on the scripted model: ! leads to "Hello world", ~ to a loop, ? to digits."""
 
 import json
+import shutil
 
+import gguf
 import pytest
 
 SEVEN = 3 + ord("7")  # the id of the likeliest digit
@@ -37,6 +39,28 @@ def test_a_schema_gives_json_and_one_warning(run, mode):
 def test_logit_bias(run):
     assert run("-p", "?", *GREEDY).out == "7" * 30 + "\n"
     assert run("-p", "?", *GREEDY, "-l", f"{SEVEN}-inf", "-l", f"{SEVEN + 1}+0.1").out == "8" * 30 + "\n"
+
+
+def test_padding_at_the_end_of_a_tokenizer_is_never_drawn(run, scripted, tmp_path):
+    padded = shutil.copy(scripted, tmp_path)
+    types = gguf.GGUFReader(padded, "r+").fields["tokenizer.ggml.token_type"]
+    types.parts[types.data[-1]][0] = gguf.TokenType.UNUSED
+    flags = ["-p", "!", "-n", 3, "-l", f"{len(types.data) - 1}+1000"]
+    assert run(*flags).out == "\rover" * 3 + "\n"
+    assert run(*flags, "-m", padded).out == "Hello world\n"
+
+
+def test_a_model_may_recommend_rarer_samplers(run, scripted_with, monkeypatch):
+    def add_with_recommendations(writer, count):
+        writer.add_uint32("llama.block_count", count)
+        writer.add_sampling_sequence("min_p;xtc")
+        writer.add_sampling_xtc_probability(1)
+        writer.add_sampling_xtc_threshold(0.05)
+
+    monkeypatch.setattr(gguf.GGUFWriter, "add_block_count", add_with_recommendations)
+    flags = ["-m", scripted_with(), "-p", "?", *GREEDY]
+    assert run(*flags).out == "9" * 30 + "\n"
+    assert run(*flags, "--samplers", "temperature").out == "7" * 30 + "\n"
 
 
 def test_dry_breaks_a_loop(run):

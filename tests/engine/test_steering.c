@@ -82,7 +82,7 @@ TEST(logprobs_come_from_the_raw_logits) {
     int checked = 0;
     for (const puna_event *event; (event = puna_next_event(engine));) {
         double total = 0;
-        for (int t = 0; event->logits && t < TOY_VOCAB; t++) total += exp(event->logits[t]);
+        for (int t = 0; event->logits && t < TOY_VOCAB; t++) total += exp((double)event->logits[t]);
         for (int t = 0; event->logits && t < TOY_VOCAB; t++) expected[t] = event->logits[t] - log(total);
         if (event->kind != PUNA_EVENT_TOKEN) continue;
         assert_true(fabs(event->logprob - expected[event->token]) < 1e-4 && event->n_top_logprobs == 3);
