@@ -13,16 +13,27 @@ typedef struct {
     float temperature;
     int32_t top_k;
     float top_p, min_p, repeat_penalty;
+    float dry_multiplier, xtc_probability, top_n_sigma;
+    int32_t mirostat;
+    size_t n_logprobs;
+    const char *grammar;
 } setting;
 
+#define DEFAULTS 0.8f, 40, 0.95f, 0.05f, .repeat_penalty = 1
+
 static const setting settings[] = {
-    {"greedy", 0, 40, 0.95f, 0.05f, 1},
-    {"defaults", 0.8f, 40, 0.95f, 0.05f, 1},
-    {"defaults, penalties", 0.8f, 40, 0.95f, 0.05f, 1.1f},
-    {"top-k 1000", 0.8f, 1000, 0.95f, 0.05f, 1},
-    {"min-p alone", 0.8f, 0, 1, 0.05f, 1},
-    {"top-p alone", 0.8f, 0, 0.95f, 0, 1},
-    {"whole vocabulary", 1, 0, 1, 0, 1},
+    {"greedy", 0, 40, 0.95f, 0.05f, .repeat_penalty = 1},
+    {"defaults", DEFAULTS},
+    {"defaults, penalties", 0.8f, 40, 0.95f, 0.05f, .repeat_penalty = 1.1f},
+    {"top-k 1000", 0.8f, 1000, 0.95f, 0.05f, .repeat_penalty = 1},
+    {"min-p alone", 0.8f, 0, 1, 0.05f, .repeat_penalty = 1},
+    {"top-p alone", 0.8f, 0, 0.95f, 0, .repeat_penalty = 1},
+    {"whole vocabulary", 1, 0, 1, 0, .repeat_penalty = 1},
+    {"defaults, DRY, XTC", DEFAULTS, .dry_multiplier = 0.8f, .xtc_probability = 0.5f},
+    {"defaults, top-n-sigma", DEFAULTS, .top_n_sigma = 1},
+    {"Mirostat 2", DEFAULTS, .mirostat = 2},
+    {"defaults, 20 log-probabilities", DEFAULTS, .n_logprobs = 20},
+    {"defaults, a grammar", DEFAULTS, .grammar = "root ::= [^\"\\n]{9999}"},
 };
 
 static int64_t model_ns;
@@ -51,7 +62,14 @@ static puna_status time_tokens(puna_engine *engine, const puna_prompt *prompt, c
     options.top_p = s->top_p;
     options.min_p = s->min_p;
     options.repeat_penalty = s->repeat_penalty;
-    PUNA_TRY(puna_submit(engine, prompt, &options, NULL, err));
+    options.n_logprobs = s->n_logprobs;
+    options.grammar = s->grammar;
+    puna_sampling sampling = puna_sampling_defaults;
+    sampling.dry_multiplier = s->dry_multiplier;
+    sampling.xtc_probability = s->xtc_probability;
+    sampling.top_n_sigma = s->top_n_sigma;
+    sampling.mirostat = s->mirostat;
+    PUNA_TRY(puna_submit_with(engine, prompt, &options, (puna_request_extras){&sampling, NULL}, NULL, err));
 
     int64_t previous = puna_now_ns() - model_ns;
     for (const puna_event *event; (event = puna_next_event(engine));) {
