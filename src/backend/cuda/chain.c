@@ -4,16 +4,18 @@
 
 #include "backend/cuda/program.h"
 
-enum { OP_STAGES = 2, VECTOR_ALIGNMENT = 32 };
+enum { OP_STAGES = 2, VECTOR_ALIGNMENT = PUNA_CUDA_CHAIN_VECTOR_STEP };
 
 /* ---- Sizes, in floats ---- */
 
-static size_t padded_hidden(const puna_experts_op *op) { return PUNA_ROUND_UP(op->down->cols, PUNA_CUDA_TILE_COLS); }
+static size_t hidden_floats(const puna_experts_op *op) {
+    return (size_t)op->used * PUNA_ROUND_UP(op->down->cols, PUNA_CUDA_TILE_COLS);
+}
 
 /* What an op's first stage gives to its second. */
 static size_t inner_floats(const puna_op *op) {
     if (op->kind == PUNA_OP_ROUTE) return PUNA_ROUND_UP(op->route.router->rows, VECTOR_ALIGNMENT);
-    return op->kind == PUNA_OP_EXPERTS ? (size_t)op->experts.used * padded_hidden(&op->experts) : 0;
+    return op->kind == PUNA_OP_EXPERTS ? PUNA_ROUND_UP(hidden_floats(&op->experts), VECTOR_ALIGNMENT) : 0;
 }
 
 /* No stage reads the logits. */
@@ -119,7 +121,7 @@ static int describe_op(const puna_cuda *cuda, size_t index, float **partials, pu
         first.product.act = op->experts.act, first.product.routes = routes;
         last = (puna_cuda_stage){
             .kind = PUNA_CUDA_STAGE_FROM_EXPERTS,
-            .width = (int)inner_floats(op),
+            .width = (int)hidden_floats(&op->experts),
             .in = first.out,
             .used = first.used,
             .product = {.parts = {{.matrix = own->down}}, .n_parts = 1, .residual = residual, .routes = routes}};

@@ -22,122 +22,170 @@ struct Guide {
     const Plan &plan;
     const int lane;
     puna_cuda_stage &stage = controls().guides_stage;
-    Cursor next_task, next_chunk;
-    /* Lane i holds choice i of these routes. */
+    TaskCursor next_task;
+    ChunkCursor next_chunk = {plan.chunks_offset};
+    int filling = 0; /* bytes of the next chunk so far */
+    /* Lane i holds choice i of these routes. Those of `guides_route` are only chosen once the next task is out. */
     const float *routes = nullptr;
-    Choice choice = {};
+    int expert = 0;
+    bool owes_routes = false;
 
     static constexpr int STAGE_PIECES = sizeof(puna_cuda_stage) / sizeof(uint4);
     static_assert(STAGE_PIECES <= WARP);
 
     /* ---- The rings ---- */
 
+    DEVICE void copy_stage(puna_cuda_stage &to) const {
+        if (lane < STAGE_PIECES) ((uint4 *)&to)[lane] = ((const uint4 *)&stage)[lane];
+    }
+
     DEVICE Task &open_task(Job job) {
-        if (next_task.round) controls().task_ring.emptied[next_task.slot].wait(next_task.round - 1);
-        Task &task = controls().tasks[next_task.slot];
-        if (lane < STAGE_PIECES) ((uint4 *)&task.stage)[lane] = ((const uint4 *)&stage)[lane];
+        if (next_task.round) controls().task_slots[next_task.index].emptied.wait(next_task.round - 1);
+        Task &task = controls().tasks[next_task.index];
+        copy_stage(task.stage);
         task.job = job;
         return task;
     }
 
     DEVICE void close_task() {
-        controls().task_ring.filled[next_task.slot].arrive();
-        next_task.advance(MAX_TASKS);
+        controls().task_slots[next_task.index].filled.arrive();
+        next_task.advance();
     }
 
-    DEVICE void fetch(const uint8_t *from, uint32_t bytes, int in_flight) {
-        Ring<MAX_CHUNKS> &ring = controls().chunk_ring;
-        const int slot = next_chunk.slot, earlier = slot - in_flight;
-        if (next_chunk.round) ring.emptied[slot].wait(next_chunk.round - 1);
-        if (earlier >= 0) ring.filled[earlier].wait(next_chunk.round);
-        if (earlier < 0 && next_chunk.round) ring.filled[earlier + plan.n_chunks].wait(next_chunk.round - 1);
-        ring.filled[slot].deliver(chunk_at(plan, slot), from, bytes, true);
-        next_chunk.advance(plan.n_chunks);
+    DEVICE void await_room(int in_flight) const {
+        if (next_chunk.round) next_chunk.slot().emptied.wait(next_chunk.round - 1);
+        ChunkCursor earlier = {next_chunk.offset - in_flight * plan.chunk_stride, next_chunk.round};
+        if (earlier.offset < plan.chunks_offset)
+            earlier.offset += plan.chunks_end - plan.chunks_offset, earlier.round--;
+        if (earlier.round >= 0) earlier.slot().filled.wait(earlier.round);
+    }
+
+    DEVICE void end_chunk() {
+        if (!filling) return;
+        next_chunk.slot().filled.seal();
+        next_chunk.advance(plan);
+        filling = 0;
+    }
+
+    /* Appends to chunks of `chunk_bytes`. */
+    DEVICE void fetch(const uint8_t *from, int bytes, int chunk_bytes, int in_flight) {
+#pragma unroll 1
+        while (bytes > 0) {
+            if (!filling) await_room(in_flight);
+            const int now = min(bytes, chunk_bytes - filling);
+            next_chunk.slot().filled.copy(next_chunk.slot().chunk() + filling, from, now, true);
+            from += now, bytes -= now, filling += now;
+            if (filling == chunk_bytes) end_chunk();
+        }
     }
 
     /* ---- Experts ---- */
 
-    template <int PER_LANE> DEVICE void choose() {
-        Pending<1> logits[PER_LANE] = {};
-        const auto at = [&](int i) { return stage.in + min(i * WARP + lane, stage.width - 1); };
-        uint32_t highest;
-        do {
-            highest = 0;
+    template <int PER_LANE> DEVICE Choice choose(const puna_cuda_stage &route) const {
+        Pending<1> logits[PER_LANE];
+        poll([&] {
+            uint32_t highest = 0;
 #pragma unroll
-            for (int i = 0; i < PER_LANE; i++) logits[i].start(at(i));
-#pragma unroll
-            for (int i = 0; i < PER_LANE; i++) highest = max(highest, logits[i].bits[0]);
-        } while (any_lane(highest == UNWRITTEN));
-        choice =
-            choose_experts<PER_LANE>(stage.width, stage.used, stage.normalize, [&](int i) { return logits[i][0]; });
+            for (int i = 0; i < PER_LANE; i++)
+                highest =
+                    max(highest, logits[i].start(route.in + exchange_index(min(i * WARP + lane, route.width - 1))));
+            return warp_max(highest);
+        });
+        return choose_experts<PER_LANE>(route.width, route.used, route.normalize, [&](int i) { return logits[i][0]; });
+    }
+
+    DEVICE void hold(const float *vector, Choice choice) {
+        routes = vector, expert = choice.expert;
+        controls().expert_weights[lane] = choice.weight;
+        sync_warp();
     }
 
     /* Every block chooses for itself. */
-    DEVICE void route() {
+    DEVICE void settle_routes() {
+        if (!owes_routes) return;
+        owes_routes = false;
+        const puna_cuda_stage &route = controls().guides_route;
         await_inputs();
-        if (stage.width <= 4 * WARP) choose<4>();
-        if (stage.width > 4 * WARP) choose<PUNA_CUDA_CHAIN_EXPERTS / WARP>();
-        routes = stage.out;
-        if (blockIdx.x > 0 || lane >= stage.used) return;
-        put_result(stage, lane, choice.expert);
-        put_result(stage, stage.used + lane, choice.weight);
+        const Choice choice =
+            route.width <= 4 * WARP ? choose<4>(route) : choose<PUNA_CUDA_CHAIN_EXPERTS / WARP>(route);
+        hold(route.out, choice);
+        if (blockIdx.x == 0 && lane < route.used)
+            put_result(route, lane, choice.expert), put_result(route, route.used + lane, choice.weight);
     }
 
     DEVICE void hold_routes() {
-        if (routes == stage.product.routes) return;
+        settle_routes();
+        const float *wanted = stage.product.routes;
+        if (routes == wanted) return;
         await_inputs();
-        routes = stage.product.routes;
-        if (lane < stage.used) choice = {(int)receive<1>(routes + lane)[0], receive<1>(routes + stage.used + lane)[0]};
-        sync_warp();
+        const int own = min(lane, stage.used - 1);
+        hold(wanted, {(int)receive<1>(wanted, own)[0], receive<1>(wanted, stage.used + own)[0]});
     }
 
     /* ---- Products ---- */
 
     /* The stage's strips are numbered through its parts or, on the way to the experts, through the choices. */
-    DEVICE void product() {
-        const puna_cuda_product_stage &op = stage.product;
-        const bool to_experts = stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS,
-                   has_experts = stage.kind != PUNA_CUDA_STAGE_PRODUCT;
-        const int part = has_experts ? 0 : min(lane, op.n_parts - 1);
-        const puna_cuda_matrix &matrix = op.parts[part].matrix;
-        int before = to_experts ? lane * matrix.strips : 0, all = to_experts ? stage.used * matrix.strips : 0;
-        for (int i = 0; i < op.n_parts && !to_experts; i++) {
-            all += op.parts[i].matrix.strips;
-            if (i < part) before = all;
+    DEVICE Strip find_strip(int index) const {
+        const puna_cuda_part *parts = stage.product.parts;
+        if (stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS) {
+            const int strips = parts[0].matrix.strips, choice = index / strips;
+            return {0, index % strips * PUNA_CUDA_STRIP_ROWS, choice * strips * PUNA_CUDA_STRIP_ROWS / 2, choice};
         }
-        const bool exists = lane < (has_experts ? stage.used : op.n_parts);
-        const int begin = (uint32_t)(all * blockIdx.x) / gridDim.x,
-                  end = (uint32_t)(all * (blockIdx.x + 1)) / gridDim.x;
-        if (begin == end) return;
+        int part = 0;
+        for (; index >= parts[part].matrix.strips; part++) index -= parts[part].matrix.strips;
+        return {part, index * PUNA_CUDA_STRIP_ROWS, parts[part].first_output, 0};
+    }
+
+    /* Lane i looks after the task's strip i. On the way from the experts, a strip runs through all of them. */
+    DEVICE void multiply(int first, int count, bool is_first) {
+        const Strip strip = find_strip(first + min(lane, count - 1));
+        const puna_cuda_matrix &matrix = stage.product.parts[strip.part].matrix;
+        Segment segment = {matrix.format};
+        const int chunk_bytes = with_tile(matrix.format, [&](auto tag) {
+            using T = TILE_OF(tag);
+            segment.row_items = tiles_across(stage.width) / ITEM_TILES<T>;
+            segment.chunk_items = plan.chunk_bytes / ITEM_BYTES<T>;
+            return segment.chunk_items * ITEM_BYTES<T>;
+        });
+        const int format_before = from_lane((int)matrix.format, lane - 1);
+        const unsigned starts = lanes_where(lane == 0 || matrix.format != format_before), edges = starts | 1u << count;
+        segment.strips = __ffs(edges >> lane >> 1);
+        segment.items = segment.strips * segment.row_items;
+
+        Task &task = open_task(MULTIPLY);
+        task.is_first = is_first, task.n_strips = count, task.n_segments = __popc(starts);
+        if (starts >> lane & 1) task.segments[__popc(starts & (1u << lane) - 1)] = segment;
+        if (lane < count) task.strips[lane] = strip;
+        close_task();
+
+        const bool has_experts = stage.kind != PUNA_CUDA_STAGE_PRODUCT;
+        const int pieces = stage.kind == PUNA_CUDA_STAGE_FROM_EXPERTS ? stage.used : 1,
+                  strip_bytes = matrix.strip_bytes;
+        const uint8_t *tiles = matrix.tiles + (size_t)(strip.first_row / PUNA_CUDA_STRIP_ROWS) * strip_bytes;
+        const size_t expert_bytes = has_experts ? (size_t)matrix.strips * strip_bytes : 0;
+        if (has_experts) hold_routes();
+#pragma unroll 1
+        for (int i = 0; i < count; i++) {
+            const uint8_t *from = (const uint8_t *)from_lane((uintptr_t)tiles, i);
+            const int bytes = from_lane(strip_bytes, i), step = from_lane(chunk_bytes, i),
+                      choice = from_lane(strip.choice, i);
+#pragma unroll 1
+            for (int piece = 0; piece < pieces; piece++)
+                fetch(from + from_lane(expert, choice + piece) * expert_bytes, bytes, step, plan.in_flight);
+            if (edges >> i & 2) end_chunk();
+        }
+    }
+
+    DEVICE void product() {
+        unsigned all = 0;
+        for (int i = 0; i < stage.product.n_parts; i++) all += stage.product.parts[i].matrix.strips;
+        if (stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS) all *= stage.used;
+        const int begin = all * blockIdx.x / gridDim.x, end = all * (blockIdx.x + 1) / gridDim.x;
         if (lane == 0 && stage.norm.gain && blockIdx.x % 32 == 0)
             prefetch_to_l2(stage.norm.gain, stage.width * sizeof(float));
-
-        for (int first = begin; first < end; first += TASK_STRIPS) {
-            const int low = max(first, before), high = min(min(end, first + TASK_STRIPS), before + matrix.strips);
-            const Segment segment = {part, low - before, high - low, low - first};
-            const unsigned present = lanes_where(exists && low < high);
-            if (stage.kind == PUNA_CUDA_STAGE_FROM_EXPERTS) hold_routes();
-            Task &task = open_task(MULTIPLY);
-            task.is_first = first == begin;
-            task.present = present;
-            task.segments[lane] = segment;
-            task.weights[lane] = choice.weight;
-            close_task();
-
-            if (has_experts) hold_routes();
-            const size_t strip = (size_t)(has_experts ? choice.expert : 0) * matrix.strips + segment.first_strip;
-            const uint8_t *tiles = matrix.tiles + strip * matrix.strip_bytes;
-            const int chunk_bytes = with_tile(matrix.format, [&](auto tag) {
-                return (int)decltype(tag)::Type::span_offset(tiles_per_chunk<TILE_OF(tag)>(plan));
-            });
-            for (unsigned left = present; left; left &= left - 1) {
-                const int i = __ffs(left) - 1;
-                const uint8_t *from = (const uint8_t *)from_lane((uintptr_t)tiles, i);
-                const int bytes = from_lane(segment.strips * (int)matrix.strip_bytes, i),
-                          step = from_lane(chunk_bytes, i);
-                for (int at = 0; at < bytes; at += step) fetch(from + at, min(step, bytes - at), plan.in_flight);
-            }
-        }
+#pragma unroll 1
+        for (int first = begin; first < end; first += TASK_STRIPS)
+            multiply(first, min(TASK_STRIPS, end - first), first == begin);
     }
 
     /* ---- Attention ---- */
@@ -158,22 +206,24 @@ struct Guide {
             const int skipped = index % tasks_per_kv / across * TASK_HEADS, first_panel = index % across * TASK_PANELS;
             const int begin = first_page + pages * split / splits, end = first_page + pages * (split + 1) / splits;
             const int32_t *page_table = args.page_tables + run.page_table[op.group];
-            int page_id = page_table[min(begin + lane, end - 1)];
-            const int last_id = page_table[end - 1];
+            const auto page_before_end = [&](int count) { return page_table[max(begin, end - 1 - count)]; };
+            int page_id = page_before_end(lane);
             Task &task = open_task(ATTEND);
             task.kv_head = kv_head, task.first_head = kv_head * per_kv + skipped,
             task.heads = min(TASK_HEADS, per_kv - skipped);
             task.split = split, task.splits = splits, task.first_page = begin, task.end_page = end;
             task.first_panel = first_panel, task.panels = min(TASK_PANELS, panels - first_panel);
-            task.stores_newest = skipped + first_panel == 0, task.newest_page_id = last_id;
+            task.cache_index = run.cache_index, task.has_newest = split == splits - 1;
+            task.newest_page_id = skipped + first_panel == 0 ? from_lane(page_id, 0) : -1;
             close_task();
-            for (int i = 0; i < end - begin; i++) {
-                if (i && i % WARP == 0) page_id = page_table[min(begin + i + lane, end - 1)];
-                for (int side = 0; side < 2; side++)
-                    fetch(op.cache.pages +
-                              puna_cuda_side_offset(&op.cache, from_lane(page_id, i % WARP), kv_head, side),
-                          puna_cuda_side_bytes(op.cache.head_size, side ? op.cache.q8_values : op.cache.q8_keys),
-                          plan.in_flight);
+#pragma unroll 1
+            for (int i = 0; i < 2 * (end - begin); i++) {
+                if (i && i % (2 * WARP) == 0) page_id = page_before_end(i / 2 + lane);
+                const int bytes =
+                    puna_cuda_side_bytes(op.cache.head_size, i % 2 ? op.cache.q8_values : op.cache.q8_keys);
+                fetch(op.cache.pages +
+                          puna_cuda_side_offset(&op.cache, from_lane(page_id, i / 2 % WARP), kv_head, i % 2),
+                      bytes, bytes, plan.in_flight);
             }
         }
         for (int head = gridDim.x - 1 - blockIdx.x; splits > 1 && head < op.heads; head += gridDim.x) {
@@ -187,6 +237,7 @@ struct Guide {
         const auto piece_of = [&](int index) {
             return ((const uint4 *)(args.stages + min(index, args.n_stages - 1)))[min(lane, STAGE_PIECES - 1)];
         };
+        const puna_cuda_run &run = *args.run;
         uint4 next_piece = piece_of(0);
         for (int index = 0; index < args.n_stages; index++) {
             sync_warp();
@@ -195,35 +246,43 @@ struct Guide {
             sync_warp();
             if (lane == 0 && stage.last_reader < args.end_op) stage.scratch = nullptr;
             sync_warp();
+            if (stage.kind != PUNA_CUDA_STAGE_TO_EXPERTS) settle_routes();
             switch (stage.kind) {
             case PUNA_CUDA_STAGE_NORM:
                 if (blockIdx.x == index % gridDim.x) open_task(NORM), close_task();
                 break;
-            case PUNA_CUDA_STAGE_ROUTE: route(); break;
-            case PUNA_CUDA_STAGE_ATTENTION: attention(*args.run); break;
+            case PUNA_CUDA_STAGE_ROUTE: copy_stage(controls().guides_route), owes_routes = true; break;
+            case PUNA_CUDA_STAGE_ATTENTION: attention(run); break;
             default: product(); break;
             }
         }
+        sync_warp();
+        settle_routes();
         open_task(LEAVE), close_task();
     }
 };
 
 DEVICE void work(const Args &args, const Plan &plan) {
-    Worker worker = {args, plan};
-    worker.cache_index = args.run->cache_index;
+    Worker worker = {args, plan, {plan.chunks_offset}};
     await_inputs();
-    for (Cursor next;; next.advance(MAX_TASKS)) {
-        controls().task_ring.filled[next.slot].wait(next.round);
-        const Task &task = controls().tasks[next.slot];
+    for (TaskCursor next;; next.advance()) {
+        Slot &slot = controls().task_slots[next.index];
+        const Task &task = controls().tasks[next.index];
         worker.warp = warp_id(), worker.lane = lane_id();
-        switch (task.job) {
-        case MULTIPLY: run_product(worker, task); break;
-        case NORM: run_norm(worker, task.stage); break;
-        case ATTEND: run_attention(worker, task); break;
-        case MERGE: run_merge(worker, task); break;
-        case LEAVE: return;
-        }
-        controls().task_ring.emptied[next.slot].arrive();
+        slot.filled.wait(next.round);
+        const Job job = task.job;
+        if (job == LEAVE) return;
+        if (job == MULTIPLY)
+            run_product(worker, task);
+        else if (job == ATTEND)
+            run_attention(worker, task);
+        else if (job == MERGE)
+            run_merge(task);
+        else
+            run_norm(worker, task.stage);
+        /* Also keeps workers from polling for the next input, which would delay those that have yet to write it. */
+        sync_workers();
+        slot.emptied.arrive();
     }
 }
 
@@ -233,10 +292,9 @@ __global__ void __launch_bounds__(WORKER_THREADS + WARP, 1)
     chain_kernel(const __grid_constant__ Args args, const __grid_constant__ Plan plan) {
 #if __CUDA_ARCH__ >= 800
     Controls &shared = controls();
-    if (threadIdx.x < MAX_CHUNKS)
-        shared.chunk_ring.filled[threadIdx.x].init(1), shared.chunk_ring.emptied[threadIdx.x].init(WORKERS);
-    if (threadIdx.x < MAX_TASKS)
-        shared.task_ring.filled[threadIdx.x].init(1), shared.task_ring.emptied[threadIdx.x].init(WORKERS);
+    if (threadIdx.x < plan.n_chunks)
+        ChunkCursor{plan.chunks_offset + (int)threadIdx.x * plan.chunk_stride}.slot().init();
+    if (threadIdx.x < MAX_TASKS) shared.task_slots[threadIdx.x].init();
     for (int i = threadIdx.x; i < sizeof shared.sums / sizeof(float2); i += blockDim.x) ((float2 *)shared.sums)[i] = {};
     __syncthreads();
     if (warp_id() < WORKERS) {
@@ -255,20 +313,19 @@ __global__ void prepare_kernel(const __grid_constant__ Args args) {
     const int first = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
     for (int i = 0; i < args.n_imports; i++)
         for (int col = first; col < args.imports[i].width; col += step)
-            publish(args.imports[i].to + col, args.imports[i].from[col]);
+            publish(args.imports[i].to + exchange_index(col), args.imports[i].from[col]);
     for (uint4 *at = (uint4 *)args.exchange + first; at < (uint4 *)args.exchange_end; at += step)
         *at = {UNWRITTEN, UNWRITTEN, UNWRITTEN, UNWRITTEN};
 }
 
 Plan make_plan(const puna_cuda_queue &queue, puna_cuda_chain_room room) {
-    constexpr int CHUNK_BYTES = 18 << 10; /* a tile of Q4_K for each worker */
-    Layout layout = {128};
+    constexpr int CHUNK_BYTES = 18 << 10; /* eight items of Q4_K */
     Plan plan = {};
-    layout.take(sizeof(Controls));
-    plan.work_offset = layout.take(room.work_bytes);
-    plan.chunks_offset = layout.bytes;
+    plan.chunks_offset = sizeof(Controls) + PUNA_ROUND_UP(room.work_bytes, sizeof(Slot));
     plan.chunk_bytes = max(CHUNK_BYTES, room.chunk_bytes);
-    plan.n_chunks = min(((int)queue.shared_bytes - layout.bytes) / plan.chunk_bytes, MAX_CHUNKS);
+    plan.chunk_stride = sizeof(Slot) + PUNA_ROUND_UP(plan.chunk_bytes, sizeof(Slot));
+    plan.n_chunks = ((int)queue.shared_bytes - plan.chunks_offset) / plan.chunk_stride;
+    plan.chunks_end = plan.chunks_offset + plan.n_chunks * plan.chunk_stride;
     plan.in_flight = min(plan.n_chunks, 2);
     return plan;
 }
@@ -281,7 +338,8 @@ bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *
     if (stage->width % PUNA_CUDA_CHAIN_WIDTH_STEP) return false;
     if (stage->kind == PUNA_CUDA_STAGE_ATTENTION) {
         const puna_cuda_cache &cache = stage->attention.cache;
-        if (cache.head_size % PUNA_CUDA_CHAIN_WIDTH_STEP) return false;
+        for (const puna_norm &norm : {stage->attention.q_norm, stage->attention.k_norm})
+            if (norm.kind == PUNA_NORM_LAYER || norm.bias) return false;
         wider.work_bytes = max(wider.work_bytes, AttentionArea(cache.head_size).bytes());
         wider.chunk_bytes =
             max(wider.chunk_bytes, (int)puna_cuda_side_bytes(cache.head_size, cache.q8_keys && cache.q8_values));
@@ -295,7 +353,7 @@ bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *
 
 void puna_cuda_chain(puna_cuda_queue *queue, const Args *args) {
     Plan plan = make_plan(*queue, args->room);
-    const size_t shared_bytes = plan.chunks_offset + plan.n_chunks * plan.chunk_bytes;
+    const size_t shared_bytes = plan.chunks_end;
     launch(queue, prepare_kernel, {dim3(queue->processors), 256}, *args);
     launch(queue, chain_kernel, {dim3(queue->processors), WORKER_THREADS + WARP, shared_bytes, true}, *args, plan);
 }

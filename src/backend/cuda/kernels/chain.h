@@ -11,14 +11,15 @@ extern "C" {
 typedef enum {
     PUNA_CUDA_STAGE_NORM, /* with no norm, a copy */
     PUNA_CUDA_STAGE_PRODUCT,
-    PUNA_CUDA_STAGE_TO_EXPERTS,   /* gives a vector for each expert in `routes`, padded to whole tiles */
-    PUNA_CUDA_STAGE_FROM_EXPERTS, /* takes such vectors, and gives their weighted sum */
+    PUNA_CUDA_STAGE_TO_EXPERTS,   /* gives a weighted vector for each expert in `routes`, padded to whole tiles */
+    PUNA_CUDA_STAGE_FROM_EXPERTS, /* takes such vectors, and gives the sum of their products */
     PUNA_CUDA_STAGE_ROUTE,        /* from the router's logits */
     PUNA_CUDA_STAGE_ATTENTION     /* from Q, K and V before rotation */
 } puna_cuda_stage_kind;
 
 enum {
-    PUNA_CUDA_CHAIN_WIDTH_STEP = 8, /* of a stage's input, and of a head */
+    PUNA_CUDA_CHAIN_WIDTH_STEP = 8,    /* of a stage's input */
+    PUNA_CUDA_CHAIN_VECTOR_STEP = 256, /* a vector takes a multiple of this many floats */
     PUNA_CUDA_CHAIN_EXPERTS = 512,
     PUNA_CUDA_CHAIN_IMPORTS = 4,
     PUNA_CUDA_CHAIN_SPLITS = 32

@@ -12,7 +12,7 @@
 constexpr int TASK_HEADS = 8, TASK_PANELS = 2, TEAM = 4, WORKER_SLOTS = PUNA_PAGE_TOKENS / TEAM;
 constexpr int PANEL_ROW_BYTES = PUNA_CUDA_PANEL_COLS * sizeof(half);
 
-/* The work area: queries as panels of eight rows; the token's heads as floats; then rows of partial results. */
+/* The work area: queries as panels of eight rows, then rows of partial results. */
 struct AttentionArea {
     int panels, row_floats, teams;
 
@@ -22,68 +22,132 @@ struct AttentionArea {
                 : panels == 2 ? 2
                               : 1) {}
 
-    __host__ __device__ int head(int index) const {
-        return panels * (TASK_HEADS * PANEL_ROW_BYTES + index * PUNA_CUDA_PANEL_COLS * (int)sizeof(float));
-    }
     __host__ __device__ int row(int index) const {
-        return head(TASK_HEADS + 2) + index * row_floats * (int)sizeof(float);
+        return panels * TASK_HEADS * PANEL_ROW_BYTES + index * row_floats * (int)sizeof(float);
     }
     __host__ __device__ int bytes() const { return row(teams * TEAM * TASK_HEADS); }
 };
 
-DEVICE int panel_offset(int row, int col) {
+DEVICE unsigned panel_offset(unsigned row, unsigned col) {
     return row * PANEL_ROW_BYTES + puna_cuda_swizzle(row, col) * (int)sizeof(half);
 }
 
-/* ---- The token's own heads: the queries, then the key and the value ---- */
+/* ---- The token's own heads ---- */
 
-/* Each query has its own unit, so that none overflows F16. */
-DEVICE void store_query(const Worker &worker, const puna_cuda_attention_stage &op, const float *head) {
-    const int size = op.cache.head_size;
-    float2 pairs[PUNA_MAX_HEAD_SIZE / PUNA_CUDA_PANEL_COLS];
-    float largest = 0;
-#pragma unroll
-    for (int p = 0; p < PUNA_COUNT(pairs); p++) {
-        const int col = p * PUNA_CUDA_PANEL_COLS + 2 * worker.lane;
-        pairs[p] = col < size ? *(const float2 *)(head + col) : float2{};
-        largest = fmaxf(largest, fmaxf(fabsf(pairs[p].x), fabsf(pairs[p].y)));
+DEVICE void hold_turns(Worker &worker, const puna_rope &rope) {
+    if (worker.rotation == rope.frequencies) return;
+    worker.rotation = rope.frequencies;
+    if (const int i = thread_id(); i < 2 * rope.pairs) {
+        const bool adjacent = rope.pairing == PUNA_ROPE_ADJACENT, second = adjacent ? i % 2 : i >= rope.pairs;
+        const float2 turn = turn_of(rope, *worker.args.position, adjacent ? i / 2 : i - second * rope.pairs);
+        controls().turns[i] = {turn.x, second ? turn.y : -turn.y};
+        controls().partners[i] = i + (second ? -1 : 1) * (adjacent ? 1 : rope.pairs);
     }
-    const float unit = unit_for(__uint_as_float(warp_max(__float_as_uint(largest)))),
-                scale = copysignf(__fdividef(1, unit), op.scale);
-    controls().score_units[worker.warp] = score_unit_for(unit, op.scale);
-#pragma unroll
-    for (int p = 0; p < PUNA_COUNT(pairs); p++)
-        if (p * PUNA_CUDA_PANEL_COLS < size)
-            *(uint32_t *)(worker.work() + panel_offset(p * TASK_HEADS + worker.warp, 2 * worker.lane)) =
-                pack_halves(pairs[p].x * scale, pairs[p].y * scale);
+    sync_workers();
 }
 
-DEVICE void prepare_heads(Worker &worker, const Task &task, const AttentionArea &area) {
-    const puna_cuda_attention_stage &op = task.stage.attention;
-    if (worker.rotation != op.rope.frequencies) {
-        find_turns(op.rope, *worker.args.position, controls().turns);
-        worker.rotation = op.rope.frequencies;
-        sync_workers();
+/* A head in a warp's registers: a lane has two elements of each panel. */
+struct Head {
+    static constexpr int PANELS = PUNA_MAX_HEAD_SIZE / PUNA_CUDA_PANEL_COLS;
+    float2 pairs[PANELS];
+
+    static DEVICE int col(int panel, int lane) { return panel * PUNA_CUDA_PANEL_COLS + 2 * lane; }
+
+    /* Waits for the head at `first` in the vector, and norms and rotates it. All else is done before it arrives. */
+    DEVICE void receive(const float *vector, int first, int size, const puna_norm &norm, int rotated, int lane) {
+        float4 turns[PANELS];
+        int places[PANELS][3];
+        Pending<2> own[PANELS] = {};
+        Pending<1> partners[PANELS][2] = {};
+#pragma unroll
+        for (int p = 0; p < PANELS && p * PUNA_CUDA_PANEL_COLS < size; p++) {
+            const int i = min(col(p, lane), size - 2);
+            const int a = i < rotated ? controls().partners[i] : i, b = i < rotated ? controls().partners[i + 1] : i;
+            turns[p] = i < rotated ? *(const float4 *)&controls().turns[i] : float4{1, 0, 1, 0};
+            if (const float *gain = norm.gain)
+                turns[p] = {turns[p].x * gain[i], turns[p].y * gain[a], turns[p].z * gain[i + 1], turns[p].w * gain[b]};
+            places[p][0] = exchange_index(first + i), places[p][1] = exchange_index(first + a),
+            places[p][2] = exchange_index(first + b);
+        }
+        poll([&] {
+            uint32_t highest = 0;
+#pragma unroll
+            for (int p = 0; p < PANELS && p * PUNA_CUDA_PANEL_COLS < size; p++) {
+                own[p].start(vector + places[p][0]);
+                for (int i = 0; i < 2; i++) partners[p][i].start(vector + places[p][1 + i]);
+            }
+#pragma unroll
+            for (int p = 0; p < PANELS; p++)
+                highest = max(max(highest, own[p].highest()), max(partners[p][0].highest(), partners[p][1].highest()));
+            return highest;
+        });
+        float squares = 0;
+#pragma unroll
+        for (int p = 0; p < PANELS; p++) {
+            pairs[p] = {};
+            if (col(p, lane) >= size) continue;
+            squares += own[p][0] * own[p][0] + own[p][1] * own[p][1];
+            pairs[p] = {own[p][0] * turns[p].x + partners[p][0][0] * turns[p].y,
+                        own[p][1] * turns[p].z + partners[p][1][0] * turns[p].w};
+        }
+        if (!norm.gain) return;
+        const float scale = rsqrtf(__fdividef(lanes_sum(squares), size) + norm.eps);
+#pragma unroll
+        for (float2 &pair : pairs) pair = {pair.x * scale, pair.y * scale};
     }
-    const int size = op.cache.head_size, side = worker.warp - TASK_HEADS;
-    const bool has_newest = task.end_page > worker.cache_index / PUNA_PAGE_TOKENS;
-    if (side < 0 ? worker.warp >= task.heads : side > 1 || !has_newest) return;
+
+    /* Each query has its own unit, so that none overflows F16. */
+    DEVICE void store_as_query(const Worker &worker, int panels, float score_scale) const {
+        float largest = 0;
+#pragma unroll
+        for (float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
+        const float unit = unit_for(__uint_as_float(warp_max(__float_as_uint(largest)))),
+                    scale = copysignf(__fdividef(1, unit), score_scale);
+        controls().score_units[worker.warp] = score_unit_for(unit, score_scale);
+#pragma unroll
+        for (int p = 0; p < PANELS; p++)
+            if (p < panels)
+                *(uint32_t *)(work_area() + p * TASK_HEADS * PANEL_ROW_BYTES +
+                              panel_offset(worker.warp, 2 * worker.lane)) =
+                    pack_halves(pairs[p].x * scale, pairs[p].y * scale);
+    }
+
+    DEVICE void store_in_slot(uint8_t *side, bool q8, int size, int slot, int lane) const {
+#pragma unroll 1
+        for (int p = 0; p * PUNA_CUDA_PANEL_COLS < size; p++)
+            store_elements(side, q8, size, slot, col(p, lane),
+                           p == 0   ? pairs[0]
+                           : p == 1 ? pairs[1]
+                           : p == 2 ? pairs[2]
+                                    : pairs[3]);
+    }
+};
+
+/* The first workers take a query each, and the last two the key and the value. Their page was fetched before they were
+ * known, so they go to that copy as well as to the cache. It is the task's first page. */
+DEVICE void prepare_heads(const Worker &worker, const Task &task, const AttentionArea &area, int cache_index) {
+    const puna_cuda_attention_stage &op = task.stage.attention;
+    const int size = op.cache.head_size, side = worker.warp - (WORKERS - 2), slot = cache_index % PUNA_PAGE_TOKENS;
+    if (side < 0 ? worker.warp >= task.heads : !task.has_newest) return sync_workers();
 
     const int index = side < 0 ? task.first_head + worker.warp : op.heads + side * op.cache.kv_heads + task.kv_head;
-    const puna_norm &norm = side < 0 ? op.q_norm : op.k_norm;
-    float *head = (float *)(worker.work() + area.head(worker.warp));
-    if (const int col = 8 * worker.lane; col < size) {
-        if (norm.gain) touch(norm.gain + col);
-        const Pending<8> x = receive<8>(task.stage.in + index * size + col);
-        *(float4 *)(head + col) = {x[0], x[1], x[2], x[3]};
-        *(float4 *)(head + col + 4) = {x[4], x[5], x[6], x[7]};
-    }
-    sync_warp();
-    if (side < 1) {
-        norm_head(head, size, norm);
-        rotate_head(head, op.rope, controls().turns);
-    }
-    if (side < 0) store_query(worker, op, head);
+    const bool q8 = side ? op.cache.q8_values : op.cache.q8_keys;
+    ChunkCursor copy = worker.chunk;
+    if (side == 1) copy.advance(worker.plan);
+    Head head;
+    head.receive(task.stage.in, index * size, size,
+                 side == 1 ? puna_norm{}
+                 : side    ? op.q_norm
+                           : op.k_norm,
+                 side == 1 ? 0 : 2 * op.rope.pairs, worker.lane);
+    if (side < 0) return head.store_as_query(worker, area.panels, op.scale), sync_workers();
+    copy.slot().filled.wait(copy.round);
+    head.store_in_slot(copy.slot().chunk(), q8, size, slot, worker.lane);
+    sync_workers();
+    order_before_copies();
+    if (task.newest_page_id >= 0)
+        head.store_in_slot(op.cache.pages + puna_cuda_side_offset(&op.cache, task.newest_page_id, task.kv_head, side),
+                           q8, size, slot, worker.lane);
 }
 
 /* ---- Pages ---- */
@@ -93,26 +157,21 @@ struct Slots {
     uint32_t address;
     int panel_bytes;
 
-    /* The page was fetched before its newest slot was known. `own` is room for widening Q8_0. */
-    DEVICE Slots(const Worker &worker, const puna_cuda_cache &cache, const AttentionArea &area, uint8_t *stored,
-                 int side, bool has_newest, uint8_t *own) {
-        const bool q8 = side ? cache.q8_values : cache.q8_keys;
+    /* `own` is room for widening Q8_0. */
+    DEVICE Slots(const Worker &worker, int panels, const uint8_t *stored, bool q8, uint8_t *own) {
         const int first = worker.warp % TEAM * WORKER_SLOTS;
-        if (has_newest) {
-            store_head(stored, q8, worker.cache_index % PUNA_PAGE_TOKENS,
-                       (const float *)(worker.work() + area.head(TASK_HEADS + side)), cache.head_size);
-            order_before_copies();
-        }
-        sync_warp();
         address = shared_address(q8 ? own : stored + first * PANEL_ROW_BYTES);
         panel_bytes = (q8 ? WORKER_SLOTS : PUNA_PAGE_TOKENS) * PANEL_ROW_BYTES;
         if (!q8) return;
         constexpr int PIECES = WORKER_SLOTS * 8;
-        for (int p = 0; p < area.panels; p++) {
+        const unsigned lane = lane_id();
+        sync_warp();
+#pragma unroll 1
+        for (int p = 0; p < panels; p++) {
 #pragma unroll
             for (int i = 0; i < PIECES; i += WARP)
-                ((uint4 *)own)[p * PIECES + i + worker.lane] =
-                    widen_piece(stored, area.panels, (p * PUNA_PAGE_TOKENS + first) * 8 + i + worker.lane);
+                ((uint4 *)own)[p * PIECES + i + lane] =
+                    widen_piece(stored, panels, (p * PUNA_PAGE_TOKENS + first) * 8 + i + lane);
         }
         sync_warp();
     }
@@ -120,36 +179,38 @@ struct Slots {
 
 /* Lane 4g + t has heads 2t and 2t + 1: the scores of slots g and g + 8, and every eighth element from g on. */
 struct HeadSums {
-    static constexpr int STEPS = PUNA_CUDA_PANEL_COLS / 16;
+    static constexpr int STEPS = PUNA_CUDA_PANEL_COLS / 16, STEP_BYTES = 16 * sizeof(half);
 
     Sums out[TASK_PANELS][STEPS] = {};
     float highest[2] = {NO_SCORE, NO_SCORE}, totals[2] = {};
     uint32_t weights[2];
 
-    DEVICE void weigh(const Worker &worker, Slots keys, int panels, int first_key, int first_visible) {
-        const int lane = worker.lane;
+    /* The visible slots are counted from the worker's first. */
+    DEVICE void weigh(Slots keys, int panels, int first_visible, int last_visible) {
+        const unsigned lane = lane_id();
+        const uint32_t key_at = panel_offset(lane % 16, lane / 16 * 8), query_at = panel_offset(lane % 8, lane / 8 * 8);
         Sums parts[2] = {};
-#pragma unroll 2
+#pragma unroll 1
         for (int p = 0; p < panels; p++) {
+            Fragment queries[STEPS / 2], fragments[STEPS];
 #pragma unroll
-            for (int step = 0; step < STEPS; step += 2) {
-                Fragment queries, fragment;
-                load_matrices<false>(queries, shared_address(worker.work()) +
-                                                  panel_offset(p * TASK_HEADS + lane % 8, 16 * step + lane / 8 * 8));
-#pragma unroll
-                for (int i = 0; i < 2; i++) {
-                    load_matrices<false>(fragment, keys.address + p * keys.panel_bytes +
-                                                       panel_offset(lane % 16, 16 * (step + i) + lane / 16 * 8));
-                    multiply(parts[i], fragment, queries[2 * i], queries[2 * i + 1]);
-                }
+            for (int i = 0; i < STEPS; i++) {
+                if (i % 2 == 0)
+                    load_matrices<false>(queries[i / 2], shared_address(work_area()) +
+                                                             p * TASK_HEADS * PANEL_ROW_BYTES +
+                                                             (query_at ^ i * STEP_BYTES));
+                load_matrices<false>(fragments[i], keys.address + p * keys.panel_bytes + (key_at ^ i * STEP_BYTES));
             }
+#pragma unroll
+            for (int i = 0; i < STEPS; i++)
+                multiply(parts[i % 2], fragments[i], queries[i / 2][i % 2 * 2], queries[i / 2][i % 2 * 2 + 1]);
         }
         float scores[4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const int key = first_key + lane / 4 + i / 2 * 8;
+            const int slot = lane / 4 + i / 2 * 8;
             const float score = (parts[0][i] + parts[1][i]) * controls().score_units[2 * (lane % 4) + i % 2];
-            scores[i] = key < first_visible || key > worker.cache_index ? -INFINITY : score;
+            scores[i] = slot < first_visible || slot > last_visible ? -INFINITY : score;
         }
 #pragma unroll
         for (int h = 0; h < 2; h++) {
@@ -168,19 +229,23 @@ struct HeadSums {
         for (int i = 0; i < 2; i++) weights[i] = transposed(pack_halves(scores[2 * i], scores[2 * i + 1]));
     }
 
-    DEVICE void add(int lane, Slots values, const Task &task) {
+    DEVICE void add(Slots values, int first_panel, int panels) {
+        const unsigned lane = lane_id();
+        const uint32_t at = panel_offset(lane % 8 + lane / 16 * 8, lane & 8);
 #pragma unroll
-        for (int i = 0; i < TASK_PANELS * STEPS; i++) {
-            if (i / STEPS >= task.panels) break;
-            Fragment fragment;
-            load_matrices<true>(fragment, values.address + (task.first_panel + i / STEPS) * values.panel_bytes +
-                                              panel_offset(lane % 8 + lane / 16 * 8, i % STEPS * 16 + (lane & 8)));
-            multiply(out[i / STEPS][i % STEPS], fragment, weights[0], weights[1]);
+        for (int p = 0; p < TASK_PANELS && p < panels; p++) {
+            Fragment fragments[STEPS];
+#pragma unroll
+            for (int i = 0; i < STEPS; i++)
+                load_matrices<true>(fragments[i],
+                                    values.address + (first_panel + p) * values.panel_bytes + (at ^ i * STEP_BYTES));
+#pragma unroll
+            for (int i = 0; i < STEPS; i++) multiply(out[p][i], fragments[i], weights[0], weights[1]);
         }
     }
 
     /* A row is a head's sums, and then its highest score and its total. */
-    DEVICE void store(int lane, float *rows, const Task &task, const AttentionArea &area) {
+    DEVICE void store(unsigned lane, float *rows, const Task &task, const AttentionArea &area) {
         sync_warp();
 #pragma unroll
         for (int h = 0; h < 2; h++) {
@@ -197,28 +262,28 @@ struct HeadSums {
     }
 };
 
-DEVICE void attend_pages(Worker &worker, const Task &task, const AttentionArea &area) {
+/* From the last page back. */
+DEVICE void attend_pages(Worker &worker, const Task &task, const AttentionArea &area, int cache_index) {
     const puna_cuda_attention_stage &op = task.stage.attention;
-    const int first_visible = op.window ? worker.cache_index - op.window + 1 : 0;
-    uint8_t *own = worker.work() + area.row(worker.warp * TASK_HEADS);
+    const int window = op.window ? op.window : INT32_MAX, pages = task.end_page - task.first_page;
+    const int first_panel = task.first_panel, panels = task.panels;
+    const bool q8_keys = op.cache.q8_keys, q8_values = op.cache.q8_values;
+    int last_visible = cache_index - (task.end_page - 1) * PUNA_PAGE_TOKENS - worker.warp % TEAM * WORKER_SLOTS;
+    uint8_t *own = work_area() + area.row(worker.warp * TASK_HEADS);
     HeadSums sums;
-    for (int page = task.first_page; page < task.end_page; page++) {
-        const int first_key = page * PUNA_PAGE_TOKENS + worker.warp % TEAM * WORKER_SLOTS;
-        const bool is_mine =
-            (page - task.first_page & area.teams - 1) == worker.warp / TEAM && first_key <= worker.cache_index;
 #pragma unroll 1
-        for (int side = 0; side < 2; side++) {
-            uint8_t *stored = worker.open_chunk();
-            if (is_mine) {
-                const Slots slots(worker, op.cache, area, stored, side, worker.cache_index < first_key + WORKER_SLOTS,
-                                  own);
-                if (side == 0) sums.weigh(worker, slots, area.panels, first_key, first_visible);
-                if (side == 1) sums.add(worker.lane, slots, task);
-            }
-            worker.close_chunk();
-        }
+    for (int i = 0; i < pages; i++, last_visible += PUNA_PAGE_TOKENS) {
+        const bool is_mine = (i & area.teams - 1) == worker.warp / TEAM && last_visible >= 0;
+        const uint8_t *keys = worker.open_chunk();
+        if (is_mine)
+            sums.weigh(Slots(worker, area.panels, keys, q8_keys, own), area.panels, last_visible - window + 1,
+                       last_visible);
+        worker.close_chunk();
+        const uint8_t *values = worker.open_chunk();
+        if (is_mine) sums.add(Slots(worker, area.panels, values, q8_values, own), first_panel, panels);
+        worker.close_chunk();
     }
-    if (worker.warp < area.teams * TEAM) sums.store(worker.lane, (float *)own, task, area);
+    if (worker.warp < min(area.teams, pages) * TEAM) sums.store(lane_id(), (float *)own, task, area);
 }
 
 /* ---- Results ---- */
@@ -232,10 +297,10 @@ struct Combined {
     DEVICE Combined(const float *rows, int n_rows, int stride, int col, int row_floats) {
         const int first = lane_id() % 4;
         const auto softmax = [&](int i) { return *(const float2 *)(rows + i * stride + row_floats - 4); };
-#pragma unroll 2
+#pragma unroll 1
         for (int i = first; i < n_rows; i += 4) highest = fmaxf(highest, softmax(i).x);
         highest = lanes_max<4>(highest);
-#pragma unroll 2
+#pragma unroll 1
         for (int i = first; i < n_rows; i += 4) {
             const float shrink = fast_exp2(softmax(i).x - highest);
             const float4 x = *(const float4 *)(rows + i * stride + col);
@@ -253,16 +318,16 @@ struct Combined {
 };
 
 /* Combines `n_rows` rows for each of the task's heads. Row r of head h is row r * `step` + h of the area. */
-DEVICE void finish_heads(const Worker &worker, const Task &task, const AttentionArea &area, int n_rows, int step,
-                         bool is_partial) {
+DEVICE void finish_heads(const Task &task, const AttentionArea &area, int n_rows, int step, bool is_partial) {
     const puna_cuda_attention_stage &op = task.stage.attention;
     const int first_col = task.first_panel * PUNA_CUDA_PANEL_COLS, cols = task.panels * PUNA_CUDA_PANEL_COLS;
     sync_workers();
     for (int head = 0, col = first_col + thread_id();; col += WORKER_THREADS) {
+#pragma unroll 1
         for (; col >= first_col + cols; col -= cols) head++;
         if (head >= task.heads) break;
-        const Combined combined((const float *)(worker.work() + area.row(head)), n_rows, step * area.row_floats,
-                                col & ~3, area.row_floats);
+        const Combined combined((const float *)(work_area() + area.row(head)), n_rows, step * area.row_floats, col & ~3,
+                                area.row_floats);
         const int index = task.first_head + head;
         if (is_partial) {
             float *row = op.partials + (index * task.splits + task.split) * area.row_floats;
@@ -272,25 +337,20 @@ DEVICE void finish_heads(const Worker &worker, const Task &task, const Attention
             put_result(task.stage, index * op.cache.head_size + col, __fdividef(combined.sum(), combined.total));
         }
     }
-    sync_workers();
 }
 
 DEVICE void run_attention(Worker &worker, const Task &task) {
     const puna_cuda_attention_stage &op = task.stage.attention;
     const AttentionArea area(op.cache.head_size);
-    prepare_heads(worker, task, area);
-    sync_workers();
-    const int newest_page = worker.cache_index / PUNA_PAGE_TOKENS, side = worker.warp - (WORKERS - 2);
-    if (side >= 0 && task.end_page > newest_page && task.stores_newest)
-        store_in_cache(op.cache, task.newest_page_id * PUNA_PAGE_TOKENS + worker.cache_index % PUNA_PAGE_TOKENS,
-                       task.kv_head, side, (const float *)(worker.work() + area.head(TASK_HEADS + side)));
-    attend_pages(worker, task, area);
-    finish_heads(worker, task, area, min(area.teams, task.end_page - task.first_page) * TEAM, TASK_HEADS,
-                 task.splits > 1);
+    const int cache_index = task.cache_index;
+    hold_turns(worker, op.rope);
+    prepare_heads(worker, task, area, cache_index);
+    attend_pages(worker, task, area, cache_index);
+    finish_heads(task, area, min(area.teams, task.end_page - task.first_page) * TEAM, TASK_HEADS, task.splits > 1);
 }
 
 /* Joins the splits of one head, and leaves them unwritten for the next token. */
-DEVICE void run_merge(const Worker &worker, const Task &task) {
+DEVICE void run_merge(const Task &task) {
     constexpr int BATCH = 3;
     const puna_cuda_attention_stage &op = task.stage.attention;
     const AttentionArea area(op.cache.head_size);
@@ -306,10 +366,10 @@ DEVICE void run_merge(const Worker &worker, const Task &task) {
             const int at = first + 4 * b * WORKER_THREADS;
             if (at >= floats) break;
             pieces[b].finish(rows + at);
-            *(float4 *)((float *)(worker.work() + area.row(0)) + at) = {pieces[b][0], pieces[b][1], pieces[b][2],
-                                                                        pieces[b][3]};
+            *(float4 *)((float *)(work_area() + area.row(0)) + at) = {pieces[b][0], pieces[b][1], pieces[b][2],
+                                                                      pieces[b][3]};
             *(uint4 *)(rows + at) = {UNWRITTEN, UNWRITTEN, UNWRITTEN, UNWRITTEN};
         }
     }
-    finish_heads(worker, task, area, task.splits, 1, false);
+    finish_heads(task, area, task.splits, 1, false);
 }

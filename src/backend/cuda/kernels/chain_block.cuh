@@ -5,50 +5,80 @@
 #include "backend/cuda/kernels/common.cuh"
 
 constexpr int WORKERS = 16, WORKER_THREADS = WORKERS * WARP;
-constexpr int MAX_CHUNKS = 24, MAX_TASKS = 6, TASK_STRIPS = 16;
+constexpr int MAX_TASKS = 5, TASK_STRIPS = WORKERS;
 
 /* ---- The exchange ---- */
 
 constexpr uint32_t UNWRITTEN = ~0u;
+/* A thread reads this many elements of a vector at a time. */
+constexpr int PIECE = PUNA_CUDA_CHAIN_WIDTH_STEP;
+
+/* Where an element lies in its vector: the first halves of a warp's pieces, then the second halves. */
+DEVICE int exchange_index(unsigned i) { return (i & ~252u) | (i & 4) << 5 | (i & 248) >> 1; }
 
 DEVICE void publish(float *to, float value) {
     store_for_all((uint32_t *)to, min(__float_as_uint(value), UNWRITTEN - 1));
 }
 
-/* A read of consecutive floats, which starts when it is made and is repeated until they have been written. */
+DEVICE void put_result(const puna_cuda_stage &stage, int index, float value) {
+    float *out = stage.out, *scratch = stage.scratch;
+    if (out) publish(out + exchange_index(index), value);
+    if (scratch) scratch[index] = value;
+}
+
+/* Repeats `read` until it gives a word that has been written: the highest of those that it has read. */
+template <class Read> DEVICE void poll(Read read) {
+    constexpr int PATIENCE = 1 << 26; /* some seconds; then an error is better than a hang */
+#pragma unroll 1
+    for (int tries = 0; read() == UNWRITTEN; tries++)
+        if (tries == PATIENCE) __trap();
+}
+
+/* A read of consecutive floats, or of a piece, that is repeated until they have been written. */
 template <int COUNT> struct Pending {
     uint32_t bits[COUNT];
 
-    DEVICE void start(const float *from) { load_from_all(bits, (const uint32_t *)from); }
+    DEVICE uint32_t start(const float *from) {
+        if constexpr (COUNT == PIECE) {
+            load_from_all<4>(bits, (const uint32_t *)from);
+            load_from_all<4>(bits + 4, (const uint32_t *)from + 4 * WARP);
+        } else {
+            load_from_all<COUNT>(bits, (const uint32_t *)from);
+        }
+        return highest();
+    }
+
+    DEVICE uint32_t highest() const {
+        uint32_t word = 0;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) word = max(word, bits[i]);
+        return word;
+    }
 
     DEVICE void finish(const float *from) {
-        constexpr int PATIENCE = 1 << 26; /* some seconds; then an error is better than a hang */
-        for (int tries = 0;; tries++) {
-            uint32_t highest = 0;
-#pragma unroll
-            for (int i = 0; i < COUNT; i++) highest = max(highest, bits[i]);
-            if (highest != UNWRITTEN) return;
-            if (tries == PATIENCE) __trap();
-            start(from);
-        }
+        if (highest() == UNWRITTEN) poll([&] { return start(from); });
     }
 
     DEVICE float operator[](int i) const { return __uint_as_float(bits[i]); }
 };
 
-template <int COUNT> DEVICE Pending<COUNT> receive(const float *from) {
+template <int COUNT> DEVICE Pending<COUNT> receive(const float *vector, int index) {
     Pending<COUNT> floats;
-    floats.start(from);
-    floats.finish(from);
+    poll([&] { return floats.start(vector + exchange_index(index)); });
     return floats;
 }
 
 /* ---- Tasks ---- */
 
-/* Consecutive strips of one part, or of one expert. */
+/* Consecutive strips of one format. An item is a tile or, where blocks have 256 columns, a pair of tiles. */
 struct Segment {
-    int part, first_strip, strips;
-    int first_sum; /* among the task's strips */
+    puna_type format;
+    int strips, row_items, items, chunk_items;
+};
+
+struct alignas(16) Strip {
+    int part, first_row; /* as stored */
+    int first_output, choice;
 };
 
 enum Job { MULTIPLY, NORM, ATTEND, MERGE, LEAVE };
@@ -58,87 +88,90 @@ struct Task {
     puna_cuda_stage stage; /* without `scratch`, unless the result is wanted there */
     Job job;
 
-    bool is_first;    /* of the stage in this block */
-    unsigned present; /* a bit for each segment. With experts, segment i is the token's choice i */
-    Segment segments[WARP];
-    float weights[WARP];
+    bool is_first; /* of the stage in this block */
+    int n_segments, n_strips;
+    Segment segments[PUNA_MAX_PARTS];
+    Strip strips[TASK_STRIPS];
 
     int kv_head, first_head, heads, first_panel, panels;
-    int split, splits, first_page, end_page;
-    bool stores_newest; /* of the tasks that compute the token's key and value, one writes them to the cache */
-    int newest_page_id;
+    int split, splits, first_page, end_page, cache_index;
+    bool has_newest;    /* the token's own slot is in the last of the pages */
+    int newest_page_id; /* -1, but for the one task that writes that slot to the cache */
 };
 
-DEVICE void put_result(const puna_cuda_stage &stage, int index, float value) {
-    if (stage.out) publish(stage.out + index, value);
-    if (stage.scratch) stage.scratch[index] = value;
-}
-
-/* ---- Shared memory: the controls, then the work area, then the chunks ---- */
+/* ---- Shared memory: the controls, then the work area, then a ring of chunks ---- */
 
 struct Plan {
-    int work_offset, chunks_offset;
+    int chunks_offset, chunks_end, chunk_stride;
     int chunk_bytes, n_chunks;
     int in_flight; /* chunks. More would only queue up in front of the exchange's reads */
 };
 
-/* The guide fills slots in turn, and every worker passes through each. */
-template <int MOST> struct Ring { Gate filled[MOST], emptied[MOST]; };
+/* The guide fills the slots of a ring in turn, and every worker passes through each. */
+struct alignas(128) Slot {
+    Gate filled, emptied;
 
-struct Cursor {
-    int slot = 0, round = 0;
+    DEVICE void init() { filled.init(1), emptied.init(WORKERS); }
+    DEVICE uint8_t *chunk() { return (uint8_t *)(this + 1); }
+};
 
-    DEVICE void advance(int slots) {
-        if (++slot == slots) slot = 0, round++;
+struct ChunkCursor {
+    int offset, round = 0;
+
+    DEVICE Slot &slot() const { return *(Slot *)(launch_shared + offset); }
+    DEVICE void advance(const Plan &plan) {
+        offset += plan.chunk_stride;
+        if (offset == plan.chunks_end) offset = plan.chunks_offset, round++;
     }
 };
 
-struct Controls {
-    Ring<MAX_CHUNKS> chunk_ring;
-    Ring<MAX_TASKS> task_ring;
+struct TaskCursor {
+    int index = 0, round = 0;
+
+    DEVICE void advance() {
+        if (++index == MAX_TASKS) index = 0, round++;
+    }
+};
+
+struct alignas(128) Controls {
+    Slot task_slots[MAX_TASKS];
     Task tasks[MAX_TASKS];
-    puna_cuda_stage guides_stage;
-    float2 sums[TASK_STRIPS][WORKERS][PUNA_CUDA_STRIP_ROWS / 2]; /* zero between tasks */
-    alignas(16) float squares[2][WORKERS];
-    float by_worker[WORKERS];
-    float2 turns[PUNA_MAX_HEAD_SIZE / 2];
+    puna_cuda_stage guides_stage, guides_route;
+    alignas(16) float sums[TASK_STRIPS][PUNA_CUDA_STRIP_ROWS][WORKERS + 4]; /* zero between tasks */
+    alignas(16) float squares[WORKERS];
+    float expert_weights[WARP];
+    /* A rotated element is itself times turns.x, plus its partner times turns.y. */
+    alignas(16) float2 turns[PUNA_MAX_HEAD_SIZE];
+    uint8_t partners[PUNA_MAX_HEAD_SIZE];
     float score_units[8];
 };
 
 DEVICE Controls &controls() { return *(Controls *)launch_shared; }
-
-DEVICE uint8_t *chunk_at(const Plan &plan, int slot) {
-    return launch_shared + plan.chunks_offset + slot * plan.chunk_bytes;
-}
-
+DEVICE uint8_t *work_area() { return launch_shared + sizeof(Controls); }
 DEVICE void sync_workers() { sync_some_warps(WORKERS); }
 
 struct Worker {
     const puna_cuda_chain_args &args;
     const Plan &plan;
+    ChunkCursor chunk;
     int warp, lane;
-    Cursor chunk;
-    int inputs = 0;                  /* loaded so far */
-    const float *rotation = nullptr; /* whose `turns` are in the controls */
-    int cache_index = 0;
-
-    DEVICE uint8_t *work() const { return launch_shared + plan.work_offset; }
+    const float *rotation; /* whose `turns` are in the controls */
 
     DEVICE uint8_t *open_chunk() const {
-        controls().chunk_ring.filled[chunk.slot].wait(chunk.round);
-        return chunk_at(plan, chunk.slot);
+        chunk.slot().filled.wait(chunk.round);
+        return chunk.slot().chunk();
     }
 
     DEVICE void close_chunk() {
-        controls().chunk_ring.emptied[chunk.slot].arrive();
-        chunk.advance(plan.n_chunks);
+        chunk.slot().emptied.arrive();
+        chunk.advance(plan);
     }
 
     /* Over all workers. */
     DEVICE float sum(float value) const {
         sync_workers();
-        controls().by_worker[warp] = lanes_sum(value);
+        controls().squares[warp] = lanes_sum(value);
         sync_workers();
-        return lanes_sum<WORKERS>(controls().by_worker[lane % WORKERS]);
+        return lanes_sum<WORKERS>(controls().squares[lane % WORKERS]);
     }
 };

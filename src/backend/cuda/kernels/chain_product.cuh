@@ -8,26 +8,26 @@
 #include "backend/cuda/kernels/chain_block.cuh"
 #include "backend/cuda/kernels/formats.cuh"
 
+struct alignas(16) InputGroup {
+    float unit, sum, half_sums[2];
+};
+
 /* 128 columns of the input. */
 struct InputTile {
     uint2 bytes[2][8][2]; /* by half of a group, column of the right side, and eight inputs */
-    struct alignas(16) {
-        float unit, sum, half_sums[2];
-    } groups[4];
+    InputGroup groups[4];
 };
 
-/* Whole blocks of 256 columns. */
-template <class T> DEVICE int tiles_per_chunk(const Plan &plan) {
-    return plan.chunk_bytes / (int)T::span_offset(2) * 2;
-}
+template <class T> constexpr int ITEM_TILES = T::HEADER_BYTES ? 2 : 1;
+template <class T> constexpr int ITEM_BYTES = ITEM_TILES<T> *T::BYTES + T::HEADER_BYTES;
 
-/* ---- The input. A thread takes eight columns at a time ---- */
+/* ---- The input ---- */
 
-constexpr int PIECE = PUNA_CUDA_CHAIN_WIDTH_STEP, PASS_COLS = WORKER_THREADS * PIECE;
+constexpr int PASS_COLS = WORKER_THREADS * PIECE;
 
 template <class Visit> DEVICE void each_input(const puna_cuda_stage &stage, Visit visit) {
     for (int col = thread_id() * PIECE; col < stage.width; col += PASS_COLS) {
-        const Pending<PIECE> x = receive<PIECE>(stage.in + col);
+        const Pending<PIECE> x = receive<PIECE>(stage.in, col);
 #pragma unroll
         for (int i = 0; i < PIECE; i++) visit(col + i, x[i]);
     }
@@ -41,7 +41,6 @@ struct MeasuredNorm {
     DEVICE MeasuredNorm(const Worker &worker, const puna_cuda_stage &stage) : norm(stage.norm) {
         float sum = 0, squares = 0;
         if (norm.kind == PUNA_NORM_NONE) return;
-        for (int col = thread_id() * PIECE; col < stage.width; col += PASS_COLS) touch(norm.gain + col);
         if (norm.kind == PUNA_NORM_LAYER) {
             each_input(stage, [&](int, float x) { sum += x; });
             mean = worker.sum(sum) / stage.width;
@@ -58,7 +57,7 @@ struct MeasuredNorm {
 DEVICE void run_norm(const Worker &worker, const puna_cuda_stage &stage) {
     const MeasuredNorm normed(worker, stage);
     for (int col = thread_id() * PIECE; col < stage.width; col += PASS_COLS) {
-        const Pending<PIECE> in = receive<PIECE>(stage.in + col);
+        const Pending<PIECE> in = receive<PIECE>(stage.in, col);
         float x[PIECE];
 #pragma unroll
         for (int i = 0; i < PIECE; i++) x[i] = normed(col + i, in[i]);
@@ -93,7 +92,7 @@ DEVICE void store_piece(const Worker &worker, int col, int width, const float (&
         low[i] = __byte_perm(even, odd, 0x5410) ^ 0x80808080;
         high[i] = __byte_perm(even, odd, 0x7632);
     }
-    InputTile &tile = ((InputTile *)worker.work())[col / PUNA_CUDA_TILE_COLS];
+    InputTile &tile = ((InputTile *)work_area())[col / PUNA_CUDA_TILE_COLS];
     const int group = worker.lane / 4 % 4, piece = worker.lane % 4;
     tile.bytes[piece / 2][2 * group][piece % 2] = {high[0], high[1]};
     tile.bytes[piece / 2][2 * group + 1][piece % 2] = {low[0], low[1]};
@@ -104,20 +103,20 @@ DEVICE void store_piece(const Worker &worker, int col, int width, const float (&
 template <int BATCH, class Prepare, class Change>
 DEVICE void load_pieces(const Worker &worker, const puna_cuda_stage &stage, Prepare prepare, Change change) {
     const int width = stage.width;
-    const float *in = stage.in;
+    const float *in = stage.in + exchange_index(worker.lane * PIECE);
     for (int first = worker.warp * WARP * PIECE; first < width; first += BATCH * PASS_COLS) {
         Pending<PIECE> pieces[BATCH] = {};
 #pragma unroll
         for (int b = 0; b < BATCH; b++)
             if (const int col = first + b * PASS_COLS + worker.lane * PIECE; col < width)
-                prepare(col), pieces[b].start(in + col);
+                prepare(col), pieces[b].start(in + first + b * PASS_COLS);
 #pragma unroll
         for (int b = 0; b < BATCH; b++) {
             if (first + b * PASS_COLS >= width) break;
             const int col = first + b * PASS_COLS + worker.lane * PIECE;
             float x[PIECE] = {};
             if (col < width) {
-                pieces[b].finish(in + col);
+                pieces[b].finish(in + first + b * PASS_COLS);
 #pragma unroll
                 for (int i = 0; i < PIECE; i++) x[i] = change(col, i, pieces[b][i]);
             }
@@ -129,8 +128,7 @@ DEVICE void load_pieces(const Worker &worker, const puna_cuda_stage &stage, Prep
 /* A product is linear, so such a norm's scale can wait until the end. */
 DEVICE bool is_scaled_last(const puna_norm &norm) { return norm.kind == PUNA_NORM_RMS && !norm.bias; }
 
-DEVICE void load_input(Worker &worker, const puna_cuda_stage &stage) {
-    worker.inputs++;
+DEVICE void load_input(const Worker &worker, const puna_cuda_stage &stage) {
     if (stage.norm.kind == PUNA_NORM_NONE) {
         load_pieces<4>(
             worker, stage, [](int) {}, [](int, int, float x) { return x; });
@@ -142,7 +140,7 @@ DEVICE void load_input(Worker &worker, const puna_cuda_stage &stage) {
         load_pieces<1>(
             worker, stage, [&](int col) { gains = *(const Gains *)(stage.norm.gain + col); },
             [&](int, int i, float x) { return squares += x * x, x * gains.at[i]; });
-        controls().squares[worker.inputs % 2][worker.warp] = lanes_sum(squares);
+        controls().squares[worker.warp] = lanes_sum(squares);
     } else {
         const MeasuredNorm normed(worker, stage);
         load_pieces<1>(
@@ -150,182 +148,194 @@ DEVICE void load_input(Worker &worker, const puna_cuda_stage &stage) {
     }
 }
 
-DEVICE float last_scale(const Worker &worker, const puna_cuda_stage &stage) {
-    float squares = 0;
-#pragma unroll
-    for (int i = 0; i < WORKERS / 4; i++) {
-        const float4 four = ((const float4 *)controls().squares[worker.inputs % 2])[i];
-        squares += (four.x + four.y) + (four.z + four.w);
-    }
-    return is_scaled_last(stage.norm) ? rsqrtf(__fdividef(squares, stage.width) + stage.norm.eps) : 1;
-}
-
 /* ---- Multiplying ---- */
 
-/* Adds the products of the lane's group in its two rows. */
-template <class T> DEVICE void multiply_tile(const T &tile, const InputTile &input, int lane, float (&totals)[2]) {
-    const int g = lane / 4, t = lane % 4;
-    const auto group = input.groups[t];
+/* The lane's share of the right side. In most lanes it stays zero. */
+using InputBytes = uint4[2];
+
+template <class T> DEVICE float2 multiply_floats(const T &tile, const InputBytes &x) {
+    Sums sums = {};
+#pragma unroll
+    for (int step = 0; step < TILE_STEPS; step++) {
+        const uint4 &half = x[step / 4];
+        const auto pair = [&](uint32_t bytes) { return as_bits(spread_bytes(bytes ^ 0x80808080, step % 2, 128)); };
+        Fragment weights;
+        tile.decode(weights, step);
+        multiply(sums, weights, pair(step & 2 ? half.z : half.x), pair(step & 2 ? half.w : half.y));
+    }
+    return {sums[0] * 256 + sums[1], sums[2] * 256 + sums[3]};
+}
+
+/* Gives each row's two terms, which its base scales then multiply: see GroupScales. */
+template <class T>
+DEVICE void multiply_integers(const T &tile, const InputBytes &x, const InputGroup &group, float2 (&terms)[2]) {
     constexpr bool TWO = T::Scales::USE == TWO_SCALES;
-    Sums floats[2] = {};
-    int integers[2][4] = {};
+    int sums[2][4] = {};
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const uint4 x = g / 2 == t ? *(const uint4 *)input.bytes[half][g] : uint4{};
+    for (int i = 0; i < 4; i++) {
+        const Fragment weights = {tile.quad(0, 2 * i), tile.quad(1, 2 * i), tile.quad(0, 2 * i + 1),
+                                  tile.quad(1, 2 * i + 1)};
+        multiply_bytes(sums[TWO ? i / 2 : 0], weights, i % 2 ? x[i / 2].z : x[i / 2].x,
+                       i % 2 ? x[i / 2].w : x[i / 2].y);
+    }
 #pragma unroll
-        for (int i = 0; i < 2; i++) {
-            const int eight = 2 * half + i;
-            const uint32_t first = i ? x.z : x.x, second = i ? x.w : x.y;
-            if constexpr (T::BITS == 16) {
+    for (int row = 0; row < 2; row++) {
+        const auto centred = [&](int half, float sum) {
+            const float dot = (float)(sums[half][2 * row] * 256 + sums[half][2 * row + 1]) * group.unit;
+            return T::ZERO ? dot - T::ZERO * sum : dot;
+        };
+        terms[row] = TWO ? float2{centred(0, group.half_sums[0]), centred(1, group.half_sums[1])}
+                         : float2{centred(0, group.sum), group.sum};
+    }
+}
+
+/* Adds the products of the lane's groups in its two rows. */
+template <class T>
+DEVICE void multiply_item(const uint8_t *item, const InputTile *inputs, int lane, InputBytes (&x)[ITEM_TILES<T>],
+                          float (&totals)[2]) {
+    T tiles[ITEM_TILES<T>];
+    float2 terms[2] = {};
 #pragma unroll
-                for (int odd = 0; odd < 2; odd++) {
-                    Fragment weights;
-                    tile.decode(weights, 2 * eight + odd);
-                    const auto pair = [&](uint32_t bytes) {
-                        return as_bits(spread_bytes(bytes ^ 0x80808080, odd, 128));
-                    };
-                    multiply(floats[half], weights, pair(first), pair(second));
-                }
-            } else {
-                const Fragment weights = {tile.quad(0, 2 * eight), tile.quad(1, 2 * eight), tile.quad(0, 2 * eight + 1),
-                                          tile.quad(1, 2 * eight + 1)};
-                multiply_bytes(integers[TWO ? half : 0], weights, first, second);
+    for (int k = 0; k < ITEM_TILES<T>; k++) {
+        tiles[k].load(item + T::span_offset(k), k, lane);
+        if (lane / 8 == lane % 4)
+            x[k][0] = *(const uint4 *)inputs[k].bytes[0][lane / 4],
+            x[k][1] = *(const uint4 *)inputs[k].bytes[1][lane / 4];
+    }
+#pragma unroll
+    for (int k = 0; k < ITEM_TILES<T>; k++) {
+        const InputGroup group = inputs[k].groups[lane % 4];
+        if constexpr (T::BITS == 16) {
+            const float2 dots = multiply_floats(tiles[k], x[k]);
+            totals[0] += dots.x * group.unit, totals[1] += dots.y * group.unit;
+        } else if constexpr (!T::HEADER_BYTES) {
+            multiply_integers(tiles[k], x[k], group, terms);
+        } else {
+            float2 own[2];
+            multiply_integers(tiles[k], x[k], group, own);
+#pragma unroll
+            for (int row = 0; row < 2; row++) {
+                const float2 factors = tiles[k].scales.float_factors(row);
+                terms[row].x += factors.x * own[row].x;
+                (T::Scales::USE == TWO_SCALES ? terms[row].x : terms[row].y) += factors.y * own[row].y;
             }
         }
     }
 #pragma unroll
     for (int row = 0; row < 2; row++) {
-        if constexpr (T::BITS == 16) {
-            const auto both_halves = [&](int i) { return floats[0][2 * row + i] + floats[1][2 * row + i]; };
-            totals[row] += (both_halves(0) * 256 + both_halves(1)) * group.unit;
-        } else {
-            const auto centred = [&](int half, float sum) {
-                const float dot = (float)(integers[half][2 * row] * 256 + integers[half][2 * row + 1]) * group.unit;
-                return T::ZERO ? dot - T::ZERO * sum : dot;
-            };
-            const float2 scale = tile.exact_scales(row);
-            totals[row] += scale.x * centred(0, TWO ? group.half_sums[0] : group.sum);
-            if constexpr (TWO) totals[row] += scale.y * centred(1, group.half_sums[1]);
-            if constexpr (T::Scales::USE == SCALE_AND_OFFSET) totals[row] += scale.y * group.sum;
+        if constexpr (T::BITS < 16) {
+            const float2 base = __half22float2(tiles[0].scales.base(row));
+            totals[row] += base.x * terms[row].x;
+            if constexpr (T::Scales::USE == SCALE_AND_OFFSET) totals[row] += base.y * terms[row].y;
         }
     }
 }
 
-/* Workers take the segment's tiles in turn, this one starting with `mine`. Returns where it starts in the next. */
-template <class T>
-DEVICE int multiply_segment(Worker &worker, const Segment &segment, const InputTile *inputs, int row_tiles,
-                            float weight, int mine) {
-    const int n_tiles = segment.strips * row_tiles, per_chunk = tiles_per_chunk<T>(worker.plan), t = worker.lane % 4;
-    float *sum = (float *)&controls().sums[segment.first_sum][worker.warp][worker.lane / 4] + t % 2;
-    float totals[2] = {};
-    int k = mine;
+/* Workers take the items of a task in turn. */
+struct Turn {
+    int next;   /* item, counted from the start of the next chunk */
+    int strips; /* in earlier segments */
+};
+
+template <class T> DEVICE void multiply_segment(Worker &worker, const Segment segment, Turn &turn) {
+    const int lane = worker.lane, t = lane % 4;
+    float *sum = &controls().sums[turn.strips][lane / 4 * 2 + t % 2][worker.warp];
+    float totals[2] = {}, unit = 1;
+    if constexpr (T::HEADER_BYTES) unit = T::Scales::FACTOR_UNIT;
+    InputBytes x[ITEM_TILES<T>] = {};
+    int k = turn.next;
     const auto wrap = [&] {
-        for (; k >= row_tiles; k -= row_tiles) sum += WORKERS * PUNA_CUDA_STRIP_ROWS;
+#pragma unroll 1
+        for (; k >= segment.row_items; k -= segment.row_items) sum += sizeof controls().sums[0] / sizeof(float);
     };
     wrap();
-    for (int first = 0; first < n_tiles; first += per_chunk) {
-        const uint8_t *chunk = worker.open_chunk();
 #pragma unroll 1
-        for (; mine < min(n_tiles, first + per_chunk); mine += WORKERS) {
-            T tile;
-            tile.load(chunk + (uint32_t)T::span_offset(mine - first), mine, worker.lane);
-            multiply_tile(tile, inputs[k], worker.lane, totals);
+    for (int left = segment.items; left > 0; left -= segment.chunk_items) {
+        const uint8_t *chunk = worker.open_chunk();
+        const int here = min(left, segment.chunk_items);
+#pragma unroll 1
+        for (; turn.next < here; turn.next += WORKERS) {
+            multiply_item<T>(chunk + turn.next * ITEM_BYTES<T>, (const InputTile *)work_area() + k * ITEM_TILES<T>,
+                             lane, x, totals);
             k += WORKERS;
-            if (k < row_tiles) continue;
+            if (k < segment.row_items) continue;
+            const float before = *sum;
             float total = (t % 2 ? totals[1] : totals[0]) + from_partner(t % 2 ? totals[0] : totals[1], 1);
             total += from_partner(total, 2);
-            if (t < 2) *sum += total * weight;
+            if (t < 2) *sum = before + total * unit;
             totals[0] = totals[1] = 0;
             wrap();
         }
+        turn.next -= here;
         worker.close_chunk();
     }
-    return mine - n_tiles;
+    turn.strips += segment.strips;
 }
 
-/* ---- Results. One of the last threads takes a pair of rows ---- */
+/* ---- Results. A worker takes a strip, and two of its lanes a row ---- */
 
 struct Output {
-    int sum, index = -1;
-    bool has_sum = false, gated = false, two = false;
-    float2 bias = {};
-    Pending<1> residuals[2] = {};
+    int index = -1;
+    float bias = 0;
+    Pending<1> residual = {};
 
-    /* Starts all reads, so that none waits after the sums are there. */
-    DEVICE explicit Output(const Task &task) : sum(WORKER_THREADS - 1 - thread_id()) {
-        constexpr int PAIRS = PUNA_CUDA_STRIP_ROWS / 2;
-        if (sum >= TASK_STRIPS * PAIRS) return;
-        const puna_cuda_stage &stage = task.stage;
-        unsigned left = task.present;
-        const Segment *segment;
-        do {
-            if (!left) return;
-            segment = &task.segments[__ffs(left) - 1];
-            left &= left - 1;
-        } while (sum / PAIRS >= segment->first_sum + segment->strips);
-        has_sum = true;
+    /* The first workers are the busiest with the input. */
+    static DEVICE int strip_of(const Worker &worker) { return WORKERS - 1 - worker.warp; }
 
-        const puna_cuda_part &part = stage.product.parts[segment->part];
-        const int pair = (segment->first_strip - segment->first_sum) * PAIRS + sum;
-        gated = part.matrix.gated;
-        const int row = gated ? column_at_place(pair) : 2 * pair;
-        if (stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS)
-            index = (int)(segment - task.segments) * part.matrix.strips * PAIRS + row;
-        if (stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS || row >= part.matrix.rows) return;
-        index = part.first_output + row;
-        two = !gated && row + 1 < part.matrix.rows;
-        const float *second_bias = gated ? part.up_bias : part.bias;
-        bias = {part.bias ? part.bias[row] : 0, second_bias ? second_bias[row + two] : 0};
-        if (!stage.product.residual) return;
-        residuals[0].start(stage.product.residual + index);
-        residuals[1].start(stage.product.residual + index + two);
+    /* Starts all reads, so that none waits once the sums are there. */
+    DEVICE Output(const Worker &worker, const Task &task) {
+        if (strip_of(worker) >= task.n_strips) return;
+        const Strip strip = task.strips[strip_of(worker)];
+        const puna_cuda_part &part = task.stage.product.parts[strip.part];
+        const int stored = strip.first_row + worker.lane / 2;
+        const bool gated = part.matrix.gated, is_up = gated && stored % 2;
+        const int row = gated ? column_at_place(stored / 2) : stored;
+        if (row >= part.matrix.rows && task.stage.kind != PUNA_CUDA_STAGE_TO_EXPERTS) return;
+        if (const float *biases = is_up ? part.up_bias : part.bias) bias = biases[row];
+        if (is_up || worker.lane % 2) return;
+        index = strip.first_output + row;
+        if (task.stage.product.residual) residual.start(task.stage.product.residual + exchange_index(index));
     }
 
-    DEVICE void write(const Worker &worker, const puna_cuda_stage &stage) {
-        constexpr int PAIRS = PUNA_CUDA_STRIP_ROWS / 2;
-        if (!has_sum) return;
-        float2 halves[2] = {};
-#pragma unroll
-        for (int i = 0; i < WORKERS; i++) {
-            const float2 share = controls().sums[sum / PAIRS][i][sum % PAIRS];
-            halves[i % 2].x += share.x, halves[i % 2].y += share.y;
-        }
-        const float scale = last_scale(worker, stage);
-        float x = (halves[0].x + halves[1].x) * scale + bias.x, y = (halves[0].y + halves[1].y) * scale + bias.y;
-        if (stage.product.act != PUNA_ACT_NONE) {
-            const Activation activate(stage.product.act);
-            x = activate(x);
-            if (two) y = activate(y);
-        }
-        if (gated) x *= y;
+    static DEVICE float sum_sixteen(const float *values, int lane) {
+        const float4 a = ((const float4 *)values)[lane % 2], b = ((const float4 *)values)[2 + lane % 2];
+        const float sum = ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
+        return sum + from_partner(sum, 1);
+    }
+
+    DEVICE void write(const Worker &worker, const Task &task) {
+        if (strip_of(worker) >= task.n_strips) return;
+        const puna_cuda_stage &stage = task.stage;
+        const puna_activation act = stage.product.act;
+        const bool gated = stage.product.parts[0].matrix.gated;
+        const float weight = stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS
+                                 ? controls().expert_weights[task.strips[strip_of(worker)].choice]
+                                 : 1;
+        float *sums = controls().sums[strip_of(worker)][worker.lane / 2];
+        const float mean_square = __fdividef(sum_sixteen(controls().squares, worker.lane), stage.width);
+        float x =
+            sum_sixteen(sums, worker.lane) * (is_scaled_last(stage.norm) ? rsqrtf(mean_square + stage.norm.eps) : 1) +
+            bias;
+        const float up = gated ? from_partner(x, 2) * weight : 1;
+        if (act != PUNA_ACT_NONE) x = Activation(act)(x);
         if (index >= 0) {
-            residuals[0].finish(stage.product.residual + index);
-            residuals[1].finish(stage.product.residual + index + two);
-            put_result(stage, index, x + residuals[0][0]);
-            if (two) put_result(stage, index + 1, y + residuals[1][0]);
+            residual.finish(stage.product.residual + exchange_index(index));
+            put_result(stage, index, x * up + residual[0]);
         }
-#pragma unroll
-        for (int i = 0; i < WORKERS; i++) controls().sums[sum / PAIRS][i][sum % PAIRS] = {};
+        ((float4 *)sums)[worker.lane % 2] = ((float4 *)sums)[2 + worker.lane % 2] = {};
     }
 };
 
 DEVICE void run_product(Worker &worker, const Task &task) {
-    const puna_cuda_stage &stage = task.stage;
-    Output output(task);
-    if (task.is_first) load_input(worker, stage);
-    const bool mixing = stage.kind == PUNA_CUDA_STAGE_FROM_EXPERTS;
-    const int row_tiles = tiles_across(stage.product.parts[0].matrix.cols);
+    Output output(worker, task);
+    if (task.is_first) load_input(worker, task.stage);
+    const Segment *next = task.segments, *end = next + task.n_segments;
+    Segment segment = *next;
     sync_workers();
-    int mine = worker.warp;
-    for (unsigned left = task.present; left; left &= left - 1) {
-        const int i = __ffs(left) - 1;
-        const Segment &segment = task.segments[i];
-        const InputTile *inputs = (const InputTile *)worker.work() + (mixing ? i * row_tiles : 0);
-        with_tile(stage.product.parts[segment.part].matrix.format, [&](auto tag) {
-            mine =
-                multiply_segment<TILE_OF(tag)>(worker, segment, inputs, row_tiles, mixing ? task.weights[i] : 1, mine);
-        });
+    for (Turn turn = {worker.warp, 0};; segment = *next) {
+        with_tile(segment.format, [&](auto tag) { multiply_segment<TILE_OF(tag)>(worker, segment, turn); });
+        if (++next == end) break;
     }
     sync_workers();
-    output.write(worker, stage);
+    output.write(worker, task);
 }

@@ -79,6 +79,13 @@ struct SixBitScaleAndOffset {
         bits = mask_and_set(nibbles << (16 - 4 * row), 0xf0000, bits);
         return __hsub2(as_halves(bits), as_halves(BOTH_1024));
     }
+    /* Both rows' at once, read as subnormal F16s, which takes the fewest instructions. */
+    static constexpr float FACTOR_UNIT = 1 << 24;
+    DEVICE float2 float_factors(int row) const {
+        const uint32_t spread = __byte_perm(bytes, 0, 0x4140);
+        const uint32_t offsets = mask_and_set(spread >> 2, 0x300030, nibbles * 0x1001 & 0xf000f);
+        return {__low2float(both(spread & 0x3f003f, row)), __low2float(both(offsets, row))};
+    }
 };
 
 struct TwoByteScales {
@@ -96,6 +103,8 @@ struct TwoByteScales {
     }
     DEVICE half2 base(int row) const { return both(bases, row); }
     DEVICE half2 factors(int row) const { return bytes_as_halves(bytes, row, 128); }
+    static constexpr float FACTOR_UNIT = 1;
+    DEVICE float2 float_factors(int row) const { return __half22float2(factors(row)); }
 };
 
 struct NoScales {
@@ -214,20 +223,17 @@ template <int BITS_, int ZERO_, class Scales_> struct Tile {
         }
     }
 
-    DEVICE float2 exact_scales(int row) const {
-        const float2 base = __half22float2(scales.base(row));
-        float2 factors = {1, 1};
-        if constexpr (HEADER_BYTES) factors = __half22float2(scales.factors(row));
-        return {base.x * factors.x, base.y * factors.y};
-    }
-
-    /* As `weights`, with no rounding to F16. */
+    /* The same with no rounding to F16. */
     DEVICE float2 exact_weights(int row, int pair) const {
         const float2 q = __half22float2(unscaled(row, pair));
         if constexpr (BITS == 16) {
             return q;
         } else {
-            const float2 scale = exact_scales(row);
+            float2 scale = __half22float2(scales.base(row));
+            if constexpr (HEADER_BYTES) {
+                const float2 factors = __half22float2(scales.factors(row));
+                scale = {scale.x * factors.x, scale.y * factors.y};
+            }
             const float times = Scales::USE == TWO_SCALES && pair >= 8 ? scale.y : scale.x;
             const float plus = Scales::USE == SCALE_AND_OFFSET ? scale.y : 0;
             return {q.x * times + plus, q.y * times + plus};

@@ -3,13 +3,16 @@
 
 #include "backend/cuda/kernels/common.cuh"
 
-/* Fills in each pair's cosine and sine. By the whole block, before a barrier. */
+/* The cosine and the sine. */
+DEVICE float2 turn_of(const puna_rope &rope, const puna_position &position, int pair) {
+    float sine, cosine;
+    sincosf((float)position.axis[rope.axes ? rope.axes[pair] : 0] * rope.frequencies[pair], &sine, &cosine);
+    return {cosine * rope.magnitude, sine * rope.magnitude};
+}
+
+/* By the whole block, before a barrier. */
 DEVICE void find_turns(const puna_rope &rope, const puna_position &position, float2 *turns) {
-    for (int i = thread_id(); i < rope.pairs; i += blockDim.x) {
-        float sine, cosine;
-        sincosf((float)position.axis[rope.axes ? rope.axes[i] : 0] * rope.frequencies[i], &sine, &cosine);
-        turns[i] = {cosine * rope.magnitude, sine * rope.magnitude};
-    }
+    for (int i = threadIdx.x; i < rope.pairs; i += blockDim.x) turns[i] = turn_of(rope, position, i);
 }
 
 DEVICE void norm_head(float *head, int size, const puna_norm &norm) {
@@ -46,24 +49,26 @@ DEVICE void rotate_head(float *head, const puna_rope &rope, const float2 *turns)
     sync_warp();
 }
 
-/* `side` is one head's keys or values in a page. */
-DEVICE void store_head(uint8_t *side, bool q8, int slot, const float *head, int size) {
+/* By a warp, for one panel of a slot: each lane has elements `i` and the next. `side` is one head's keys or values. */
+DEVICE void store_elements(uint8_t *side, bool q8, int size, int slot, int i, float2 pair) {
     constexpr float LARGEST_Q8 = 127 * 512;
-    for (int first = 0; first < size; first += 2 * WARP) {
-        const int i = first + 2 * lane_id(), index = puna_cuda_element_index(slot, i);
-        const float limit = q8 ? LARGEST_Q8 : LARGEST_HALF;
-        const float a = i < size ? clamp_to(head[i], limit) : 0, b = i < size ? clamp_to(head[i + 1], limit) : 0;
-        if (!q8) {
-            ((uint32_t *)side)[index / 2] = pack_halves(a, b);
-            continue;
-        }
-        const float peak = lanes_max<WARP / 2>(fmaxf(fabsf(a), fabsf(b)));
-        half scale = peak / 127;
-        if ((float)scale * 127.49f < peak) scale = __float2half_ru(peak / 127); /* a subnormal, rounded far down */
-        const float inverse = (float)scale ? 1 / (float)scale : 0;
-        ((char2 *)side)[index / 2] = {(signed char)rintf(a * inverse), (signed char)rintf(b * inverse)};
-        ((half *)(side + puna_cuda_scales_offset(size)))[puna_cuda_scale_index(slot, i)] = scale;
-    }
+    const unsigned index = puna_cuda_element_index(slot, i);
+    if (!q8)
+        return void(((uint32_t *)side)[index / 2] =
+                        pack_halves(clamp_to(pair.x, LARGEST_HALF), clamp_to(pair.y, LARGEST_HALF)));
+    const float a = clamp_to(pair.x, LARGEST_Q8), b = clamp_to(pair.y, LARGEST_Q8);
+    const float peak = lanes_max<WARP / 2>(fmaxf(fabsf(a), fabsf(b)));
+    half scale = peak / 127;
+    if ((float)scale * 127.49f < peak) scale = __float2half_ru(peak / 127); /* a subnormal, rounded far down */
+    const float inverse = (float)scale ? 1 / (float)scale : 0;
+    ((char2 *)side)[index / 2] = {(signed char)rintf(a * inverse), (signed char)rintf(b * inverse)};
+    ((half *)(side + puna_cuda_scales_offset(size)))[puna_cuda_scale_index(slot, i)] = scale;
+}
+
+DEVICE void store_head(uint8_t *side, bool q8, int slot, const float *head, int size) {
+#pragma unroll 1
+    for (int i = 2 * lane_id(); i < PUNA_ROUND_UP(size, PUNA_CUDA_PANEL_COLS); i += PUNA_CUDA_PANEL_COLS)
+        store_elements(side, q8, size, slot, i, i < size ? *(const float2 *)(head + i) : float2{});
 }
 
 DEVICE void store_in_cache(const puna_cuda_cache &cache, int slot, int kv_head, bool values, const float *head) {

@@ -10,29 +10,33 @@ struct Choice {
 
 /* By a warp, whose lane i ends with choice i. logit(i) is that of expert i * WARP + lane. */
 template <int PER_LANE, class Logit> DEVICE Choice choose_experts(int experts, int used, bool normalize, Logit logit) {
+    /* Ids take the place of the logits' last bits, which are far below the precision of the router's weights. */
+    constexpr uint32_t ID_BITS = PER_LANE * WARP - 1;
     const int lane = lane_id();
-    uint32_t left[PER_LANE], chosen_order = 0; /* zero: taken, or no expert */
-    unsigned chosen = 0;
+    float logits[PER_LANE];
+    uint32_t keys[PER_LANE], last = ~0u, chosen = 0;
 #pragma unroll
-    for (int i = 0; i < PER_LANE; i++) left[i] = i * WARP + lane < experts ? max(order_of(logit(i)), 1) : 0;
+    for (int i = 0; i < PER_LANE; i++) {
+        const int id = i * WARP + lane;
+        logits[i] = id < experts ? logit(i) : -INFINITY;
+        keys[i] = id < experts ? (order_of(logits[i]) | ID_BITS) - id : 0;
+    }
+#pragma unroll 1
     for (int turn = 0; turn < used; turn++) {
         uint32_t best = 0;
 #pragma unroll
-        for (int i = 0; i < PER_LANE; i++) best = max(best, left[i]);
-        best = warp_max(best);
-        unsigned lowest = ~0u;
-#pragma unroll
-        for (int i = PER_LANE - 1; i >= 0; i--) lowest = left[i] == best ? i * WARP + lane : lowest;
-        lowest = ~warp_max(~lowest);
-#pragma unroll
-        for (int i = 0; i < PER_LANE; i++) left[i] = lowest == i * WARP + lane ? 0 : left[i];
-        if (lane == turn) chosen = lowest, chosen_order = best;
+        for (int i = 0; i < PER_LANE; i++) best = max(best, keys[i] < last ? keys[i] : 0);
+        last = warp_max(best);
+        if (lane == turn) chosen = last;
     }
-    const float highest = value_of(from_lane(chosen_order, 0));
-    const float weight = lane < used ? expf(value_of(chosen_order) - highest) : 0;
-    float sum = weight;
+    const int expert = lane < used ? ~chosen & ID_BITS : 0;
+    float own = 0, others = 0;
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++)
-        if (!normalize && left[i]) sum += expf(value_of(left[i]) - highest);
-    return {(int)chosen, weight / lanes_sum(sum)};
+        if (const float there = from_lane(logits[i], expert % WARP); expert / WARP == i) own = there;
+    const float highest = from_lane(own, 0), weight = lane < used ? expf(own - highest) : 0;
+#pragma unroll
+    for (int i = 0; i < PER_LANE; i++)
+        if (!normalize && keys[i] < last) others += expf(logits[i] - highest);
+    return {expert, weight / lanes_sum(weight + others)};
 }

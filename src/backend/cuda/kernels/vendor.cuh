@@ -79,20 +79,19 @@ DEVICE void prefetch_to_l2(const void *from, uint32_t bytes) {
 #endif
 }
 
-DEVICE void touch(const float *at) { asm volatile("prefetch.global.L1 [%0];" ::"l"(at)); }
-
 /* These two pass words between the running blocks of a kernel, in no particular order. */
 DEVICE void store_for_all(uint32_t *to, uint32_t word) {
     asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(word));
 }
 
-template <int COUNT> DEVICE void load_from_all(uint32_t (&words)[COUNT], const uint32_t *from) {
+template <int COUNT> DEVICE void load_from_all(uint32_t *words, const uint32_t *from) {
     if constexpr (COUNT == 1) asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(words[0]) : "l"(from));
-#pragma unroll
-    for (int i = 0; i + 4 <= COUNT; i += 4)
+    if constexpr (COUNT == 2)
+        asm volatile("ld.relaxed.gpu.global.v2.b32 {%0,%1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(from));
+    if constexpr (COUNT == 4)
         asm volatile("ld.relaxed.gpu.global.v4.b32 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(words[i]), "=r"(words[i + 1]), "=r"(words[i + 2]), "=r"(words[i + 3])
-                     : "l"(from + i));
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "l"(from));
 }
 
 /* Orders this thread's stores to shared memory before what tensor cores and deliveries do there next. */
@@ -124,45 +123,63 @@ struct Gate {
 #endif
     }
 
-    /* By a whole warp. Bytes that are read `once` are the first to leave the L2 cache. */
-    DEVICE void deliver(void *to, const void *from, uint32_t bytes, bool once) {
+    /* The functions below are called by a whole warp. A delivery is any number of copies, and then a `seal`. Bytes that
+     * are read `once` are the first to leave the L2 cache. */
+    template <bool SEAL = false> DEVICE void copy(void *to, const void *from, uint32_t bytes, bool once) {
 #if __CUDA_ARCH__ >= 900
         uint64_t keep, drop;
         asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(keep));
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(drop));
-        asm volatile("{.reg .pred one;\n"
-                     "elect.sync _|one, 0xffffffff;\n"
-                     "@one mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;\n"
-                     "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-                     " [%0], [%1], %2, [%3], %4;}"
-                     :
-                     : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)),
-                       "l"(once ? drop : keep)
-                     : "memory");
-#elif __CUDA_ARCH__ >= 800
-#pragma unroll 4
-        for (uint32_t at = lane_id() * 16; at < bytes; at += WARP * 16)
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to) + at),
-                         "l"((const char *)from + at)
-                         : "memory");
-        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+#define GATE_COPY(EXPECT) \
+    asm volatile("{.reg .pred one;\n" \
+                 "elect.sync _|one, 0xffffffff;\n" \
+                 "@one " EXPECT " [%3], %2;\n" \
+                 "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint" \
+                 " [%0], [%1], %2, [%3], %4;}" \
+                 : \
+                 : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)), "l"(once ? drop : keep) \
+                 : "memory")
+        if constexpr (SEAL) GATE_COPY("mbarrier.arrive.expect_tx.shared.b64 _,");
+        if constexpr (!SEAL) GATE_COPY("mbarrier.expect_tx.shared.b64");
 #else
 #pragma unroll 4
-        for (uint32_t i = lane_id(); i < bytes / 16; i += WARP) ((uint4 *)to)[i] = ((const uint4 *)from)[i];
+        for (uint32_t i = lane_id(); i < bytes / 16; i += WARP) {
+#if __CUDA_ARCH__ >= 800
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address((uint4 *)to + i)),
+                         "l"((const uint4 *)from + i)
+                         : "memory");
+#else
+            ((uint4 *)to)[i] = ((const uint4 *)from)[i];
+#endif
+        }
+        if constexpr (SEAL) seal();
+#endif
+    }
+
+    DEVICE void seal() {
+#if __CUDA_ARCH__ >= 800 && __CUDA_ARCH__ < 900
+        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+#endif
+        arrive();
+    }
+
+    DEVICE void deliver(void *to, const void *from, uint32_t bytes, bool once) { copy<true>(to, from, bytes, once); }
+
+    /* Counts as a delivery, of what the warp has read and written so far. */
+    DEVICE void arrive() {
+#if __CUDA_ARCH__ >= 900
+        sync_warp();
+        asm volatile("{.reg .pred one; elect.sync _|one, 0xffffffff; @one mbarrier.arrive.shared.b64 _, [%0];}" ::"r"(
+                         shared_address(this))
+                     : "memory");
+#elif __CUDA_ARCH__ >= 800
+        asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(shared_address(this))
+                     : "memory");
+#else
         __threadfence_block();
         sync_warp();
         if (lane_id() == 0) atomicAdd((unsigned *)&state, 1);
 #endif
-    }
-
-    /* By a whole warp. Counts as a delivery, of what the warp has done so far. */
-    DEVICE void arrive() {
-        sync_warp();
-#if __CUDA_ARCH__ >= 900
-        if (lane_id() > 0) return;
-#endif
-        asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(shared_address(this))
-                     : "memory");
     }
 
     /* Returns once the gate has opened `round` + 1 times. */
