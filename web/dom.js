@@ -86,10 +86,12 @@ export function toast(text, ...buttons) {
   setTimeout(() => node.remove(), buttons.length ? 15_000 : 8000);
 }
 
+export const hasTouchKeyboard = () => matchMedia("(pointer: coarse)").matches;
+
 // Enter sends, unless it ends an input method's composition or comes from a touch keyboard, which has no Shift+Enter.
 export function isSendKey(event) {
   const composing = event.isComposing || event.keyCode === 229;
-  const touch = matchMedia("(pointer: coarse)").matches && !event.ctrlKey && !event.metaKey;
+  const touch = hasTouchKeyboard() && !event.ctrlKey && !event.metaKey;
   return event.key === "Enter" && !event.shiftKey && !composing && !touch;
 }
 

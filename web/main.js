@@ -1,7 +1,7 @@
 // Ties the page together: which conversation is open, the composer, the server's state and the keyboard.
 import { describeServer } from "./api.js";
 import { addMessage, branch, newConversation, toFile, toMarkdown } from "./conversation.js";
-import { announce, byId, download, element, fitToText, isSendKey, textButton } from "./dom.js";
+import { announce, byId, download, element, fitToText, hasTouchKeyboard, isSendKey, textButton } from "./dom.js";
 import { Library } from "./library.js";
 import { drafts, preferences } from "./preferences.js";
 import { reply, running } from "./reply.js";
@@ -10,6 +10,7 @@ import { Sidebar } from "./sidebar.js";
 import { Thread } from "./thread.js";
 
 const RETRY_INTERVAL = 2000; // ms
+const RENDER_INTERVAL = 40; // ms; drawing every frame would take processor time from a model on the same machine
 
 const input = byId("input"), narrow = matchMedia("(max-width: 800px)");
 const library = new Library(), sidebar = new Sidebar(library);
@@ -23,7 +24,7 @@ const thread = new Thread({
     thread.focusPager(message, by);
   },
 });
-let server = { models: [], contextSize: 0 }, openId = "", retryTimer, frame;
+let server = { models: [], contextSize: 0 }, openId = "", retryTimer, renderTimer;
 
 const opened = () => library.conversations.get(openId);
 const on = (id, listener) => byId(id).addEventListener("click", listener);
@@ -58,8 +59,8 @@ function renderContext(conversation) {
 }
 
 function render() {
-  cancelAnimationFrame(frame);
-  frame = null;
+  clearTimeout(renderTimer);
+  renderTimer = null;
   const conversation = opened(), writing = running.get(openId)?.message, title = byId("title");
   thread.show(conversation, writing);
   sidebar.show(openId);
@@ -74,7 +75,7 @@ function render() {
 }
 
 function renderSoon() {
-  frame ??= requestAnimationFrame(render);
+  renderTimer ??= setTimeout(render, RENDER_INTERVAL);
 }
 
 async function connect() {
@@ -103,7 +104,7 @@ async function connect() {
 }
 
 function focusInput() {
-  if (!matchMedia("(pointer: coarse)").matches) input.focus(); // a touch keyboard would cover the conversation
+  if (!hasTouchKeyboard()) input.focus(); // it would cover the conversation
 }
 
 async function answer(conversation, parent) {
@@ -151,6 +152,7 @@ function showSidebar(shown) {
   byId("toggle-sidebar").setAttribute("aria-expanded", shown);
   document.querySelector("main").inert = shown && narrow.matches;
   if (shown && narrow.matches) byId("new").focus();
+  else if (!shown && byId("sidebar").contains(document.activeElement)) byId("toggle-sidebar").focus();
 }
 
 function route() {
@@ -195,9 +197,11 @@ input.addEventListener("keydown", (event) => {
 });
 byId("title").addEventListener("change", ({ target }) => target.value.trim() && amend({ title: target.value.trim() }));
 byId("title").addEventListener("blur", renderSoon);
-byId("title").addEventListener("keydown", ({ key, target, isComposing }) => {
-  if (key === "Escape") target.value = opened().title;
-  if ((key === "Escape" || key === "Enter") && !isComposing) input.focus();
+byId("title").addEventListener("keydown", (event) => {
+  if (event.isComposing || !["Escape", "Enter"].includes(event.key)) return;
+  if (event.key === "Escape") event.target.value = opened().title;
+  event.preventDefault();
+  input.focus();
 });
 byId("model").addEventListener("change", ({ target }) => preferences.set("model", target.value));
 on("send", send);

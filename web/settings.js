@@ -1,5 +1,5 @@
 // The settings dialog. A change takes effect as it is typed.
-import { byId, element, toast } from "./dom.js";
+import { byId, element, hasTouchKeyboard, toast } from "./dom.js";
 import { preferences } from "./preferences.js";
 
 // By the name that requests use. An empty field leaves the value to the server.
@@ -38,7 +38,7 @@ export function showDefaults(defaults) {
 }
 
 // `conversation` is the open one, whose own system prompt the dialog then edits.
-export function openSettings(conversation, focus = "system") {
+export function openSettings(conversation, focus = hasTouchKeyboard() ? "done" : "system") {
   if (dialog.open) return;
   for (const field of fields) if (field.name) field.value = preferences.get(field.name);
   if (conversation) fields.system.value = conversation.system;

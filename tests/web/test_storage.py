@@ -53,6 +53,8 @@ def test_rename_search_delete_and_undo(page, mock):
     exchange(page, mock, "Apples", "Red")
     page.get_by_label("Title").fill("Fruit")
     page.keyboard.press("Enter")
+    page.get_by_label("Title").fill("A slip")
+    page.keyboard.press("Escape")
     button(page, "New conversation").click()
     exchange(page, mock, "Sky", "Blue")
     reload(page)
