@@ -23,6 +23,10 @@ def centred_rms_error(got, want):
     return rms_error(centre(got), centre(want))
 
 
+def median_row_error(got, want):
+    return np.median(row_errors(centre(got), centre(want)))
+
+
 def log_softmax(logits):
     shifted = logits - logits.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))

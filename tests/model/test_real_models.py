@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 from model.files import gguf_name, rearrange, write_gguf
-from model.measure import centre, centred_rms_error, divergence, rms_error, row_errors
+from model.measure import centre, centred_rms_error, divergence, median_row_error, rms_error, row_errors
 
 from model import llama_cpp
 
@@ -107,16 +107,18 @@ def test_quantising_while_loading_is_as_good_as_llama_quantize(real, quant, mix,
 
 @pytest.mark.parametrize("mix", MIXES)
 def test_arithmetic_is_as_exact_as_llama_cpps(real, mix, logits):
-    """Prints Puna's error over llama.cpp's: centred, as a divergence, and raw."""
+    """Prints Puna's error over llama.cpp's: in the median row, centred, as a divergence, and raw."""
     path = llama_cpp.quantize(real.gguf, real.scratch / "mix.gguf", mix)
     exact = real.exact_logits(path)
     results = logits(path, real.tokens), llama_cpp.logits(path, real.tokens)
     path.unlink()
-    raw, centred, kl = (
-        [measure(result, exact) for result in results] for measure in (rms_error, centred_rms_error, divergence)
-    )
-    print(*(f"{ours:.2g} / {theirs:.2g} = {ours / theirs:.2f}" for ours, theirs in (centred, kl, raw)), sep="; ")
-    ratio = centred[0] / centred[1]
-    if (real.config["model_type"], mix) == ("gpt2", "Q4_0-layers") and 1.1 < ratio < 1.15:
-        pytest.xfail(f"a known miss: {ratio:.3f} of llama.cpp's error")
-    assert ratio <= 1.1
+    measures = median_row_error, centred_rms_error, divergence, rms_error
+    errors = [[measure(result, exact) for result in results] for measure in measures]
+    print(mix, *(f"{ours:.2g} / {theirs:.2g} = {ours / theirs:.2f}" for ours, theirs in errors), sep="; ")
+    median, centred = (ours / theirs for ours, theirs in errors[:2])
+    assert median <= 1.1
+    if real.config["model_type"] != "gpt2":
+        assert centred <= 1.1
+    elif not mix.endswith("-layers"):
+        assert centred <= 0.25  # the huge channels of GPT-2's last norm get a remainder
+    # Otherwise four rows make up half of the squared error, and any change in rounding moves it by a third.

@@ -1,7 +1,7 @@
 /* Works out a program's working memory from its plan, so that a step allocates nothing. */
+#include "backend/cpu/inputs.h"
 #include "backend/cpu/ops.h"
 #include "backend/cpu/setup.h"
-#include "backend/cpu/tile.h"
 
 /* The most that any op needs of each buffer, in its elements. */
 typedef struct {
@@ -72,7 +72,7 @@ size_t puna_arrange_memory(puna_program *program) {
     }
     program->picked = carve(&from, (size_t)program->plan->limits.outputs, sizeof(puna_candidates));
     program->turns = carve(&from, n.turns, sizeof(float));
-    program->inputs = carve(&from, n.inputs, 1);
+    program->inputs = carve(&from, 2 * n.inputs, 1); /* rows, then their remainders */
     program->spare = carve(&from, n.spare, sizeof(float));
     program->values = carve(&from, program->plan->scratch_floats, sizeof(float));
     return from.used;

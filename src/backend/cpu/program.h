@@ -29,11 +29,11 @@ enum {
     OWN_INPUT_BYTES = 24 << 10,
 };
 
-/* What one thread has to itself. */
+/* What one thread has to itself. Tiles and inputs have as much room again for remainders (inputs.h). */
 typedef struct {
-    _Alignas(LINE_BYTES) float tiles[2][TILE_FLOATS];
+    _Alignas(LINE_BYTES) float tiles[2][2 * TILE_FLOATS];
     uint8_t expanded[EXPANDED_BYTES];
-    uint8_t own_inputs[OWN_INPUT_BYTES];
+    uint8_t own_inputs[2 * OWN_INPUT_BYTES];
     float *row;                 /* as wide as any op's input */
     uint8_t *panel;             /* one panel, packed or canonical */
     float *attention;           /* see puna_attention_needs */

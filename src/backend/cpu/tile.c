@@ -2,64 +2,7 @@
 
 #include <string.h>
 
-#include "backend/cpu/ops.h"
-
 enum { SECOND_LEVEL_INPUT_BYTES = 192 << 10 }; /* inputs that stay in the second-level cache beside the tiles */
-
-size_t puna_input_stride(const puna_tensor *weight) {
-    const puna_layout layout = puna_layout_of(weight->type);
-    const size_t bytes = weight->cols / (size_t)layout.block_cols * puna_input_block_bytes(layout);
-    return (PUNA_CEIL_DIV(bytes, LINE_BYTES) | 1) * LINE_BYTES; /* an odd count of lines spreads over cache sets */
-}
-
-/* The first of the matrices that has the same type as number `i`. They share their inputs. */
-static int first_alike(const puna_matrix *matrices, int i) {
-    int first = 0;
-    while (matrices[first].tensor->type != matrices[i].tensor->type) first++;
-    return first;
-}
-
-static void prepare_row(puna_worker *worker, const float *x, size_t row, const puna_norm *norm,
-                        const puna_matrix *matrices, int n_matrices, const puna_inputs *inputs) {
-    const size_t cols = matrices->tensor->cols;
-    x += row * cols;
-    if (norm->kind != PUNA_NORM_NONE) {
-        puna_norm_row(norm, worker->row, x, cols);
-        x = worker->row;
-    }
-    for (int i = 0; i < n_matrices; i++) {
-        if (first_alike(matrices, i) != i) continue;
-        const puna_type type = matrices[i].tensor->type;
-        uint8_t *into = (uint8_t *)inputs[i].rows + row * inputs[i].stride;
-        if (puna_layout_of(type).shape == PUNA_SHAPE_FLOAT)
-            memcpy(into, x, cols * sizeof *x);
-        else
-            worker->program->kernels.quantize(type, into, x, cols);
-    }
-}
-
-void puna_prepare_inputs(puna_worker *worker, const float *x, size_t rows, const puna_norm *norm,
-                         const puna_matrix *matrices, int n_matrices, puna_inputs *inputs) {
-    size_t starts[PUNA_MAX_PARTS], bytes = 0;
-    for (int i = 0; i < n_matrices; i++) {
-        const int first = first_alike(matrices, i);
-        inputs[i].stride = puna_input_stride(matrices[i].tensor);
-        starts[i] = first == i ? bytes : starts[first];
-        if (first == i) bytes += rows * inputs[i].stride;
-    }
-    /* When there is little to do, every thread does all of it, which saves a barrier. */
-    const bool alone = bytes <= OWN_INPUT_BYTES;
-    for (int i = 0; i < n_matrices; i++)
-        inputs[i].rows = (alone ? worker->own_inputs : worker->program->inputs) + starts[i];
-    if (alone) {
-        for (size_t row = 0; row < rows; row++) prepare_row(worker, x, row, norm, matrices, n_matrices, inputs);
-        return;
-    }
-    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);)
-        for (size_t row = share.begin; row < share.end; row++)
-            prepare_row(worker, x, row, norm, matrices, n_matrices, inputs);
-    puna_pool_barrier(worker->program->pool);
-}
 
 /* Many tokens: expand a piece of a panel into the first-level cache and pass all the tokens over it. Pieces go along
  * each panel if all the inputs fit in the second-level cache, and else across the panels. */
@@ -112,33 +55,45 @@ static void multiply_from_mapping(puna_worker *worker, const puna_matrix *matrix
     }
 }
 
-static void multiply_tile(puna_worker *worker, const puna_matrix *matrix, puna_inputs inputs, const float *bias,
-                          const puna_tile *tile, float *out) {
-    const size_t stride = puna_tile_stride(tile);
-    const uint8_t *rows[TILE_TOKENS_MOST];
-    memset(out, 0, tile->tokens * stride * sizeof *out);
+/* Lists the rows of the tile's tokens, and after them their remainders, each with the token it belongs to. */
+static size_t list_rows(puna_inputs inputs, const puna_tile *tile, const uint8_t **rows, uint8_t *owners) {
+    size_t count = tile->tokens;
     for (size_t t = 0; t < tile->tokens; t++) {
         const size_t row = tile->picks ? (size_t)tile->picks[t] / tile->picks_per_row : tile->first_token + t;
         rows[t] = inputs.rows + row * inputs.stride;
-        if (bias)
-            memcpy(out + t * stride, bias + tile->first_panel * PANEL_ROWS,
-                   puna_tile_width(tile, matrix) * sizeof *out);
+        if (!puna_has_remainder(inputs, row)) continue;
+        owners[count] = (uint8_t)t;
+        rows[count++] = rows[t] + inputs.to_remainder;
     }
+    return count;
+}
+
+static void multiply_tile(puna_worker *worker, const puna_matrix *matrix, puna_inputs inputs, const float *bias,
+                          const puna_tile *tile, float *out) {
+    const uint8_t *rows[2 * TILE_TOKENS_MOST];
+    uint8_t owners[2 * TILE_TOKENS_MOST];
+    const size_t stride = puna_tile_stride(tile), n_rows = list_rows(inputs, tile, rows, owners);
+    memset(out, 0, n_rows * stride * sizeof *out);
+    for (size_t t = 0; bias && t < tile->tokens; t++)
+        memcpy(out + t * stride, bias + tile->first_panel * PANEL_ROWS, puna_tile_width(tile, matrix) * sizeof *out);
+
     const puna_type type = matrix->tensor->type;
     puna_panel_product product = {.type = type,
                                   .packed = true,
                                   .panels = tile->panels,
                                   .blocks = matrix->tensor->cols / (size_t)puna_layout_of(type).block_cols,
                                   .inputs = rows,
-                                  .tokens = tile->tokens,
+                                  .tokens = n_rows,
                                   .out = out,
                                   .out_stride = stride};
-    if (!matrix->packed) {
+    if (matrix->packed) {
+        product.weights = matrix->packed + (tile->expert * matrix->panels + tile->first_panel) * matrix->panel_bytes;
+        multiply_panels(worker, &product);
+    } else {
         multiply_from_mapping(worker, matrix, tile, &product);
-        return;
     }
-    product.weights = matrix->packed + (tile->expert * matrix->panels + tile->first_panel) * matrix->panel_bytes;
-    multiply_panels(worker, &product);
+    for (size_t extra = tile->tokens; extra < n_rows; extra++)
+        for (size_t i = 0; i < stride; i++) out[owners[extra] * stride + i] += out[extra * stride + i];
 }
 
 const float *puna_compute_tile(puna_worker *worker, const puna_tile_terms *terms, const puna_tile *tile) {

@@ -1,20 +1,7 @@
-/* The steps of a matrix product, shared by dense layers and experts: round the inputs once, then multiply a tile of
- * tokens by a range of panels at a time. */
+/* A tile of tokens times a range of panels: the unit of work in dense layers and in experts. */
 #pragma once
 
-#include "backend/cpu/program.h"
-
-/* Activations in the form that one weight type multiplies. */
-typedef struct {
-    const uint8_t *rows;
-    size_t stride;
-} puna_inputs;
-
-size_t puna_input_stride(const puna_tensor *weight);
-
-/* Norms `x` and rounds it for each of the matrices. All threads call it together. */
-void puna_prepare_inputs(puna_worker *worker, const float *x, size_t rows, const puna_norm *norm,
-                         const puna_matrix *matrices, int n_matrices, puna_inputs *inputs);
+#include "backend/cpu/inputs.h"
 
 typedef struct {
     size_t expert; /* which of the tensor's matrices */
