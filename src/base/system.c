@@ -54,36 +54,52 @@ static uint64_t find_number(const char *folder, const char *name, const char *pr
     return end == rest || number < 0 ? otherwise : (uint64_t)number;
 }
 
-typedef struct {
-    uint64_t cores, memory, free_memory;
-} cgroup_limits;
-
-static void limit_cores(cgroup_limits *limits, uint64_t quota, uint64_t period) {
+static void limit_cores(puna_cgroup_limits *limits, uint64_t quota, uint64_t period) {
     if (quota && period) limits->cores = PUNA_MIN(limits->cores, PUNA_CEIL_DIV(quota, period));
 }
 
-static void limit_memory(cgroup_limits *limits, uint64_t most, uint64_t held) {
+static void limit_memory(puna_cgroup_limits *limits, uint64_t most, uint64_t held) {
     limits->memory = PUNA_MIN(limits->memory, most);
     limits->free_memory = PUNA_MIN(limits->free_memory, most - PUNA_MIN(held, most));
 }
 
-/* The tightest limits of this process's group and its parents (version 2), or of its container (version 1). */
-static cgroup_limits read_cgroup(void) {
-    static const char root[] = "/sys/fs/cgroup";
-    cgroup_limits limits = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
-    char group[LINE] = "", folder[LINE + sizeof root], quota[LINE];
-    find_line("/proc/self", "cgroup", "0::", group);
-    snprintf(folder, sizeof folder, "%s%s", root, group);
-    for (; strlen(folder) >= strlen(root); *strrchr(folder, '/') = '\0') {
-        if (find_line(folder, "cpu.max", "", quota) && strchr(quota, ' '))
-            limit_cores(&limits, strtoull(quota, NULL, 10), strtoull(strchr(quota, ' '), NULL, 10));
-        limit_memory(&limits, find_number(folder, "memory.max", "", UINT64_MAX),
-                     find_number(folder, "memory.stat", "anon ", 0));
+/* A group has the files of one version. */
+static void limit_by_group(puna_cgroup_limits *limits, const char *folder) {
+    char quota[LINE];
+    if (find_line(folder, "cpu.max", "", quota) && strchr(quota, ' '))
+        limit_cores(limits, strtoull(quota, NULL, 10), strtoull(strchr(quota, ' '), NULL, 10));
+    limit_memory(limits, find_number(folder, "memory.max", "", UINT64_MAX),
+                 find_number(folder, "memory.stat", "anon ", 0));
+
+    limit_cores(limits, find_number(folder, "cpu.cfs_quota_us", "", 0),
+                find_number(folder, "cpu.cfs_period_us", "", 0));
+    limit_memory(limits, find_number(folder, "memory.limit_in_bytes", "", UINT64_MAX),
+                 find_number(folder, "memory.stat", "total_rss ", 0));
+}
+
+/* A line is "ID:CONTROLLERS:PATH". Version 1 mounts a tree under its controllers' names, and version 2 names none. A
+ * container may see its own group at the top of the tree, and no folder for the path. */
+static void limit_by_line(puna_cgroup_limits *limits, const char *root, char *line) {
+    char *controllers = strchr(line, ':'), *path = controllers ? strchr(controllers + 1, ':') : NULL;
+    if (!path) return;
+    *path++ = '\0';
+    path[strcspn(path, "\n")] = '\0';
+    for (char *slash = path + strlen(path); slash; slash = strrchr(path, '/')) {
+        *slash = '\0';
+        char folder[LINE];
+        if (snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%s", root, controllers + 1, path) < LINE)
+            limit_by_group(limits, folder);
     }
-    limit_cores(&limits, find_number(root, "cpu/cpu.cfs_quota_us", "", 0),
-                find_number(root, "cpu/cpu.cfs_period_us", "", 0));
-    limit_memory(&limits, find_number(root, "memory/memory.limit_in_bytes", "", UINT64_MAX),
-                 find_number(root, "memory/memory.stat", "total_rss ", 0));
+}
+
+puna_cgroup_limits puna_cgroup_read(const char *root) {
+    puna_cgroup_limits limits = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+    char line[LINE];
+    snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
+    FILE *groups = fopen(line, "re");
+    if (!groups) return limits;
+    while (fgets(line, sizeof line, groups)) limit_by_line(&limits, root, line);
+    fclose(groups);
     return limits;
 }
 
@@ -106,7 +122,7 @@ static uint64_t count_cores(void) {
 }
 
 int puna_default_threads(void) {
-    const uint64_t present = count_cores(), allowed = read_cgroup().cores;
+    const uint64_t present = count_cores(), allowed = puna_cgroup_read("").cores;
     const uint64_t cores = PUNA_MIN(present, allowed);
     return (int)PUNA_MAX(1, PUNA_MIN(cores, PUNA_MAX_THREADS));
 }
@@ -129,7 +145,7 @@ unsigned puna_cpu_features(void) {
 puna_memory puna_host_memory(void) {
     const uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     const uint64_t available = find_number("/proc", "meminfo", "MemAvailable:", total / 1024) * 1024;
-    const cgroup_limits limits = read_cgroup();
+    const puna_cgroup_limits limits = puna_cgroup_read("");
     return (puna_memory){PUNA_MIN(total, limits.memory), PUNA_MIN(available, limits.free_memory)};
 }
 

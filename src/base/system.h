@@ -11,6 +11,14 @@ const char *puna_environment(const char *name);
 
 /* Physical cores that this process may use, within its affinity and cgroup quota. */
 int puna_default_threads(void);
+
+/* The tightest limits of this process's control groups and their parents; UINT64_MAX where there is none. */
+typedef struct {
+    uint64_t cores, memory, free_memory;
+} puna_cgroup_limits;
+
+/* `root` goes before /proc and /sys, and is empty outside tests. */
+puna_cgroup_limits puna_cgroup_read(const char *root);
 void puna_cpu_name(char *name, size_t capacity);
 
 enum { PUNA_CPU_AVX2 = 1 /* with FMA and F16C */ };
