@@ -63,7 +63,8 @@ static void note_interrupt(int number) {
 }
 
 void puna_interrupt_catch(void) {
-    struct sigaction action = {.sa_handler = note_interrupt};
+    /* A write that waits for a slow terminal must go on, not fail. */
+    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
     sigemptyset(&action.sa_mask);
     sigaction(SIGINT, &action, NULL);
 }

@@ -11,7 +11,7 @@
 #include "base/terminal.h"
 #include "cli/text.h"
 
-enum { HISTORY_LINES = 1000, PASTE_GAP_MS = 10 };
+enum { HISTORY_LINES = 1000, PASTE_GAP_MS = 10, CTRL_C = 3 };
 
 struct puna_editor {
     EditLine *line;
@@ -23,15 +23,17 @@ struct puna_editor {
     bool edits;        /* with editing keys */
     bool marks_pastes; /* the terminal is asked to bracket pasted text */
     bool multiline;    /* a backslash ends a message instead of continuing it */
-    bool is_continuing, was_interrupted;
+    bool is_continuing;
+    bool is_interrupted, was_interrupted; /* this line, and the one before */
 };
 
-static const char *prompt_of(EditLine *line) {
+static puna_editor *editor_of(EditLine *line) {
     void *user;
     el_get(line, EL_CLIENTDATA, &user);
-    const puna_editor *editor = user;
-    return editor->is_continuing ? "... " : "> ";
+    return user;
 }
+
+static const char *prompt_of(EditLine *line) { return editor_of(line)->is_continuing ? "... " : "> "; }
 
 /* NULL when out of memory. A file that is missing or unreadable gives an empty history. */
 static History *load_history(const char *path) {
@@ -65,15 +67,30 @@ static void use_utf8_locale(void) {
     if (MB_CUR_MAX == 1) setlocale(LC_CTYPE, "C.UTF-8");
 }
 
+static unsigned char drop_line(EditLine *line, int key) {
+    (void)key;
+    editor_of(line)->is_interrupted = true;
+    return CC_EOF;
+}
+
+/* While a line is edited, Ctrl-C is a key. As a signal it would be lost if it came between two of libedit's reads. */
+static void bind_interrupt(EditLine *line) {
+    el_set(line, EL_SETTY, "-d", "-intr", "intr=", NULL);
+    el_wset(line, EL_ADDFN, L"drop-line", L"Drop the line", drop_line);
+    el_set(line, EL_BIND, "^C", "drop-line", NULL);
+    el_set(line, EL_BIND, "-a", "^C", "drop-line", NULL);
+}
+
 /* Bound to the mark that starts a paste. What follows is text, not keys: a line's end in it sends nothing. */
 static unsigned char insert_paste(EditLine *line, int key) {
-    (void)key;
     static const wchar_t end_mark[] = L"\033[201~";
     const size_t mark_length = PUNA_COUNT(end_mark) - 1;
     wchar_t *text = NULL, previous = 0;
     size_t length = 0, capacity = 0;
     bool is_whole = false;
-    for (wchar_t c; !is_whole && el_wgetc(line, &c) == 1 && PUNA_RESERVE(text, capacity, length + 1); previous = c) {
+    wchar_t c = 0;
+    for (; !is_whole && el_wgetc(line, &c) == 1 && c != CTRL_C && PUNA_RESERVE(text, capacity, length + 1);
+         previous = c) {
         if (c && (c != '\n' || previous != '\r')) text[length++] = c == '\r' ? '\n' : c;
         is_whole = length >= mark_length && wmemcmp(text + length - mark_length, end_mark, mark_length) == 0;
     }
@@ -82,6 +99,7 @@ static unsigned char insert_paste(EditLine *line, int key) {
         el_winsertstr(line, text);
     }
     puna_free(text);
+    if (c == CTRL_C) return drop_line(line, key);
     return is_whole ? CC_REFRESH : CC_EOF;
 }
 
@@ -101,6 +119,7 @@ static void configure(puna_editor *editor) {
     el_wset(editor->line, EL_ADDFN, L"insert-paste", L"Insert pasted text", insert_paste);
     el_set(editor->line, EL_BIND, "\\e[200~", "insert-paste", NULL);
     el_source(editor->line, NULL);
+    if (editor->edits) bind_interrupt(editor->line); /* last, since choosing vi's keys clears all bindings */
 }
 
 puna_status puna_editor_create(const puna_args *args, puna_editor **out, puna_error *err) {
@@ -152,12 +171,15 @@ static bool has_more_lines(const puna_editor *editor, puna_buf *message) {
     return true;
 }
 
-static const char *read_line(const puna_editor *editor) {
+static const char *read_line(puna_editor *editor) {
     int length;
     /* libedit would show its prompt first, and a Ctrl-D typed at once would be lost in the change of modes. */
     if (editor->edits) el_set(editor->line, EL_PREP_TERM, 1);
+    puna_interrupt_take(); /* it was meant for the reply */
+    editor->is_interrupted = false;
     if (editor->marks_pastes) fputs("\033[?2004h", editor->screen);
     const char *line = el_gets(editor->line, &length);
+    editor->is_interrupted |= !line && puna_interrupt_take();
     if (editor->marks_pastes) fputs("\033[?2004l", editor->screen);
     if (!line && editor->is_typed) fputc('\n', editor->screen);
     fflush(editor->screen);
@@ -168,10 +190,9 @@ bool puna_editor_read(puna_editor *editor, puna_buf *out) {
     puna_buf_truncate(out, 0);
     editor->is_continuing = false;
     do {
-        puna_interrupt_take();
         const char *line = read_line(editor);
         if (!line) {
-            const bool was_interrupted = puna_interrupt_take();
+            const bool was_interrupted = editor->is_interrupted;
             if (was_interrupted && editor->was_interrupted)
                 puna_log(editor->reporter, PUNA_LOG_INFO, "Ctrl-D or /exit leaves.");
             editor->was_interrupted = was_interrupted;

@@ -6,6 +6,7 @@ import pty
 import re
 import select
 import shlex
+import signal
 import stat
 import subprocess
 import termios
@@ -14,6 +15,7 @@ import time
 import pytest
 
 CTRL_C, CTRL_D, UP, LEFT, BACKSPACE = "\x03", "\x04", "\x1b[A", "\x1b[D", "\x7f"
+CTRL_S, CTRL_Q = "\x13", "\x11"
 PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 
 
@@ -177,6 +179,28 @@ def test_ctrl_c_drops_the_line(chat):
     user.type(CTRL_C)
     assert "Ctrl-D" in user.wait_for_prompt()
     assert "\n[user]!Hello world\n" in user.say("!")
+    user.leave()
+
+
+def test_ctrl_c_is_never_lost_among_keys(chat):
+    user = chat()
+    for keys in ("oops" * 30, f"{PASTE_START}endless", f"{UP}{LEFT}", "\x12search"):
+        user.type(keys + CTRL_C)
+        user.wait_for_prompt()
+    assert "\n[user]!Hello world\n" in user.say("!")
+    user.leave()
+
+
+def test_ctrl_c_while_the_terminal_takes_no_output(chat):
+    user = chat()
+    user.type("~\r")
+    user.read_until("ticktock")
+    user.type(CTRL_S)
+    time.sleep(0.1)  # for the program to block; if it has not, the test only proves less
+    user.process.send_signal(signal.SIGINT)
+    time.sleep(0.1)
+    user.type(CTRL_Q)
+    assert "[stopped]" in user.wait_for_prompt()
     user.leave()
 
 
