@@ -12,7 +12,8 @@ typedef struct {
     puna_draft *d;
     const char *path;
     json_t *files[N_FILES]; /* NULL if absent */
-    file_id reading;        /* which one a failure is blamed on */
+    puna_json_tables tables;
+    file_id reading; /* which one a failure is blamed on */
 } model_folder;
 
 static const json_t *start_reading(model_folder *f, file_id file) {
@@ -48,7 +49,9 @@ static void explain_missing_tokenizer(model_folder *f) {
 static void load_files(model_folder *f) {
     for (size_t i = 0; i < N_FILES && f->d->status == PUNA_OK; i++) {
         char *path = find_file(f, file_names[i]);
-        if (path) f->d->status = puna_json_load(path, &f->files[i], f->d->err);
+        if (path)
+            f->d->status = i == TOKENIZER ? puna_json_tables_load(path, &f->tables, &f->files[i], f->d->err)
+                                          : puna_json_load(path, &f->files[i], f->d->err);
         puna_free(path);
     }
     if (puna_str_is(puna_json_str(json_object_get(f->files[TOKENIZER_CONFIG], "tokenizer_class")),
@@ -118,7 +121,7 @@ static void build(model_folder *f) {
     const json_t *config = start_reading(f, TOKENIZER_CONFIG);
     const json_t *more_added = puna_draft_member(d, config, "added_tokens_decoder", JSON_OBJECT);
     const json_t *root = start_reading(f, TOKENIZER);
-    puna_token_table table = puna_draft_json_tokens(d, root, json_object_size(more_added));
+    puna_token_table table = puna_draft_json_tokens(d, root, &f->tables, json_object_size(more_added));
     start_reading(f, TOKENIZER_CONFIG);
     puna_token_table_add(&table, more_added);
     start_reading(f, TOKENIZER);
@@ -126,7 +129,7 @@ static void build(model_folder *f) {
     if (d->status != PUNA_OK) return;
     read_roles(f);
     puna_draft_json_parts(d, start_reading(f, TOKENIZER));
-    puna_draft_json_model(d, root);
+    puna_draft_json_model(d, root, &f->tables);
     adjust_affix(f, "add_bos_token", d->t->bos, &d->t->before);
     adjust_affix(f, "add_eos_token", d->t->eos, &d->t->after);
 }
@@ -142,6 +145,7 @@ puna_status puna_tokenizer_from_folder(const char *folder, puna_tokenizer **out,
     }
     puna_draft_suggest(&d, d.status == PUNA_ERR_FORMAT ? "download the file again" : "use a GGUF file of this model");
     for (size_t i = 0; i < N_FILES; i++) json_decref(f.files[i]);
+    puna_json_tables_free(&f.tables);
     puna_trim_heap(); /* the parsed JSON took several times the memory of the tokenizer */
     return puna_draft_finish(&d, out);
 }

@@ -50,15 +50,17 @@ static void read_tokens(puna_token_table *table, json_t *vocab, const json_t *ad
         read_added_token(table, id_in(json_object_get(json_array_get(added, i), "id")), json_array_get(added, i));
 }
 
-puna_token_table puna_draft_json_tokens(puna_draft *d, const json_t *root, size_t n_more) {
+puna_token_table puna_draft_json_tokens(puna_draft *d, const json_t *root, const puna_json_tables *tables,
+                                        size_t n_more) {
     json_t *vocab = json_object_get(puna_draft_required(d, root, "model", JSON_OBJECT), "vocab");
     const json_t *added = puna_draft_member(d, root, "added_tokens", JSON_ARRAY);
-    const size_t count = json_object_size(vocab) + json_array_size(vocab);
+    const size_t count = tables->n_vocab + json_object_size(vocab) + json_array_size(vocab);
     if (count == 0) puna_give_up(d, PUNA_ERR_FORMAT, "\"vocab\" is missing or empty");
 
     puna_token_table table = {.d = d, .room = count + json_array_size(added) + n_more + WIDEST_GAP};
     table.spellings = puna_draft_alloc(d, table.room, sizeof *table.spellings);
     table.traits = puna_draft_alloc(d, table.room, 1);
+    for (size_t i = 0; i < tables->n_vocab; i++) set_token(&table, tables->vocab[i].id, tables->vocab[i].spelling, 0);
     read_tokens(&table, vocab, added);
     return table;
 }
@@ -94,18 +96,22 @@ static void read_unknown_token(puna_draft *d, const json_t *model) {
 }
 
 /* A merge is a list of two tokens, or in older files one string with a space between them. */
-static puna_str read_merge(puna_draft *d, const json_t *merge, size_t number) {
-    puna_str left = puna_json_str(json_array_get(merge, 0)), right = puna_json_str(json_array_get(merge, 1));
-    const puna_str both = puna_json_str(merge);
-    const size_t space = both.length > 0 ? puna_str_find(both, puna_str_of(" "), 1) : SIZE_MAX;
+static puna_json_merge merge_in(const json_t *merge) {
+    if (json_is_string(merge)) return (puna_json_merge){.left = puna_json_str(merge)};
+    return (puna_json_merge){puna_json_str(json_array_get(merge, 0)), puna_json_str(json_array_get(merge, 1))};
+}
+
+static puna_str read_merge(puna_draft *d, puna_json_merge merge, size_t number) {
+    puna_str left = merge.left, right = merge.right;
+    const size_t space = !right.data && left.length > 0 ? puna_str_find(left, puna_str_of(" "), 1) : SIZE_MAX;
     if (space != SIZE_MAX) {
-        left = puna_str_part(both, 0, space);
-        right = puna_str_part(both, space + 1, both.length);
+        right = puna_str_part(left, space + 1, left.length);
+        left = puna_str_part(left, 0, space);
     }
     if (left.length == 0 || right.length == 0)
         puna_give_up(d, PUNA_ERR_FORMAT, "item %zu of \"merges\" should be two tokens", number);
     char *key = puna_draft_alloc(d, left.length + 1 + right.length, 1);
-    if (!key) return left;
+    if (!key || !right.data) return left;
 
     memcpy(key, left.data, left.length);
     memcpy(key + left.length, right.data, right.length);
@@ -118,7 +124,7 @@ static puna_str read_merge(puna_draft *d, const json_t *merge, size_t number) {
     return (puna_str){key, joined.length + 1};
 }
 
-static void read_bpe(puna_draft *d, const json_t *model) {
+static void read_bpe(puna_draft *d, const json_t *model, const puna_json_tables *tables) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < PUNA_COUNT(affixes); i++)
         if (json_string_length(puna_draft_member(d, model, affixes[i], JSON_STRING)) > 0)
@@ -127,11 +133,12 @@ static void read_bpe(puna_draft *d, const json_t *model) {
         puna_give_up(d, PUNA_ERR_UNSUPPORTED, "BPE with dropout is not implemented");
 
     const json_t *listed = puna_draft_required(d, model, "merges", JSON_ARRAY);
-    puna_bpe bpe = {.n_merges = json_array_size(listed), .separator = MERGE_SEPARATOR};
+    puna_bpe bpe = {.n_merges = tables->n_merges ? tables->n_merges : json_array_size(listed),
+                    .separator = MERGE_SEPARATOR};
     puna_str *merges = puna_draft_alloc(d, bpe.n_merges, sizeof *merges);
     if (!merges) return;
     for (size_t i = 0; i < bpe.n_merges && d->status == PUNA_OK; i++)
-        merges[i] = read_merge(d, json_array_get(listed, i), i);
+        merges[i] = read_merge(d, tables->n_merges ? tables->merges[i] : merge_in(json_array_get(listed, i)), i);
     bpe.merges = merges;
     bpe.whole_words = puna_draft_flag(d, model, "ignore_merges", false);
     bpe.fuse_unknown = puna_draft_flag(d, model, "fuse_unk", false);
@@ -167,13 +174,13 @@ static puna_str model_type(puna_draft *d, const json_t *model) {
     return puna_str_of(json_object_get(model, "max_input_chars_per_word") ? "WordPiece" : "WordLevel");
 }
 
-void puna_draft_json_model(puna_draft *d, const json_t *root) {
+void puna_draft_json_model(puna_draft *d, const json_t *root, const puna_json_tables *tables) {
     const json_t *model = json_object_get(root, "model");
     const puna_str type = model_type(d, model);
     if (puna_draft_flag(d, model, "byte_fallback", false)) puna_draft_byte_fallback(d);
     if (d->status != PUNA_OK) return;
     if (puna_str_is(type, "BPE"))
-        read_bpe(d, model);
+        read_bpe(d, model, tables);
     else if (puna_str_is(type, "Unigram"))
         read_unigram(d, model);
     else if (puna_str_is(type, "WordPiece"))

@@ -1,7 +1,7 @@
 /* The parts of a tokenizer.json file. Messages leave the file's name to the caller. */
 #pragma once
 
-#include "base/json.h"
+#include "tokenizer/json_tables.h"
 #include "tokenizer/pipeline.h"
 
 /* A member of an object. Null counts as absent and gives NULL; another type than `type` fails the draft. */
@@ -24,11 +24,12 @@ typedef struct {
 } puna_token_table;
 
 /* Reads the model's vocabulary and the added tokens, leaving room for `n_more`. */
-puna_token_table puna_draft_json_tokens(puna_draft *d, const json_t *root, size_t n_more);
+puna_token_table puna_draft_json_tokens(puna_draft *d, const json_t *root, const puna_json_tables *tables,
+                                        size_t n_more);
 /* `by_id` maps ids to added tokens, and may be NULL. */
 void puna_token_table_add(puna_token_table *table, const json_t *by_id);
 /* Makes the table the draft's vocabulary. */
 void puna_token_table_finish(puna_token_table *table);
 
 /* Adds the model's step. */
-void puna_draft_json_model(puna_draft *d, const json_t *root);
+void puna_draft_json_model(puna_draft *d, const json_t *root, const puna_json_tables *tables);

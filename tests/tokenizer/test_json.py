@@ -190,3 +190,22 @@ def test_invalid_utf8_reads_as_replacement_characters(driver, tmp_path):
     broken = kit.broken_texts("encoding", [b"<s>", "\u2003".encode()])
     expected = [reference.encode(text.decode(errors="replace")).ids for text in broken]
     driver.assert_encodes(kit.write_folder(tmp_path, reference), broken, expected, kit.PARSE_SPECIAL)
+
+
+@pytest.mark.parametrize("style", [{"ensure_ascii": False, "indent": 2}, {"separators": (",", ":"), "sort_keys": True}])
+@pytest.mark.parametrize("joined_merges", [False, True])
+def test_tables_in_any_layout(driver, tmp_path, style, joined_merges):
+    reference = kit.characters()
+    spec = json.loads(reference.to_str())
+    if joined_merges:
+        spec["model"]["merges"] = kit.merges(reference)
+    spec = {"decoy": ['"model": {"vocab": {', {"model": {"vocab": {"a": 0}}}], **spec}
+    text = "\ufeff" + json.dumps(spec, **style).replace("\n", "\r\n")
+    (tmp_path / "tokenizer.json").write_bytes(text.encode())
+    driver.assert_agrees(tmp_path, reference, kit.texts("layout"))
+
+
+@pytest.mark.parametrize("entry", [b'"x": 01', b'"x": 1,', b'"\xff": 1', b'"\\q": 1', b'"\t": 1', b'"x" 1', b'"x\\'])
+def test_a_damaged_table_is_placed(driver, tmp_path, entry):
+    (tmp_path / "tokenizer.json").write_bytes(b'{"model": {"merges": [["a", "a"]],\n"vocab": {"a": 0,\n%s}}}' % entry)
+    assert "invalid JSON at line 3" in driver.refusal(tmp_path)
