@@ -62,6 +62,13 @@ typedef struct {
     bool offline;
     puna_int_arg context, parallel;
 
+    puna_text_list key_overrides;
+    struct {
+        const char *scaling;
+        puna_real_arg base, factor, extrapolation, magnitude, beta_fast, beta_slow;
+        puna_int_arg original_context;
+    } rope;
+
     const char *prompt, *prompt_file;
     puna_source_arg system_prompt, chat_template;
     const char *template_variables, *transcript;
@@ -110,7 +117,7 @@ typedef struct {
         size_t n_sweep;
     } bench;
 
-    bool help, version, list_devices, verbose, log_disable;
+    bool help, version, list_devices, list_cache, verbose, log_disable;
     puna_int_arg verbosity;
     const char *log_file;
     const char *notices; /* a line for each flag that was ignored and each file of settings, or NULL */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "cli/model_keys.h"
 #include "cli/text.h"
 #include "cli/words.h"
 
@@ -62,14 +63,18 @@ puna_status puna_load_model(const puna_args *args, puna_model **out, char **path
     *out = NULL;
     puna_buf chat_template = {0};
     puna_hub_model found = {0};
-    puna_status status = read_template(args, &chat_template, err);
+    puna_key_overrides overrides = {0};
+    puna_status status = puna_model_keys_read(args, &overrides, err);
+    if (status == PUNA_OK) status = read_template(args, &chat_template, err);
     if (status == PUNA_OK) status = puna_load_find(args, &found, err);
     if (status == PUNA_OK) {
         puna_model_options options = PUNA_MODEL_OPTIONS_INIT;
         options.quant = args->quant ? args->quant : found.quant;
         options.chat_template = chat_template.data;
         options.reporter = args->console->reporter;
-        status = puna_model_load(found.path, &options, out, err);
+        status = puna_model_load_with(found.path, &options, overrides, out, err);
+        if (status == PUNA_ERR_FORMAT && overrides.count)
+            puna_error_prefix(err, "with the keys that flags override (try without them first)");
     }
     if (path)
         *path = found.path;

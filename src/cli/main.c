@@ -3,6 +3,7 @@
 
 #include "cli/options.h"
 #include "cli/words.h"
+#include "hub/hub.h"
 
 static puna_status start_logging(const puna_args *args, puna_error *err) {
     puna_console *console = args->console;
@@ -17,12 +18,32 @@ static puna_status start_logging(const puna_args *args, puna_error *err) {
     return PUNA_OK;
 }
 
+static puna_status list_cache(const puna_args *args, puna_error *err) {
+    puna_buf names = {0};
+    const puna_status status = puna_hub_list_cached(&names, err);
+    size_t count = 0;
+    for (size_t i = 0; i < names.length; i++) count += names.data[i] == '\n';
+    if (status == PUNA_OK) {
+        printf("number of models in cache: %zu\n", count);
+        const char *rest = names.data;
+        puna_str name;
+        for (size_t i = 1; i <= count && puna_next_word(&rest, '\n', &name); i++) {
+            printf("%4zu. ", i);
+            puna_console_write(args->console, name);
+            putchar('\n');
+        }
+    }
+    puna_buf_free(&names);
+    return status;
+}
+
 /* The few flags that need no command. */
 static puna_status read_lone_flag(const char *flag, puna_args *args, puna_error *err) {
     args->version = strcmp(flag, "--version") == 0;
     args->help = puna_is_among(puna_str_of(flag), "-h|--help|--usage");
     args->list_devices = puna_is_among(puna_str_of(flag), "--list-devices|--list_devices");
-    if (args->version || args->help || args->list_devices) return PUNA_OK;
+    args->list_cache = puna_is_among(puna_str_of(flag), "-cl|--cache-list|--cache_list");
+    if (args->version || args->help || args->list_devices || args->list_cache) return PUNA_OK;
     return puna_fail(err, PUNA_ERR_ARGUMENT, "a command goes before the flags, as in 'puna run %.200s ...'", flag);
 }
 
@@ -40,6 +61,8 @@ static puna_status dispatch(int argc, char **argv, puna_args *args, puna_error *
         puna_help_print(command);
     else if (args->version)
         fprintf(stderr, "version: %s (build %d, commit puna-%s)\n", puna_version(), PUNA_LLAMA_BUILD, puna_version());
+    else if (args->list_cache)
+        return list_cache(args, err);
     else
         return command && !args->list_devices ? command->main(args, err) : puna_devices_main(args, err);
     return PUNA_OK;

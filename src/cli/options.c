@@ -34,6 +34,30 @@ static const puna_option model_options[] = {
     {"--offline", NULL, MODEL, FIELD(SWITCH, offline), .env = "OFFLINE", .help = "Use only what is downloaded already"},
     {"--quant", "TYPE", ENGINE, FIELD(TEXT, quant), .swept = true,
      .help = "Convert weights to f32, f16, q8_0, q4_0... while loading (default: q8_0 for safetensors)"},
+    {"--override-kv", "KEY=TYPE:VALUE", MODEL, FIELD(TEXTS, key_overrides),
+     .help = "Replace one of the model's keys with an int, float, bool or str; may be a list, or repeated"},
+    {"-cl --cache-list", NULL, MODEL, FIELD(SWITCH, list_cache), .help = "List the downloaded models and exit"},
+};
+
+static const puna_option rope_options[] = {
+    {"--rope-scaling", "none|linear|yarn", ENGINE, FIELD(CHOICE, rope.scaling), .env = "ROPE_SCALING_TYPE",
+     .help = "How to stretch the context (default: the model's, or linear)"},
+    {"--rope-scale", "X", ENGINE, RANGE(REAL, rope.factor, 0, 1e9), .env = "ROPE_SCALE",
+     .help = "Stretch it X times; -c sets the new size (default: the model's, or 1)"},
+    {"--rope-freq-scale", "X", ENGINE, RANGE(INVERSE, rope.factor, 0, 1e6), .env = "ROPE_FREQ_SCALE",
+     .help = "The same as --rope-scale 1/X"},
+    {"--rope-freq-base", "X", ENGINE, RANGE(REAL, rope.base, 0, 1e29), .env = "ROPE_FREQ_BASE",
+     .help = "The base of the frequencies (default: 0, the model's)"},
+    {"--yarn-orig-ctx", "N", ENGINE, RANGE(INT, rope.original_context, 0, INT32_MAX), .env = "YARN_ORIG_CTX",
+     .help = "YaRN: the context before stretching (default: 0, the model's)"},
+    {"--yarn-ext-factor", "X", ENGINE, RANGE(REAL, rope.extrapolation, -1, 1), .env = "YARN_EXT_FACTOR",
+     .help = "How far high frequencies are spared; 0 is linear scaling (default: 1 with yarn)"},
+    {"--yarn-attn-factor", "X", ENGINE, RANGE(REAL, rope.magnitude, -1, 1e9), .env = "YARN_ATTN_FACTOR",
+     .help = "A further factor on queries and keys (default: the model's, or 1)"},
+    {"--yarn-beta-fast", "X", ENGINE, RANGE(REAL, rope.beta_fast, -1, 1e9), .env = "YARN_BETA_FAST",
+     .help = "Spare the frequencies that turn over X times in that context (default: the model's, or 32)"},
+    {"--yarn-beta-slow", "X", ENGINE, RANGE(REAL, rope.beta_slow, -1, 1e9), .env = "YARN_BETA_SLOW",
+     .help = "Slow in full those that turn under X times (default: the model's, or 1)"},
 };
 
 static const puna_option prompt_options[] = {
@@ -302,13 +326,6 @@ static const puna_option ignored_options[] = {
 static const puna_option refused_options[] = {
     {"-mu --model-url -dr --docker-repo", "NAME", MODEL, REFUSED("downloading from anywhere but a Hugging Face hub"),
      .env = "MODEL_URL DOCKER_REPO"},
-    {"-cl --cache-list", NULL, MODEL, REFUSED("listing the downloaded models")},
-    {"--override-kv", "KEY=VALUE", MODEL, REFUSED("overriding a model's metadata")},
-    {"--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor "
-     "--yarn-attn-factor --yarn-beta-slow --yarn-beta-fast",
-     "VALUE", ENGINE, REFUSED("overriding a model's RoPE settings"),
-     .env = "ROPE_SCALING_TYPE ROPE_SCALE ROPE_FREQ_BASE ROPE_FREQ_SCALE YARN_ORIG_CTX YARN_EXT_FACTOR "
-            "YARN_ATTN_FACTOR YARN_BETA_SLOW YARN_BETA_FAST"},
     {"-sm --split-mode", "MODE", ENGINE, REFUSED("splitting over several GPUs"), .env = "SPLIT_MODE",
      .harmless = "none|layer"},
     {"-ts --tensor-split", "SHARES", ENGINE, REFUSED("splitting over several GPUs"), .env = "TENSOR_SPLIT",
@@ -347,6 +364,7 @@ static const struct {
     GROUP("Tests", test_options),
     GROUP("Engine", engine_options),
     GROUP("Devices", placement_options),
+    GROUP("Longer contexts", rope_options),
     GROUP("General", general_options),
     GROUP("Ignored", ignored_options),
     GROUP("Refused", refused_options),

@@ -10,6 +10,7 @@ typedef enum {
     PUNA_OPT_INT,       /* puna_int_arg, from `min` to `max` */
     PUNA_OPT_LAYERS,    /* puna_int_arg: a count, "all", or "auto" for -1 */
     PUNA_OPT_REAL,      /* puna_real_arg, from `min` to `max` */
+    PUNA_OPT_INVERSE,   /* the same, but stores 1 / X; zero stays zero */
     PUNA_OPT_SEED,      /* uint64_t */
     PUNA_OPT_TEXT,      /* const char * */
     PUNA_OPT_CHOICE,    /* const char *: one of those in `value`, in lower case */

@@ -2,12 +2,20 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "cli/model_keys.h"
 #include "cli/text.h"
 #include "format/gguf.h"
 
-static puna_status open_tokenizer(const char *path, puna_gguf **gguf, puna_tokenizer **out, puna_error *err) {
-    if (puna_path_kind_of(path) == PUNA_PATH_FOLDER) return puna_tokenizer_from_folder(path, out, err);
+static puna_status open_tokenizer(const puna_args *args, const char *path, puna_gguf **gguf, puna_tokenizer **out,
+                                  puna_error *err) {
+    puna_key_overrides overrides;
+    PUNA_TRY(puna_model_keys_read(args, &overrides, err));
+    if (puna_path_kind_of(path) == PUNA_PATH_FOLDER) {
+        if (overrides.count == 0) return puna_tokenizer_from_folder(path, out, err);
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "--override-kv cannot change a folder's tokenizer; edit its files");
+    }
     PUNA_TRY(puna_gguf_open(path, gguf, err));
+    PUNA_TRY(puna_metadata_override(puna_gguf_metadata(*gguf), overrides, false, &args->console->reporter, err));
     const puna_status status = puna_tokenizer_from_gguf(puna_gguf_metadata(*gguf), out, err);
     if (status != PUNA_OK) puna_error_prefix(err, "%s", path);
     return status;
@@ -64,7 +72,7 @@ puna_status puna_tokenize_main(const puna_args *args, puna_error *err) {
     puna_gguf *gguf = NULL;
     puna_tokenizer *tokenizer = NULL;
     puna_buf text = {0};
-    puna_status status = open_tokenizer(found.path, &gguf, &tokenizer, err);
+    puna_status status = open_tokenizer(args, found.path, &gguf, &tokenizer, err);
     if (status == PUNA_OK) status = read_text(args, &text, err);
     if (status == PUNA_OK) status = tokenize(args, tokenizer, puna_buf_str(&text), err);
 

@@ -47,7 +47,7 @@ static puna_status set_real(const puna_option *option, const char *text, puna_re
     if (end == text || *end || !(value >= option->min && value <= option->max))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "'%.200s' is not a number from %g to %g", text, option->min,
                          option->max);
-    *out = (puna_real_arg){true, (float)value};
+    *out = (puna_real_arg){true, (float)(option->kind == PUNA_OPT_INVERSE && value > 0 ? 1 / value : value)};
     return PUNA_OK;
 }
 
@@ -144,6 +144,7 @@ puna_status puna_args_set(puna_args *args, const puna_option *option, const char
     switch (option->kind) {
     case PUNA_OPT_INT: return set_int(option, text, field, err);
     case PUNA_OPT_LAYERS: return set_layers(option, text, field, err);
+    case PUNA_OPT_INVERSE:
     case PUNA_OPT_REAL: return set_real(option, text, field, err);
     case PUNA_OPT_SEED: return set_seed(text, field, err);
     case PUNA_OPT_CHOICE: return set_choice(args->arena, option->value, text, field, err);

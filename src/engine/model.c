@@ -4,8 +4,9 @@
 
 #include "engine/options.h"
 
-static puna_status open_network(puna_model *model, const char *path, const char *quant, puna_error *err) {
-    puna_network_options options = {.reporter = &model->reporter};
+static puna_status open_network(puna_model *model, const char *path, const char *quant, puna_key_overrides overrides,
+                                puna_error *err) {
+    puna_network_options options = {.reporter = &model->reporter, .overrides = overrides};
     if (quant && !(options.quant = puna_type_named(puna_str_of(quant)))) {
         size_t count;
         const puna_type_info *types = puna_types(&count);
@@ -103,9 +104,10 @@ static void read_sampling_defaults(puna_model *model) {
         puna_log(&model->reporter, PUNA_LOG_WARNING, "%s; using the usual order of samplers", why.message);
 }
 
-static puna_status load(puna_model *model, const char *path, const puna_model_options *options, puna_error *err) {
+static puna_status load(puna_model *model, const char *path, const puna_model_options *options,
+                        puna_key_overrides overrides, puna_error *err) {
     model->reporter = options->reporter;
-    PUNA_TRY(open_network(model, path, options->quant, err));
+    PUNA_TRY(open_network(model, path, options->quant, overrides, err));
     PUNA_TRY(load_tokenizer(model, path, err));
     PUNA_TRY(load_template(model, path, options->chat_template, err));
     read_request_defaults(model);
@@ -114,6 +116,11 @@ static puna_status load(puna_model *model, const char *path, const puna_model_op
 }
 
 puna_status puna_model_load(const char *path, const puna_model_options *options, puna_model **out, puna_error *err) {
+    return puna_model_load_with(path, options, (puna_key_overrides){0}, out, err);
+}
+
+puna_status puna_model_load_with(const char *path, const puna_model_options *options, puna_key_overrides overrides,
+                                 puna_model **out, puna_error *err) {
     *out = NULL;
     if (!path) return puna_fail(err, PUNA_ERR_ARGUMENT, "no model path was given");
     puna_model_options settings = PUNA_MODEL_OPTIONS_INIT;
@@ -121,7 +128,7 @@ puna_status puna_model_load(const char *path, const puna_model_options *options,
 
     puna_model *model = puna_calloc(1, sizeof *model);
     if (!model) return puna_fail_memory(err);
-    const puna_status status = load(model, path, &settings, err);
+    const puna_status status = load(model, path, &settings, overrides, err);
     if (status == PUNA_OK)
         *out = model;
     else

@@ -17,6 +17,10 @@ struct puna_model {
     puna_sampling sampling_defaults; /* likewise */
 };
 
+/* puna_model_load, with other values for some of the model's keys. */
+puna_status puna_model_load_with(const char *path, const puna_model_options *options, puna_key_overrides overrides,
+                                 puna_model **out, puna_error *err);
+
 /* Fails, naming the first, if any id lies outside the vocabulary. */
 puna_status puna_model_check_tokens(const puna_model *model, const puna_token *tokens, size_t count, puna_error *err);
 bool puna_model_is_stop(const puna_model *model, puna_token token);

@@ -269,7 +269,7 @@ puna_status puna_gguf_open(const char *path, puna_gguf **out, puna_error *err) {
     return status;
 }
 
-const puna_metadata *puna_gguf_metadata(const puna_gguf *gguf) { return &gguf->metadata; }
+puna_metadata *puna_gguf_metadata(puna_gguf *gguf) { return &gguf->metadata; }
 
 void puna_gguf_close(puna_gguf *gguf) {
     if (!gguf) return;

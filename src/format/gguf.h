@@ -12,5 +12,5 @@ puna_status puna_gguf_read(const char *path, puna_metadata *metadata, puna_catal
 typedef struct puna_gguf puna_gguf;
 
 puna_status puna_gguf_open(const char *path, puna_gguf **out, puna_error *err);
-const puna_metadata *puna_gguf_metadata(const puna_gguf *gguf);
+puna_metadata *puna_gguf_metadata(puna_gguf *gguf);
 void puna_gguf_close(puna_gguf *gguf);

@@ -86,6 +86,18 @@ static const char *shard_label(const char *path) {
     return label;
 }
 
+static bool starts_model(const char *path) {
+    const char *label = shard_label(path);
+    return is_candidate(path) && (!label || puna_str_starts(puna_str_of(label), "-00001"));
+}
+
+const char *puna_choose_tag_of(puna_lookup *lookup, const char *path) {
+    if (!starts_model(path)) return NULL;
+    const char *label = shard_label(path), *end = label ? label : strrchr(path, '.'), *start = end;
+    while (start > path && !strchr("-./", start[-1])) start--;
+    return recased(lookup, puna_lookup_text(lookup, "%.*s", (int)(end - start), start), toupper);
+}
+
 /* The first shard comes last, so that it is never there without the others. */
 static puna_status choose_gguf(puna_lookup *lookup, const char *path, puna_hub_choice *out) {
     const char *label = shard_label(path), *rest = label ? label + strlen("-00001") : NULL;
@@ -116,11 +128,8 @@ static puna_status guess_gguf(puna_lookup *lookup, const char *tag) {
 
 static puna_status refuse_with_candidates(puna_lookup *lookup, const char *problem) {
     puna_buf names = {0};
-    for (const puna_hub_file *file = lookup->files.first; file; file = file->next) {
-        const char *label = shard_label(file->path);
-        if (is_candidate(file->path) && (!label || puna_str_starts(puna_str_of(label), "-00001")))
-            puna_buf_printf(&names, "%s%s", names.length ? ", " : "; it has ", file->path);
-    }
+    for (const puna_hub_file *file = lookup->files.first; file; file = file->next)
+        if (starts_model(file->path)) puna_buf_printf(&names, "%s%s", names.length ? ", " : "; it has ", file->path);
     const size_t room = sizeof lookup->err->message - strlen(lookup->repo) - strlen(problem) - sizeof " ...";
     puna_error_set(lookup->err, PUNA_ERR_ARGUMENT, "%s %s%.*s%s", lookup->repo, problem, (int)room,
                    puna_buf_str(&names).data, names.length > room ? "..." : "");

@@ -10,3 +10,6 @@ typedef struct {
 
 /* Also marks the files to download, each with its id and size. */
 puna_status puna_choose_model(puna_lookup *lookup, puna_hub_choice *out);
+
+/* The last word of a GGUF model's name, such as "Q4_K_M". NULL for any other file, later shards included. */
+const char *puna_choose_tag_of(puna_lookup *lookup, const char *path);

@@ -5,7 +5,7 @@
  * The usual proxy variables apply. */
 #pragma once
 
-#include "puna.h"
+#include "base/str.h"
 
 typedef struct {
     const char *repo;  /* "user/repo" or "user/repo:quant" */
@@ -24,3 +24,6 @@ typedef struct {
 
 /* Downloads whatever of the model the cache lacks. */
 puna_status puna_hub_resolve(const puna_hub_request *request, puna_hub_model *out, puna_error *err);
+
+/* Fills `out` with a line for each whole model in the cache, named as `repo` takes it. */
+puna_status puna_hub_list_cached(puna_buf *out, puna_error *err);

@@ -52,7 +52,10 @@ puna_status puna_settings_read(puna_lookup *lookup, const puna_hub_request *requ
     if (lookup->file && !puna_is_inner_path(lookup->file))
         return puna_fail(lookup->err, PUNA_ERR_ARGUMENT,
                          "'%.200s' is not a path inside a repository; for a local model use -m", lookup->file);
+    return puna_settings_read_cache(lookup);
+}
 
+puna_status puna_settings_read_cache(puna_lookup *lookup) {
     static const char *const variables[] = {"LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"};
     for (size_t i = 0; i < PUNA_COUNT(variables) && !lookup->cache; i++)
         lookup->cache = path_in(lookup, variables[i], "");

@@ -122,13 +122,16 @@ static void describe(puna_network *network, const puna_builder *b) {
              billions ? 'B' : 'M', type_label(b));
 }
 
-static puna_status build(puna_network *network, const puna_type_info *quant, puna_error *err) {
+static puna_status build(puna_network *network, const puna_type_info *quant, const puna_network_options *options,
+                         puna_error *err) {
     puna_source *source = network->source;
     puna_hparams hp = {0};
     puna_builder b = {.source = source, .graph = &network->graph, .quant = quant, .hp = &hp, .err = err};
     const puna_family *family = source->is_folder ? find_folder_family(&b) : find_gguf_family(&b);
     if (!family) return b.status;
     b.arch = family->arch;
+    PUNA_BUILD(
+        &b, puna_metadata_override(&source->metadata, options->overrides, source->is_folder, options->reporter, err));
     puna_hparams_read(&b, family, &hp);
     source->head_size = (size_t)hp.head_dim;
     if (puna_builder_ok(&b)) build_graph(&b, family);
@@ -153,7 +156,7 @@ static puna_status build(puna_network *network, const puna_type_info *quant, pun
 static puna_status load(puna_network *network, const char *path, const puna_network_options *options, puna_error *err) {
     PUNA_TRY(puna_source_open(path, &network->source, err));
     const bool by_default = network->source->is_folder && !options->quant;
-    PUNA_TRY(build(network, by_default ? puna_type_of(PUNA_Q8_0) : options->quant, err));
+    PUNA_TRY(build(network, by_default ? puna_type_of(PUNA_Q8_0) : options->quant, options, err));
     if (by_default)
         puna_log(options->reporter, PUNA_LOG_INFO,
                  "safetensors load as Q8_0 by default; --quant (f32, bf16, q4_0...) picks another type");

@@ -1,12 +1,13 @@
 /* A model's files, read into a graph. */
 #pragma once
 
-#include "format/metadata.h"
+#include "format/key_override.h"
 #include "graph/graph.h"
 
 typedef struct {
     const puna_type_info *quant; /* NULL: a GGUF's own types, Q8_0 for safetensors */
     const puna_reporter *reporter;
+    puna_key_overrides overrides;
 } puna_network_options;
 
 typedef struct {

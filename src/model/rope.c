@@ -69,11 +69,15 @@ puna_rope puna_rope_read(puna_builder *b, const puna_hparams *hp) {
     const double factor = puna_str_is(scaling, "none") ? 1 : read_factor(b);
 
     double magnitude = puna_key_float(b, "rope.scaling.attn_factor", 1, LEAST_FACTOR, MOST_FACTOR);
-    pair_range slowed = {-2, -1}; /* all of them */
-    if (puna_str_is(scaling, "yarn")) {
+    /* How far fast pairs are spared, which is what makes linear scaling YaRN. Only --yarn-ext-factor sets this key. */
+    const bool is_yarn = puna_str_is(scaling, "yarn");
+    const double extrapolation = puna_key_float(b, "rope.scaling.extrapolation", is_yarn, 0, 1);
+    pair_range slowed = {0};
+    if (extrapolation > 0) {
         slowed = read_yarn_range(b, hp, base, pairs);
         magnitude *= yarn_magnitude(factor, 1);
-    } else if (!puna_str_is(scaling, "linear") && !puna_str_is(scaling, "none")) {
+    }
+    if (!is_yarn && !puna_str_is(scaling, "linear") && !puna_str_is(scaling, "none")) {
         puna_builder_fail(b, PUNA_ERR_UNSUPPORTED, "the RoPE scaling '%.*s'" PUNA_NOT_IMPLEMENTED,
                           PUNA_STR_ARG(scaling));
     }
@@ -81,7 +85,7 @@ puna_rope puna_rope_read(puna_builder *b, const puna_hparams *hp) {
     float *frequencies = puna_new_vector(b, pairs);
     if (!frequencies) return (puna_rope){0};
     for (int i = 0; i < pairs; i++) {
-        const double share = ramp(i, slowed.low, slowed.high);
+        const double share = 1 - extrapolation * (1 - ramp(i, slowed.low, slowed.high));
         frequencies[i] = (float)(plain_frequency(base, i, pairs) * (1 - share + share / factor));
     }
     apply_divisors(b, frequencies, pairs);

@@ -32,7 +32,11 @@ COMMANDS = ["run", "bench", "batched-bench", "tokenize", "fit", "devices", "chec
         ("run -ctk q4_0", "-ctk: 'q4_0' is not one of f16|q8_0"),
         ("run -fa perhaps", "-fa: 'perhaps'"),
         ("run --lora x", "--lora: applying LoRA adapters is not implemented"),
-        ("run --rope_scale 2", "--rope_scale: overriding"),
+        ("run --rope_scale -2", "--rope_scale: '-2'"),
+        ("run --override-kv a=4", "--override-kv: 'a=4' is not like KEY=int:4"),
+        ("run --override-kv a=int:1,b=int:1.5", "'b=int:1.5' is not"),
+        ("run --override-kv a=int:99999999999999999999", "is not like"),
+        ("run --override-kv a=bool:", "'a=bool:' is not"),
         ("run --control-vector-scaled x:1", "--control-vector-scaled: applying"),
         ("run --chat-template llama3", "no built-in templates"),
         ("run --chat-template-kwargs [1]", "not a JSON object"),
@@ -77,7 +81,7 @@ def test_boolean_variables(run, name, value, shown):
     assert ("[prompt:" in run("-p", "!", env={f"LLAMA_ARG_{name}_TIMINGS": value}).err) == shown
 
 
-@pytest.mark.parametrize("name, value", [("CTX_SIZE", "big"), ("OFFLINE", "maybe"), ("ROPE_SCALE", "2")])
+@pytest.mark.parametrize("name, value", [("CTX_SIZE", "big"), ("OFFLINE", "maybe"), ("MMPROJ", "x")])
 def test_bad_variables_are_named(run, name, value):
     done = run("-p", "!", env={f"LLAMA_ARG_{name}": value}, check=False)
     assert done.returncode == 1 and f"LLAMA_ARG_{name}: " in done.err

@@ -80,3 +80,18 @@ def test_a_cache_without_links_serves(get, hub, cache, tmp_path):
     copy = shutil.copytree(cache, tmp_path / "copy", ignore=shutil.ignore_patterns("blobs"))
     assert path_of(get(env={"HF_HUB_CACHE": str(copy)})).read_bytes() == hub.files[MODEL]
     assert len(hub.downloads()) == 1
+
+
+def test_the_list_names_whole_models_as_hf_takes_them(get, hub, puna, cache):
+    assert puna("run", "--cache-list").out == "number of models in cache: 0\n"
+    hub.files |= contents("big/Tiny.q8_0-00001-of-00002.gguf", "big/Tiny.q8_0-00002-of-00002.gguf", "mmproj-F16.gguf")
+    get(), get(tag="Q8_0"), get("--file", "mmproj-F16.gguf")
+    hub.files |= contents("README.md")
+    get()
+    hub.files = folder_files()
+    get()
+    (cache / "models--only--config/snapshots/0").mkdir(parents=True)
+    (cache / "models--only--config/snapshots/0/config.json").touch()
+    heading, *lines = puna("-cl").out.splitlines()
+    assert heading.endswith(": 3") and [line[:6] for line in lines] == ["   1. ", "   2. ", "   3. "]
+    assert {line[6:] for line in lines} == {REPO, f"{REPO}:Q4_K_M", f"{REPO}:Q8_0"}
