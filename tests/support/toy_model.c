@@ -100,7 +100,7 @@ static void tensor(writer *w, int layer, const char *name, const int dims[3], pu
     float *values = puna_malloc(count, 2 * sizeof *values), *blocks = values + count;
     const uint64_t seed = puna_random_bits(0, w->n_tensors++);
     for (size_t i = 0; i < count; i++) values[i] = centre + spread * (float)(2 * puna_random_unit(seed, i) - 1);
-    if (w->shape.outliers && centre > 0) values[5] *= 40;
+    if (w->shape.outliers && strcmp(name, "ffn_norm") == 0) values[5] *= 40;
     puna_type_of(type)->encode(blocks, values, count);
     puna_buf_add(&w->data, blocks, puna_row_bytes(type, count));
     align(&w->data);

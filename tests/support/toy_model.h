@@ -12,7 +12,7 @@ typedef struct {
     int layers, experts;
     int window;    /* of every layer but the last */
     bool wide;     /* wide enough for K-quants, and with a mix of weight types */
-    bool outliers; /* a channel of each norm is so large that some rows, not all, get a remainder */
+    bool outliers; /* a channel of ffn_norm is so large that some rows, not all, get a remainder */
     bool broken;   /* every logit is NaN */
     const char *chat_template;
     float temperature; /* recommended, unless zero */
