@@ -260,17 +260,6 @@ static puna_status allocate(puna_cuda *cuda, const walk *sizes, walk *w, puna_er
     return PUNA_OK;
 }
 
-/* Reading a tensor again for each prompt would take longer than sending it, above all if it has to be converted. */
-static puna_status hold_in_memory(puna_cuda *cuda, puna_cuda_load *load, puna_error *err) {
-    const puna_tensor *tensor = load->tensor;
-    load->held = tensor->mapped;
-    if (load->held) return PUNA_OK;
-    uint8_t *bytes = puna_arena_alloc(&cuda->held, puna_tensor_bytes(tensor), 1);
-    if (!bytes) return puna_fail_memory(err);
-    load->held = bytes;
-    return tensor->read(tensor, (puna_slice){.rows = tensor->rows * tensor->count, .cols = tensor->cols}, bytes, err);
-}
-
 puna_status puna_cuda_fill_memory(puna_cuda *cuda, const puna_program_options *options, puna_error *err) {
     const walk sizes = measure(cuda->plan);
     walk w = {.plan = cuda->plan, .cuda = cuda};
@@ -284,7 +273,7 @@ puna_status puna_cuda_fill_memory(puna_cuda *cuda, const puna_program_options *o
     PUNA_CUDA_TRY(cuda->queue.error);
     PUNA_TRY(puna_cuda_describe_stages(cuda, take(&w.scratch, puna_cuda_chain_bytes(cuda->plan)), err));
 
-    for (size_t i = n_resident; i < cuda->n_loads; i++) PUNA_TRY(hold_in_memory(cuda, &cuda->loads[i], err));
+    PUNA_TRY(puna_cuda_hold_streamed(cuda, cuda->loads + n_resident, cuda->n_loads - n_resident, err));
     if (cuda->n_loads)
         PUNA_TRY(puna_cuda_uploader_create(cuda->device, options->threads, w.cargo.bytes, w.cargo.row_bytes,
                                            &cuda->uploader, err));
@@ -297,16 +286,4 @@ puna_status puna_cuda_fill_memory(puna_cuda *cuda, const puna_program_options *o
         cuda->uploader = NULL;
     }
     return PUNA_OK;
-}
-
-/* ---- Streaming ---- */
-
-puna_status puna_cuda_stream_in(puna_cuda *cuda, size_t op, puna_error *err) {
-    return puna_cuda_upload(cuda->uploader, cuda->loads + cuda->ops[op].first_load, cuda->ops[op].n_loads,
-                            cuda->slot_vacant, &cuda->queue, NULL, err);
-}
-
-void puna_cuda_release_slot(puna_cuda *cuda) {
-    puna_cuda_note(&cuda->queue, cudaMemsetAsync(cuda->stream_slot, 0, cuda->slot_bytes, cuda->queue.stream));
-    puna_cuda_note(&cuda->queue, cudaEventRecord(cuda->slot_vacant, cuda->queue.stream));
 }

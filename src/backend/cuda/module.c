@@ -75,7 +75,7 @@ static void cuda_destroy(puna_program *program) {
     cudaFree(cuda->batch.device);
     cudaFreeHost(cuda->batch.pinned);
     cudaFreeHost(cuda->picked);
-    puna_arena_free(&cuda->held);
+    puna_cuda_drop_streamed(cuda);
     puna_free(cuda->ops);
     puna_free(cuda->loads);
     puna_free(cuda->values);

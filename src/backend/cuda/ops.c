@@ -190,6 +190,7 @@ static bool attention_rotates(const launch *l) {
     if (next == l->end || shape->runs < shape->tokens ||
         !puna_cuda_feeds_attention(l->cuda, (size_t)(l->own - l->cuda->ops)))
         return false;
+    if (!puna_cuda_decode_fits(&l->own->cache, next->attention.heads)) return false;
     const float *out = puna_cuda_scratch(l->cuda, next->out);
     return out >= l->in.data + l->in.rows * l->in.width || l->in.data >= out + l->in.rows * l->out_width;
 }
@@ -217,7 +218,7 @@ static void attention(launch *l, const puna_cuda_rope_args *rope) {
         args.out_panels = panels_for(l->cuda->work.produced, l->in.rows);
         l->in_panels = l->op->out;
     }
-    puna_cuda_attention(l->queue, &args);
+    (rope ? puna_cuda_decode : puna_cuda_attention)(l->queue, &args);
 }
 
 static void rope_store(launch *l) {

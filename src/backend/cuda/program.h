@@ -66,6 +66,11 @@ typedef struct {
     uint64_t last_used;
 } puna_cuda_replay;
 
+/* Of host memory. */
+typedef struct {
+    const uint8_t *begin, *end;
+} puna_cuda_range;
+
 enum { PUNA_CUDA_REPLAYS = 256 };
 
 typedef struct {
@@ -87,6 +92,8 @@ typedef struct {
     uint8_t *stream_slot;         /* zeroed between ops */
     size_t slot_bytes;
     cudaEvent_t slot_vacant;
+    puna_cuda_range *pinned;
+    size_t n_pinned;
     puna_arena held; /* streamed tensors that no file holds as they are */
 
     const puna_batch *host_batch;
@@ -122,6 +129,11 @@ puna_footprint puna_cuda_footprint(const puna_device *device, const puna_plan *p
                                    const puna_program_options *options);
 /* Allocates the device's memory, and loads the weights. */
 puna_status puna_cuda_fill_memory(puna_cuda *cuda, const puna_program_options *options, puna_error *err);
+
+/* stream.c */
+/* Makes these loads quick to repeat. */
+puna_status puna_cuda_hold_streamed(puna_cuda *cuda, puna_cuda_load *loads, size_t n_loads, puna_error *err);
+void puna_cuda_drop_streamed(puna_cuda *cuda);
 /* Brings a streamed op's weights into the slot. `release` follows the op's launches. */
 puna_status puna_cuda_stream_in(puna_cuda *cuda, size_t op, puna_error *err);
 void puna_cuda_release_slot(puna_cuda *cuda);

@@ -6,7 +6,7 @@
 #include "backend/cuda/status.h"
 #include "base/thread.h"
 
-enum { MAX_LANES = 16, LANE_BUFFERS = 2, CHUNK_BYTES = 2 << 20, ALIGNMENT = 256 };
+enum { MAX_LANES = 16, LANE_BUFFERS = 2, CHUNK_BYTES = 4 << 20, ALIGNMENT = 256 };
 
 /* What one thread uses. It fills a buffer while the other is being copied. */
 typedef struct {
@@ -114,12 +114,12 @@ static puna_status send_chunk(upload *job, int thread, const puna_cuda_load *loa
     uint8_t *pinned = u->pinned + (size_t)(thread * LANE_BUFFERS + l->turn) * u->chunk_bytes;
     uint8_t *staged = u->staged + (size_t)thread * u->chunk_bytes;
 
+    const uint8_t *held = load->held ? load->held + first_row * row_bytes : NULL;
     PUNA_CUDA_TRY(cudaEventSynchronize(l->copied[l->turn]));
-    if (load->held)
-        memcpy(pinned, load->held + first_row * row_bytes, bytes);
-    else
+    if (!held)
         PUNA_TRY(load->tensor->read(load->tensor, (puna_slice){first_row, rows, 0, load->tensor->cols}, pinned, err));
-    PUNA_CUDA_TRY(cudaMemcpyAsync(staged, pinned, bytes, cudaMemcpyHostToDevice, l->stream));
+    if (held && !load->is_pinned) memcpy(pinned, held, bytes);
+    PUNA_CUDA_TRY(cudaMemcpyAsync(staged, load->is_pinned ? held : pinned, bytes, cudaMemcpyHostToDevice, l->stream));
     PUNA_CUDA_TRY(cudaEventRecord(l->copied[l->turn], l->stream));
     if (is_first) PUNA_CUDA_TRY(cudaStreamWaitEvent(l->stream, job->vacant, 0));
     job->bytes_done += bytes;

@@ -6,6 +6,7 @@
 typedef struct {
     const puna_tensor *tensor;
     const uint8_t *held; /* the tensor's bytes; NULL reads them from the tensor */
+    bool is_pinned;      /* the device can read `held` itself */
     puna_cuda_matrix matrix;
     int side;      /* as in puna_cuda_source_rows */
     float *floats; /* if set, the rows go here as they are, and not to the matrix */

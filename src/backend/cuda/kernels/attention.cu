@@ -1,15 +1,16 @@
-/* Paged attention on tensor cores, for prompts and for generation.
+/* Paged attention on tensor cores, for runs of any length.
  *
  * A block takes 64 rows of queries: all the heads that share one KV head, for consecutive tokens of one run. It meets
  * their pages one at a time, keeping a running softmax. When that gives too few blocks, several divide the pages and a
  * second kernel merges their results. */
+#include "backend/cuda/kernels/attention.cuh"
 #include "backend/cuda/kernels/rope.cuh"
 #include "backend/cuda/kernels/tensor_cores.cuh"
 
 namespace {
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP, ROWS = 16 * WARPS;
-constexpr int MAX_STAGES = 4, MAX_SPLITS = 64;
+constexpr int MAX_STAGES = 4;
 constexpr int PANEL_BYTES = PUNA_CUDA_PAGE_PANEL * sizeof(half);
 
 struct Plan {
@@ -18,10 +19,8 @@ struct Plan {
     /* Offsets in shared memory, which starts with the stages. Arrays are by side: keys, then values. */
     int stage_bytes, in_stage[2];
     int widened[2]; /* Q8_0 as F16 */
-    int gates, turns, fresh, bytes;
+    int gates, bytes;
 };
-
-using Args = puna_cuda_attention_args;
 
 /* ---- What a block takes ---- */
 
@@ -51,10 +50,8 @@ DEVICE Work find_work(const Args &args, const Plan &plan) {
 
     unsigned last = 0;
     for (int i = lane_id(); i < work.tokens; i += WARP) last = max(last, args.last_visible[work.first_token + i]);
-    const int first_page = args.window ? max(0, work.cache_index - args.window + 1) / PUNA_PAGE_TOKENS : 0;
-    const int end_page = warp_max(last) / PUNA_PAGE_TOKENS + 1, each = ceil_div(end_page - first_page, plan.splits);
-    work.first_page = from_lane(min(end_page, first_page + (int)blockIdx.z * each), 0);
-    work.end_page = from_lane(min(end_page, work.first_page + each), 0);
+    const PageRange pages(args, work.cache_index, warp_max(last));
+    work.first_page = pages.first, work.end_page = pages.end;
     return work;
 }
 
@@ -111,59 +108,6 @@ struct Pages {
                 widen_piece(stored(stage, side), PANELS, first + threadIdx.x);
     }
 };
-
-/* ---- The step before attention, for a run of one token ---- */
-
-/* The block's query heads, then its key, then its value. */
-DEVICE float *fresh_head(const Args &args, const Plan &plan, int index) {
-    return (float *)(launch_shared + plan.fresh) + index * args.cache.head_size;
-}
-
-DEVICE void make_fresh_heads(const Args &args, const Plan &plan, int token, int warp) {
-    const puna_cuda_rope_args &rope = args.rope;
-    const int size = args.cache.head_size, kv_heads = args.cache.kv_heads, queries = plan.heads_per_kv;
-    float2 *turns = (float2 *)(launch_shared + plan.turns);
-    find_turns(rope.rope, rope.positions[token], turns);
-    const float *gain = warp % 2 ? rope.q_norm.gain : rope.k_norm.gain;
-    if (gain && lane_id() == 0) prefetch_to_l2(gain, size / 4 * 16);
-    await_inputs();
-    admit_next();
-
-    const int width = (args.heads + 2 * kv_heads) * size, floats = (queries + 2) * size;
-    for (int first = 2 * threadIdx.x; first < floats; first += 8 * THREADS) {
-        int cols[4];
-        float2 pairs[4];
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const int at = first + 2 * i * THREADS, past_queries = at - queries * size;
-            const int key_col = (args.heads + blockIdx.x) * size + past_queries;
-            cols[i] = past_queries < 0      ? blockIdx.x * queries * size + at
-                      : past_queries < size ? key_col
-                      : at < floats         ? key_col + (kv_heads - 1) * size
-                                            : width;
-            if (!args.qkv_terms.count) pairs[i] = load_pair(rope.qkv + (size_t)token * width, cols[i], width);
-        }
-        if (args.qkv_terms.count) add_terms(args.qkv_terms, token, width, cols, pairs);
-#pragma unroll
-        for (int i = 0; i < 4; i++) store_pair(fresh_head(args, plan, 0), first + 2 * i * THREADS, floats, pairs[i]);
-    }
-    __syncthreads();
-    for (int h = warp; h <= queries; h += WARPS) {
-        norm_head(fresh_head(args, plan, h), size, h < queries ? rope.q_norm : rope.k_norm);
-        rotate_head(fresh_head(args, plan, h), rope.rope, turns);
-    }
-    __syncthreads();
-}
-
-/* The page was fetched before its newest slot was known, so that slot goes both to the cache and to the copy. */
-DEVICE void store_fresh_heads(const Args &args, const Pages &pages, int stage, const Work &work, int page, int warp) {
-    const int side = warp % 2;
-    uint8_t *to = warp < 2 ? pages.stored(stage, side)
-                           : args.cache.pages + puna_cuda_side_offset(&args.cache, page, blockIdx.x, side);
-    store_head(to, pages.is_q8(side), work.cache_index % PUNA_PAGE_TOKENS,
-               fresh_head(args, pages.plan, pages.plan.heads_per_kv + side), args.cache.head_size);
-    publish_shared();
-}
 
 /* ---- The arithmetic ---- */
 
@@ -275,25 +219,6 @@ template <int PANELS> struct Attender {
 
 /* ---- Results ---- */
 
-/* A mean of stored values fits F16 as it is. */
-DEVICE void store_result(const Args &args, int token, int head, int col, float2 sums, float scale) {
-    const int size = args.cache.head_size, at = head * size + col;
-    const float2 pair = {sums.x * scale, sums.y * scale};
-    if (!args.out_panels.halves) {
-        *(float2 *)(args.out + (size_t)token * args.heads * size + at) = pair;
-        return;
-    }
-    *(uint32_t *)panel_element(args.out_panels, token, place_of_column(at)) =
-        pack_halves(clamp_to(pair.x, LARGEST_HALF), clamp_to(pair.y, LARGEST_HALF));
-    if (at == 0) args.out_panels.units[token] = 1;
-}
-
-/* A row's sums, followed by its highest score and its total. */
-DEVICE float2 *partial_row(const Args &args, const Plan &plan, int token, int head, int split) {
-    return (float2 *)args.partials +
-           (((size_t)token * args.heads + head) * plan.splits + split) * (args.cache.head_size / 2 + 1);
-}
-
 template <int PANELS>
 DEVICE void store_row(const Args &args, const Plan &plan, const Attender<PANELS> &attender, int r) {
     const Row &row = attender.rows[r];
@@ -303,7 +228,7 @@ DEVICE void store_row(const Args &args, const Plan &plan, const Attender<PANELS>
     if (plan.splits == 1)
         return attender.each_result(
             r, size, [&](int col, float2 sums) { store_result(args, row.token, row.head, col, sums, scale); });
-    float2 *partial = partial_row(args, plan, row.token, row.head, blockIdx.z);
+    float2 *partial = partial_row(args, row.token, row.head, blockIdx.z, plan.splits);
     attender.each_result(r, size, [&](int col, float2 sums) { partial[col / 2] = sums; });
     partial[size / 2] = {row.highest, total};
 }
@@ -314,22 +239,19 @@ __global__ void __launch_bounds__(THREADS, PANELS <= 2 ? 3 : 1)
     const Work work = find_work(args, plan);
     if (work.tokens <= 0) return;
     const int warp = warp_id(), first_row = 16 * warp + lane_id() / 4;
-    const bool fused = args.rope.qkv;
     const Pages pages = {args.cache, plan};
     Attender<PANELS> attender = {{Row(args, plan, work, first_row), Row(args, plan, work, first_row + 8)}};
     if (threadIdx.x < plan.stages) pages.gate(threadIdx.x).init(2);
     __syncthreads();
 
-    if (!fused) await_inputs(), admit_next();
+    await_inputs();
+    admit_next();
     pages.start(work, warp);
-    const int newest_page = fused ? work.cache_index / PUNA_PAGE_TOKENS : -1;
-    const int newest_page_id = fused ? work.page_table[newest_page] : 0;
-    if (fused) make_fresh_heads(args, plan, work.first_token, warp);
 #pragma unroll
     for (int r = 0; r < 2; r++) {
         const Row &row = attender.rows[r];
         const size_t at = ((size_t)row.token * args.heads + row.head) * args.cache.head_size;
-        attender.load_query(r, fused ? fresh_head(args, plan, first_row + 8 * r) : args.q + at, args);
+        attender.load_query(r, args.q + at, args);
     }
 
     int stage = 0, round = 0;
@@ -337,7 +259,6 @@ __global__ void __launch_bounds__(THREADS, PANELS <= 2 ? 3 : 1)
         const int refill =
             warp == WARPS - 1 && page + plan.stages < work.end_page ? work.page_table[page + plan.stages] : -1;
         pages.gate(stage).wait(round);
-        if (page == newest_page) store_fresh_heads(args, pages, stage, work, newest_page_id, warp);
         if (pages.is_q8(0) || pages.is_q8(1)) {
             for (int side = 0; side < 2; side++)
                 if (pages.is_q8(side)) pages.widen<PANELS>(stage, side);
@@ -356,13 +277,13 @@ __global__ void __launch_bounds__(THREADS, PANELS <= 2 ? 3 : 1)
 /* A block takes one row. Its threads are a pair of columns across, and share the splits down. */
 constexpr int MERGE_DEPTH = 4;
 
-__global__ void merge_kernel(const __grid_constant__ Args args, const __grid_constant__ Plan plan) {
+__global__ void merge_kernel(const __grid_constant__ Args args, int splits) {
     __shared__ float2 shares[MERGE_DEPTH][PUNA_MAX_HEAD_SIZE / 2];
     admit_next();
     const int token = blockIdx.x, head = blockIdx.y, pairs = args.cache.head_size / 2,
               pair = min(threadIdx.x, pairs - 1);
     const auto load = [&](int split, int at, float2 missing) {
-        return split < plan.splits ? partial_row(args, plan, token, head, split)[at] : missing;
+        return split < splits ? partial_row(args, token, head, split, splits)[at] : missing;
     };
     await_inputs();
     const float2 softmax[2] = {load(lane_id(), pairs, {NO_SCORE, 0}), load(WARP + lane_id(), pairs, {NO_SCORE, 0})};
@@ -387,14 +308,6 @@ __global__ void merge_kernel(const __grid_constant__ Args args, const __grid_con
 
 /* ---- Planning ---- */
 
-/* Merging costs as much as a few pages do. */
-int choose_splits(const puna_cuda_queue &queue, const Args &args, int blocks) {
-    const int pages = args.window ? min(args.most_pages, args.window / PUNA_PAGE_TOKENS + 2) : args.most_pages;
-    const size_t room = PUNA_CUDA_PARTIAL_FLOATS / ((size_t)args.tokens * args.heads * (args.cache.head_size + 2));
-    if (pages <= (2 * blocks > queue.processors ? 8 : 4)) return 1;
-    return max(1, min(min(2 * queue.processors / blocks, (int)room), min(pages / 2, MAX_SPLITS)));
-}
-
 void lay_out(Plan &plan, const Args &args) {
     const puna_cuda_cache &cache = args.cache;
     const bool q8[2] = {cache.q8_keys, cache.q8_values};
@@ -407,8 +320,6 @@ void lay_out(Plan &plan, const Args &args) {
         plan.widened[side] = all.take(q8[side] ? puna_cuda_side_bytes(cache.head_size, false) : 0);
     all.alignment = 16;
     plan.gates = all.take(MAX_STAGES * sizeof(Gate));
-    plan.turns = all.take(args.rope.qkv ? cache.head_size * sizeof(float) : 0);
-    plan.fresh = all.take(args.rope.qkv ? (plan.heads_per_kv + 2) * cache.head_size * sizeof(float) : 0);
     plan.bytes = all.bytes;
 }
 
@@ -425,9 +336,8 @@ Plan make_plan(const puna_cuda_queue &queue, const Args &args) {
 } // namespace
 
 bool puna_cuda_attention_fits(const puna_cuda_queue *queue, const puna_cuda_cache *cache, int heads) {
-    const float rotates = 0;
     Args args = {};
-    args.cache = *cache, args.heads = heads, args.rope.qkv = &rotates;
+    args.cache = *cache, args.heads = heads;
     return heads / cache->kv_heads <= ROWS && (size_t)make_plan(*queue, args).bytes <= queue->shared_bytes;
 }
 
@@ -441,6 +351,10 @@ void puna_cuda_attention(puna_cuda_queue *queue, const Args *args) {
                         : panels == 3 ? attention_kernel<3>
                                       : attention_kernel<4>;
     launch(queue, kernel, {dim3(args->cache.kv_heads, tiles, plan.splits), THREADS, (size_t)plan.bytes}, *args, plan);
-    if (plan.splits > 1)
-        launch(queue, merge_kernel, {dim3(args->tokens, args->heads), dim3(panels * WARP, MERGE_DEPTH)}, *args, plan);
+    merge_splits(queue, *args, plan.splits);
+}
+
+void merge_splits(puna_cuda_queue *queue, const Args &args, int splits) {
+    const dim3 threads(puna_cuda_head_panels(args.cache.head_size) * WARP, MERGE_DEPTH);
+    if (splits > 1) launch(queue, merge_kernel, {dim3(args.tokens, args.heads), threads}, args, splits);
 }

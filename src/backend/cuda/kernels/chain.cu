@@ -16,6 +16,8 @@ using Args = puna_cuda_chain_args;
 
 /* Merging costs as much as a few pages do. */
 constexpr int UNSPLIT_PAGES = 4, SPLIT_PAGES = 2;
+/* Over few pages, a task takes this many heads, so that more blocks share the work. */
+constexpr int SHORT_HEADS = 1;
 
 struct Guide {
     const Args &args;
@@ -193,26 +195,26 @@ struct Guide {
     DEVICE void attention(const puna_cuda_run &run) {
         const puna_cuda_attention_stage &op = stage.attention;
         const int per_kv = op.heads / op.cache.kv_heads, panels = puna_cuda_head_panels(op.cache.head_size);
-        const int across = ceil_div(panels, TASK_PANELS), tasks_per_kv = across * ceil_div(per_kv, TASK_HEADS),
-                  per_split = op.cache.kv_heads * tasks_per_kv;
         const int first_page = op.window ? max(0, run.cache_index - op.window + 1) / PUNA_PAGE_TOKENS : 0;
         const int pages = run.cache_index / PUNA_PAGE_TOKENS + 1 - first_page;
+        const bool is_short = pages <= UNSPLIT_PAGES;
+        const int task_heads = is_short ? SHORT_HEADS : FEW_HEADS;
+        const int across = ceil_div(panels, FEW_PANELS), tasks_per_kv = across * ceil_div(per_kv, task_heads),
+                  per_split = op.cache.kv_heads * tasks_per_kv;
         const int splits =
-            pages <= UNSPLIT_PAGES
-                ? 1
-                : max(1, min(min(pages / SPLIT_PAGES, PUNA_CUDA_CHAIN_SPLITS), (int)gridDim.x / per_split));
+            is_short ? 1 : max(1, min(min(pages / SPLIT_PAGES, PUNA_CUDA_CHAIN_SPLITS), (int)gridDim.x / per_split));
         for (int index = blockIdx.x; index < per_split * splits; index += gridDim.x) {
             const int split = index / per_split, kv_head = index % per_split / tasks_per_kv;
-            const int skipped = index % tasks_per_kv / across * TASK_HEADS, first_panel = index % across * TASK_PANELS;
+            const int skipped = index % tasks_per_kv / across * task_heads, first_panel = index % across * FEW_PANELS;
             const int begin = first_page + pages * split / splits, end = first_page + pages * (split + 1) / splits;
             const int32_t *page_table = args.page_tables + run.page_table[op.group];
             const auto page_before_end = [&](int count) { return page_table[max(begin, end - 1 - count)]; };
             int page_id = page_before_end(lane);
             Task &task = open_task(ATTEND);
             task.kv_head = kv_head, task.first_head = kv_head * per_kv + skipped,
-            task.heads = min(TASK_HEADS, per_kv - skipped);
+            task.heads = min(task_heads, per_kv - skipped);
             task.split = split, task.splits = splits, task.first_page = begin, task.end_page = end;
-            task.first_panel = first_panel, task.panels = min(TASK_PANELS, panels - first_panel);
+            task.first_panel = first_panel, task.panels = min(FEW_PANELS, panels - first_panel);
             task.cache_index = run.cache_index, task.has_newest = split == splits - 1;
             task.newest_page_id = skipped + first_panel == 0 ? from_lane(page_id, 0) : -1;
             close_task();
@@ -338,6 +340,7 @@ bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *
     if (stage->width % PUNA_CUDA_CHAIN_WIDTH_STEP) return false;
     if (stage->kind == PUNA_CUDA_STAGE_ATTENTION) {
         const puna_cuda_cache &cache = stage->attention.cache;
+        if (cache.head_size % PUNA_CUDA_CHAIN_WIDTH_STEP) return false;
         for (const puna_norm &norm : {stage->attention.q_norm, stage->attention.k_norm})
             if (norm.kind == PUNA_NORM_LAYER || norm.bias) return false;
         wider.work_bytes = max(wider.work_bytes, AttentionArea(cache.head_size).bytes());

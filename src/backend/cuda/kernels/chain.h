@@ -18,7 +18,7 @@ typedef enum {
 } puna_cuda_stage_kind;
 
 enum {
-    PUNA_CUDA_CHAIN_WIDTH_STEP = 8,    /* of a stage's input */
+    PUNA_CUDA_CHAIN_WIDTH_STEP = 8,    /* of a stage's input, and of a head */
     PUNA_CUDA_CHAIN_VECTOR_STEP = 256, /* a vector takes a multiple of this many floats */
     PUNA_CUDA_CHAIN_EXPERTS = 512,
     PUNA_CUDA_CHAIN_IMPORTS = 4,
@@ -64,9 +64,6 @@ typedef struct {
 
 /* Widens `room` for the stage, unless the device cannot run it. */
 bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *stage, puna_cuda_chain_room *room);
-
-/* The floats of one head's result over some of the pages. */
-PUNA_CUDA_INLINE int puna_cuda_partial_floats(int head_size) { return PUNA_ROUND_UP(head_size, 64) + 4; }
 
 /* A vector that the chain reads and does not write. */
 typedef struct {

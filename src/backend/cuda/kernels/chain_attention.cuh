@@ -1,16 +1,8 @@
-/* A chain's attention.
- *
- * A task is up to 128 elements of up to eight heads of one KV head, over some of the pages. Four workers share a page,
- * and each keeps a running softmax over its 16 slots. Keys are the rows of a product and heads its columns, so that few
- * go unused. */
+/* A chain's attention. A task is up to 128 elements of up to eight heads of one KV head, over some of the pages. */
 #pragma once
 
 #include "backend/cuda/kernels/chain_block.cuh"
-#include "backend/cuda/kernels/rope.cuh"
-#include "backend/cuda/kernels/tensor_cores.cuh"
-
-constexpr int TASK_HEADS = 8, TASK_PANELS = 2, TEAM = 4, WORKER_SLOTS = PUNA_PAGE_TOKENS / TEAM;
-constexpr int PANEL_ROW_BYTES = PUNA_CUDA_PANEL_COLS * sizeof(half);
+#include "backend/cuda/kernels/few_queries.cuh"
 
 /* The work area: queries as panels of eight rows, then rows of partial results. */
 struct AttentionArea {
@@ -23,14 +15,12 @@ struct AttentionArea {
                               : 1) {}
 
     __host__ __device__ int row(int index) const {
-        return panels * TASK_HEADS * PANEL_ROW_BYTES + index * row_floats * (int)sizeof(float);
+        return panels * FEW_HEADS * PANEL_ROW_BYTES + index * row_floats * (int)sizeof(float);
     }
-    __host__ __device__ int bytes() const { return row(teams * TEAM * TASK_HEADS); }
+    __host__ __device__ int bytes() const { return row(teams * TEAM * FEW_HEADS); }
 };
 
-DEVICE unsigned panel_offset(unsigned row, unsigned col) {
-    return row * PANEL_ROW_BYTES + puna_cuda_swizzle(row, col) * (int)sizeof(half);
-}
+DEVICE Queries queries() { return {work_area(), controls().score_units}; }
 
 /* ---- The token's own heads ---- */
 
@@ -53,63 +43,35 @@ struct Head {
 
     static DEVICE int col(int panel, int lane) { return panel * PUNA_CUDA_PANEL_COLS + 2 * lane; }
 
-    /* Waits for the head at `first` in the vector, and norms and rotates it. All else is done before it arrives. */
-    DEVICE void receive(const float *vector, int first, int size, const puna_norm &norm, int rotated, int lane) {
-        float4 turns[PANELS];
-        int places[PANELS][3];
-        Pending<2> own[PANELS] = {};
-        Pending<1> partners[PANELS][2] = {};
+    /* Waits for the head at `first` in the vector, and norms and rotates it. `floats` is room for it in shared memory.
+     */
+    DEVICE void receive_from(const float *vector, int first, int size, const float *gain, float eps, int rotated,
+                             float *floats, int lane) {
+        float squares = 0;
+        if (const int i = lane * PIECE; i < size) {
+            float4 low = {1, 1, 1, 1}, high = low;
+            if (gain) low = *(const float4 *)(gain + i), high = *(const float4 *)(gain + i + 4);
+            const Pending<PIECE> x = receive<PIECE>(vector, first + i);
+            *(float4 *)(floats + i) = {x[0] * low.x, x[1] * low.y, x[2] * low.z, x[3] * low.w};
+            *(float4 *)(floats + i + 4) = {x[4] * high.x, x[5] * high.y, x[6] * high.z, x[7] * high.w};
+#pragma unroll
+            for (int j = 0; j < PIECE; j++) squares += x[j] * x[j];
+        }
+        sync_warp();
+        const float scale = gain ? rsqrtf(__fdividef(lanes_sum(squares), size) + eps) : 1;
+#pragma unroll
+        for (float2 &pair : pairs) pair = {};
 #pragma unroll
         for (int p = 0; p < PANELS && p * PUNA_CUDA_PANEL_COLS < size; p++) {
-            const int i = min(col(p, lane), size - 2);
-            const int a = i < rotated ? controls().partners[i] : i, b = i < rotated ? controls().partners[i + 1] : i;
-            turns[p] = i < rotated ? *(const float4 *)&controls().turns[i] : float4{1, 0, 1, 0};
-            if (const float *gain = norm.gain)
-                turns[p] = {turns[p].x * gain[i], turns[p].y * gain[a], turns[p].z * gain[i + 1], turns[p].w * gain[b]};
-            places[p][0] = exchange_index(first + i), places[p][1] = exchange_index(first + a),
-            places[p][2] = exchange_index(first + b);
-        }
-        poll([&] {
-            uint32_t highest = 0;
-#pragma unroll
-            for (int p = 0; p < PANELS && p * PUNA_CUDA_PANEL_COLS < size; p++) {
-                own[p].start(vector + places[p][0]);
-                for (int i = 0; i < 2; i++) partners[p][i].start(vector + places[p][1 + i]);
+            const int i = col(p, lane);
+            float2 pair = i < size ? *(const float2 *)(floats + i) : float2{};
+            if (i < rotated) {
+                const float4 turns = *(const float4 *)&controls().turns[i];
+                pair = {pair.x * turns.x + floats[controls().partners[i]] * turns.y,
+                        pair.y * turns.z + floats[controls().partners[i + 1]] * turns.w};
             }
-#pragma unroll
-            for (int p = 0; p < PANELS; p++)
-                highest = max(max(highest, own[p].highest()), max(partners[p][0].highest(), partners[p][1].highest()));
-            return highest;
-        });
-        float squares = 0;
-#pragma unroll
-        for (int p = 0; p < PANELS; p++) {
-            pairs[p] = {};
-            if (col(p, lane) >= size) continue;
-            squares += own[p][0] * own[p][0] + own[p][1] * own[p][1];
-            pairs[p] = {own[p][0] * turns[p].x + partners[p][0][0] * turns[p].y,
-                        own[p][1] * turns[p].z + partners[p][1][0] * turns[p].w};
+            pairs[p] = {pair.x * scale, pair.y * scale};
         }
-        if (!norm.gain) return;
-        const float scale = rsqrtf(__fdividef(lanes_sum(squares), size) + norm.eps);
-#pragma unroll
-        for (float2 &pair : pairs) pair = {pair.x * scale, pair.y * scale};
-    }
-
-    /* Each query has its own unit, so that none overflows F16. */
-    DEVICE void store_as_query(const Worker &worker, int panels, float score_scale) const {
-        float largest = 0;
-#pragma unroll
-        for (float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
-        const float unit = unit_for(__uint_as_float(warp_max(__float_as_uint(largest)))),
-                    scale = copysignf(__fdividef(1, unit), score_scale);
-        controls().score_units[worker.warp] = score_unit_for(unit, score_scale);
-#pragma unroll
-        for (int p = 0; p < PANELS; p++)
-            if (p < panels)
-                *(uint32_t *)(work_area() + p * TASK_HEADS * PANEL_ROW_BYTES +
-                              panel_offset(worker.warp, 2 * worker.lane)) =
-                    pack_halves(pairs[p].x * scale, pairs[p].y * scale);
     }
 
     DEVICE void store_in_slot(uint8_t *side, bool q8, int size, int slot, int lane) const {
@@ -135,12 +97,10 @@ DEVICE void prepare_heads(const Worker &worker, const Task &task, const Attentio
     ChunkCursor copy = worker.chunk;
     if (side == 1) copy.advance(worker.plan);
     Head head;
-    head.receive(task.stage.in, index * size, size,
-                 side == 1 ? puna_norm{}
-                 : side    ? op.q_norm
-                           : op.k_norm,
-                 side == 1 ? 0 : 2 * op.rope.pairs, worker.lane);
-    if (side < 0) return head.store_as_query(worker, area.panels, op.scale), sync_workers();
+    const puna_norm &norm = side ? op.q_norm : op.k_norm;
+    head.receive_from(task.stage.in, index * size, size, side == 1 ? nullptr : norm.gain, norm.eps,
+                      side == 1 ? 0 : 2 * op.rope.pairs, (float *)(work_area() + area.row(worker.warp)), worker.lane);
+    if (side < 0) return store_query(head.pairs, area.panels, op.scale, worker.warp, queries()), sync_workers();
     copy.slot().filled.wait(copy.round);
     head.store_in_slot(copy.slot().chunk(), q8, size, slot, worker.lane);
     sync_workers();
@@ -152,138 +112,28 @@ DEVICE void prepare_heads(const Worker &worker, const Task &task, const Attentio
 
 /* ---- Pages ---- */
 
-/* A worker's 16 keys or values, as F16 panels. */
-struct Slots {
-    uint32_t address;
-    int panel_bytes;
-
-    /* `own` is room for widening Q8_0. */
-    DEVICE Slots(const Worker &worker, int panels, const uint8_t *stored, bool q8, uint8_t *own) {
-        const int first = worker.warp % TEAM * WORKER_SLOTS;
-        address = shared_address(q8 ? own : stored + first * PANEL_ROW_BYTES);
-        panel_bytes = (q8 ? WORKER_SLOTS : PUNA_PAGE_TOKENS) * PANEL_ROW_BYTES;
-        if (!q8) return;
-        constexpr int PIECES = WORKER_SLOTS * 8;
-        const unsigned lane = lane_id();
-        sync_warp();
-#pragma unroll 1
-        for (int p = 0; p < panels; p++) {
-#pragma unroll
-            for (int i = 0; i < PIECES; i += WARP)
-                ((uint4 *)own)[p * PIECES + i + lane] =
-                    widen_piece(stored, panels, (p * PUNA_PAGE_TOKENS + first) * 8 + i + lane);
-        }
-        sync_warp();
-    }
-};
-
-/* Lane 4g + t has heads 2t and 2t + 1: the scores of slots g and g + 8, and every eighth element from g on. */
-struct HeadSums {
-    static constexpr int STEPS = PUNA_CUDA_PANEL_COLS / 16, STEP_BYTES = 16 * sizeof(half);
-
-    Sums out[TASK_PANELS][STEPS] = {};
-    float highest[2] = {NO_SCORE, NO_SCORE}, totals[2] = {};
-    uint32_t weights[2];
-
-    /* The visible slots are counted from the worker's first. */
-    DEVICE void weigh(Slots keys, int panels, int first_visible, int last_visible) {
-        const unsigned lane = lane_id();
-        const uint32_t key_at = panel_offset(lane % 16, lane / 16 * 8), query_at = panel_offset(lane % 8, lane / 8 * 8);
-        Sums parts[2] = {};
-#pragma unroll 1
-        for (int p = 0; p < panels; p++) {
-            Fragment queries[STEPS / 2], fragments[STEPS];
-#pragma unroll
-            for (int i = 0; i < STEPS; i++) {
-                if (i % 2 == 0)
-                    load_matrices<false>(queries[i / 2], shared_address(work_area()) +
-                                                             p * TASK_HEADS * PANEL_ROW_BYTES +
-                                                             (query_at ^ i * STEP_BYTES));
-                load_matrices<false>(fragments[i], keys.address + p * keys.panel_bytes + (key_at ^ i * STEP_BYTES));
-            }
-#pragma unroll
-            for (int i = 0; i < STEPS; i++)
-                multiply(parts[i % 2], fragments[i], queries[i / 2][i % 2 * 2], queries[i / 2][i % 2 * 2 + 1]);
-        }
-        float scores[4];
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const int slot = lane / 4 + i / 2 * 8;
-            const float score = (parts[0][i] + parts[1][i]) * controls().score_units[2 * (lane % 4) + i % 2];
-            scores[i] = slot < first_visible || slot > last_visible ? -INFINITY : score;
-        }
-#pragma unroll
-        for (int h = 0; h < 2; h++) {
-            float best = fmaxf(highest[h], fmaxf(scores[h], scores[2 + h]));
-#pragma unroll
-            for (int bits = 4; bits < WARP; bits *= 2) best = fmaxf(best, from_partner(best, bits));
-            const float shrink = fast_exp2(highest[h] - best);
-            highest[h] = best;
-            scores[h] = fast_exp2(scores[h] - best), scores[2 + h] = fast_exp2(scores[2 + h] - best);
-            totals[h] = totals[h] * shrink + scores[h] + scores[2 + h];
-#pragma unroll
-            for (int i = 0; i < TASK_PANELS * STEPS * 2; i++)
-                out[i / 2 / STEPS][i / 2 % STEPS][i % 2 * 2 + h] *= shrink;
-        }
-#pragma unroll
-        for (int i = 0; i < 2; i++) weights[i] = transposed(pack_halves(scores[2 * i], scores[2 * i + 1]));
-    }
-
-    DEVICE void add(Slots values, int first_panel, int panels) {
-        const unsigned lane = lane_id();
-        const uint32_t at = panel_offset(lane % 8 + lane / 16 * 8, lane & 8);
-#pragma unroll
-        for (int p = 0; p < TASK_PANELS && p < panels; p++) {
-            Fragment fragments[STEPS];
-#pragma unroll
-            for (int i = 0; i < STEPS; i++)
-                load_matrices<true>(fragments[i],
-                                    values.address + (first_panel + p) * values.panel_bytes + (at ^ i * STEP_BYTES));
-#pragma unroll
-            for (int i = 0; i < STEPS; i++) multiply(out[p][i], fragments[i], weights[0], weights[1]);
-        }
-    }
-
-    /* A row is a head's sums, and then its highest score and its total. */
-    DEVICE void store(unsigned lane, float *rows, const Task &task, const AttentionArea &area) {
-        sync_warp();
-#pragma unroll
-        for (int h = 0; h < 2; h++) {
-            float *row = rows + (2 * (lane % 4) + h) * area.row_floats;
-#pragma unroll
-            for (int bits = 4; bits < WARP; bits *= 2) totals[h] += from_partner(totals[h], bits);
-#pragma unroll
-            for (int i = 0; i < TASK_PANELS * STEPS * 2; i++)
-                if (i / 2 / STEPS < task.panels)
-                    row[task.first_panel * PUNA_CUDA_PANEL_COLS + 8 * i + lane / 4] =
-                        out[i / 2 / STEPS][i / 2 % STEPS][i % 2 * 2 + h];
-            if (lane < 4) *(float2 *)(row + area.row_floats - 4) = {highest[h], totals[h]};
-        }
-    }
-};
-
 /* From the last page back. */
 DEVICE void attend_pages(Worker &worker, const Task &task, const AttentionArea &area, int cache_index) {
     const puna_cuda_attention_stage &op = task.stage.attention;
     const int window = op.window ? op.window : INT32_MAX, pages = task.end_page - task.first_page;
     const int first_panel = task.first_panel, panels = task.panels;
     const bool q8_keys = op.cache.q8_keys, q8_values = op.cache.q8_values;
-    int last_visible = cache_index - (task.end_page - 1) * PUNA_PAGE_TOKENS - worker.warp % TEAM * WORKER_SLOTS;
-    uint8_t *own = work_area() + area.row(worker.warp * TASK_HEADS);
+    int last_visible = cache_index - (task.end_page - 1) * PUNA_PAGE_TOKENS - worker.warp % TEAM * WARP_SLOTS;
+    uint8_t *own = work_area() + area.row(worker.warp * FEW_HEADS);
     HeadSums sums;
 #pragma unroll 1
     for (int i = 0; i < pages; i++, last_visible += PUNA_PAGE_TOKENS) {
         const bool is_mine = (i & area.teams - 1) == worker.warp / TEAM && last_visible >= 0;
         const uint8_t *keys = worker.open_chunk();
         if (is_mine)
-            sums.weigh(Slots(worker, area.panels, keys, q8_keys, own), area.panels, last_visible - window + 1,
-                       last_visible);
+            sums.weigh(queries(), Slots(worker.warp % TEAM, area.panels, keys, q8_keys, own), area.panels,
+                       last_visible - window + 1, last_visible);
         worker.close_chunk();
         const uint8_t *values = worker.open_chunk();
-        if (is_mine) sums.add(Slots(worker, area.panels, values, q8_values, own), first_panel, panels);
+        if (is_mine) sums.add(Slots(worker.warp % TEAM, area.panels, values, q8_values, own), first_panel, panels);
         worker.close_chunk();
     }
-    if (worker.warp < min(area.teams, pages) * TEAM) sums.store(lane_id(), (float *)own, task, area);
+    if (worker.warp < min(area.teams, pages) * TEAM) sums.store((float *)own, area.row_floats, first_panel, panels);
 }
 
 /* ---- Results ---- */
@@ -346,7 +196,7 @@ DEVICE void run_attention(Worker &worker, const Task &task) {
     hold_turns(worker, op.rope);
     prepare_heads(worker, task, area, cache_index);
     attend_pages(worker, task, area, cache_index);
-    finish_heads(task, area, min(area.teams, task.end_page - task.first_page) * TEAM, TASK_HEADS, task.splits > 1);
+    finish_heads(task, area, min(area.teams, task.end_page - task.first_page) * TEAM, FEW_HEADS, task.splits > 1);
 }
 
 /* Joins the splits of one head, and leaves them unwritten for the next token. */
@@ -357,7 +207,7 @@ DEVICE void run_merge(const Task &task) {
     const int floats = task.splits * area.row_floats;
     float *rows = op.partials + task.first_head * floats;
     for (int first = 4 * thread_id(); first < floats; first += 4 * BATCH * WORKER_THREADS) {
-        Pending<4> pieces[BATCH];
+        Pending<4> pieces[BATCH] = {};
 #pragma unroll
         for (int b = 0; b < BATCH; b++)
             if (const int at = first + 4 * b * WORKER_THREADS; at < floats) pieces[b].start(rows + at);

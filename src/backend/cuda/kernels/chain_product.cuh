@@ -43,10 +43,10 @@ struct MeasuredNorm {
         if (norm.kind == PUNA_NORM_NONE) return;
         if (norm.kind == PUNA_NORM_LAYER) {
             each_input(stage, [&](int, float x) { sum += x; });
-            mean = worker.sum(sum) / stage.width;
+            mean = __fdividef(worker.sum(sum), stage.width);
         }
         each_input(stage, [&](int, float x) { squares += (x - mean) * (x - mean); });
-        scale = rsqrtf(worker.sum(squares) / stage.width + norm.eps);
+        scale = rsqrtf(__fdividef(worker.sum(squares), stage.width) + norm.eps);
     }
 
     DEVICE float operator()(int col, float x) const {
@@ -135,7 +135,7 @@ DEVICE void load_input(const Worker &worker, const puna_cuda_stage &stage) {
     } else if (is_scaled_last(stage.norm)) {
         struct alignas(16) Gains {
             float at[PIECE];
-        } gains;
+        } gains = {};
         float squares = 0;
         load_pieces<1>(
             worker, stage, [&](int col) { gains = *(const Gains *)(stage.norm.gain + col); },

@@ -122,14 +122,12 @@ template <int BITS_, int ZERO_, class Scales_> struct Tile {
     using Scales = Scales_;
     static constexpr int BITS = BITS_, ZERO = ZERO_, WORD_BYTES = 2 * BITS * WARP * 4;
     static constexpr int BYTES = WORD_BYTES + Scales::BYTES, HEADER_BYTES = Scales::HEADER_BYTES;
-    /* A tile with its header. */
-    static constexpr int SPAN_BYTES = BYTES + HEADER_BYTES;
     static constexpr int HIGH_BITS = BITS < 8 ? BITS - 4 : 0;
 
     uint32_t words[2 * BITS]; /* row 0's, then row 1's */
     Scales scales;
 
-    /* Where in a strip tile k's span starts; then where the tile and the header are in that span. */
+    /* A span is a tile with its header. Where tile k's starts in a strip; then where the two are within it. */
     static __host__ __device__ size_t span_offset(int k) { return (size_t)k * BYTES + k / 2 * HEADER_BYTES; }
     static DEVICE int tile_offset(int k) { return k & 1 ? HEADER_BYTES : 0; }
     static DEVICE int header_offset(int k) { return k & 1 ? 0 : BYTES; }
@@ -269,11 +267,11 @@ template <class Visit> __host__ __device__ __forceinline__ auto with_tile(puna_t
 
 __host__ __device__ inline int tiles_across(int cols) { return ceil_div<int>(cols, PUNA_CUDA_TILE_COLS); }
 
-inline int span_bytes_of(const puna_cuda_product &product) {
+/* The most that so many tiles, which share a header, take in any of the parts. */
+inline int span_bytes_of(const puna_cuda_product &product, int tiles) {
+    const auto bytes = [=](auto tag) { return tiles * decltype(tag)::Type::BYTES + decltype(tag)::Type::HEADER_BYTES; };
     int most = 0;
-    for (int i = 0; i < product.n_parts; i++)
-        most = max(most,
-                   with_tile(product.parts[i].matrix.format, [](auto tag) { return decltype(tag)::Type::SPAN_BYTES; }));
+    for (int i = 0; i < product.n_parts; i++) most = max(most, with_tile(product.parts[i].matrix.format, bytes));
     return most;
 }
 

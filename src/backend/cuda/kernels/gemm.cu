@@ -1,8 +1,8 @@
 /* Products with many tokens, for batches, prompts and groups of experts alike.
  *
  * Each warp decodes one strip in registers and multiplies it by up to 128 tokens, whose panels the block shares. A
- * stage of the pipeline is one tile across. Every warp fetches its own weights, and the last one to leave a stage
- * fetches the next tokens, so no warp ever waits for another. */
+ * stage of the pipeline is one or two tiles across. Every warp fetches its own weights, and the last one to leave a
+ * stage fetches the next tokens, so no warp ever waits for another. */
 #include "backend/cuda/kernels/product.cuh"
 
 namespace {
@@ -27,8 +27,12 @@ struct Control {
     float units[MAX_SPAN];
 };
 
+/* With few tokens a tile is so little work that the pipeline's own instructions count. */
+__host__ __device__ constexpr int stage_tiles(int span) { return span <= 32 ? 2 : 1; }
+
 template <int SPAN> struct Pipeline {
-    static constexpr int PANEL_BYTES = SPAN * SLOT_BYTES, TOKEN_BYTES = TILE_PANELS * PANEL_BYTES;
+    static constexpr int TILES = stage_tiles(SPAN), PANEL_BYTES = SPAN * SLOT_BYTES,
+                         TOKEN_BYTES = TILES * TILE_PANELS * PANEL_BYTES;
 
     const Plan &plan;
     const puna_cuda_panels &in;
@@ -42,61 +46,79 @@ template <int SPAN> struct Pipeline {
         return tokens(plan.stages) + (stage * plan.warps + of_warp) * plan.weight_bytes;
     }
     DEVICE Control &control() const { return *(Control *)weights(plan.stages, 0); }
+    DEVICE int tiles_from(int k) const { return TILES == 1 ? 1 : min(TILES, end_k - k); }
 
     template <class T> DEVICE void fetch_weights(int stage, int k) const {
-        control().gates[stage].deliver(weights(stage, warp), strip + T::span_offset(k), T::SPAN_BYTES,
-                                       plan.n_spans == 1);
+        control().gates[stage].deliver(weights(stage, warp), strip + (uint32_t)T::span_offset(k),
+                                       tiles_from(k) * T::BYTES + T::HEADER_BYTES, plan.n_spans == 1);
     }
 
     DEVICE void fetch_tokens(int stage, int k) const {
-#pragma unroll
-        for (int i = 0; i < TILE_PANELS; i++) {
-            const uint16_t *from = panel_element(in, span.first_slot, (k * TILE_PANELS + i) * PUNA_CUDA_PANEL_COLS);
-            control().gates[stage].deliver(tokens(stage) + i * PANEL_BYTES, from, span.slots * SLOT_BYTES, false);
-        }
+        Gate &gate = control().gates[stage];
+        const size_t step = (size_t)in.slots * PUNA_CUDA_PANEL_COLS;
+        const uint16_t *from = in.halves + k * TILE_PANELS * step + (size_t)span.first_slot * PUNA_CUDA_PANEL_COLS;
+        if (in.slots == SPAN && span.first_slot == 0)
+            return gate.deliver(tokens(stage), from, tiles_from(k) * TILE_PANELS * PANEL_BYTES, false);
+#pragma unroll 2
+        for (int i = 0; i < tiles_from(k) * TILE_PANELS; i++)
+            gate.copy(tokens(stage) + i * PANEL_BYTES, from + i * step, span.slots * SLOT_BYTES, false);
+        gate.seal();
     }
 
     template <class T> DEVICE void start() const {
-        const int stages = min(plan.stages, end_k - first_k);
-        for (int stage = 0; stage < stages; stage++) fetch_weights<T>(stage, first_k + stage);
+        const int stages = min(plan.stages, ceil_div(end_k - first_k, TILES));
+#pragma unroll 1
+        for (int stage = 0; stage < stages; stage++) fetch_weights<T>(stage, first_k + stage * TILES);
         await_inputs();
         admit_next();
-        if (warp < stages) fetch_tokens(warp, first_k + warp);
+        if (warp < stages) fetch_tokens(warp, first_k + warp * TILES);
         if (threadIdx.x < span.slots) control().units[threadIdx.x] = in.units[span.first_slot + threadIdx.x];
     }
 
     template <class T> DEVICE void refill(int stage, int k) const {
-        sync_warp();
-        unsigned before = 0;
-        if (lane_id() == 0) before = atomicAdd(&control().departures[stage], 1);
+        const unsigned before = count_warp(&control().departures[stage]);
         fetch_weights<T>(stage, k);
         if ((from_lane(before, 0) + 1 & plan.warps - 1) == 0) fetch_tokens(stage, k);
     }
 
+    template <class T>
+    static DEVICE void multiply_tile(Sums (&sums)[SPAN / 8], const uint8_t *span, int k, uint32_t panels, int lane) {
+        T tile;
+        tile.load(span, k, lane);
+        Fragment decoded[TILE_PANELS][PANEL_STEPS];
+#pragma unroll
+        for (int panel = 0; panel < TILE_PANELS; panel++) {
+#pragma unroll
+            for (int step = 0; step < PANEL_STEPS; step++)
+                tile.decode(decoded[panel][step], panel * PANEL_STEPS + step);
+            pin(decoded[panel]);
+            begin_products();
+#pragma unroll
+            for (int step = 0; step < PANEL_STEPS; step++)
+                multiply_panel<PANEL_COLUMNS>(sums, decoded[panel][step], panels + panel * PANEL_BYTES, step);
+            end_products();
+        }
+    }
+
     template <class T> DEVICE void run(Sums (&sums)[SPAN / 8]) const {
         start<T>();
+        const int lane = threadIdx.x % WARP;
         int stage = 0, round = 0;
-        for (int k = first_k; k < end_k; k++) {
+#pragma unroll 1
+        for (int k = first_k; k < end_k; k += TILES) {
             control().gates[stage].wait(round);
-            T tile;
-            tile.load(weights(stage, warp), k, lane_id());
-            Fragment decoded[TILE_PANELS][PANEL_STEPS];
-#pragma unroll
-            for (int panel = 0; panel < TILE_PANELS; panel++) {
-#pragma unroll
-                for (int step = 0; step < PANEL_STEPS; step++)
-                    tile.decode(decoded[panel][step], panel * PANEL_STEPS + step);
-                pin(decoded[panel]);
-                begin_products();
-#pragma unroll
-                for (int step = 0; step < PANEL_STEPS; step++)
-                    multiply_panel<PANEL_COLUMNS>(sums, decoded[panel][step],
-                                                  shared_address(tokens(stage)) + panel * PANEL_BYTES, step);
-                end_products();
+            const uint32_t panels = shared_address(tokens(stage));
+            multiply_tile<T>(sums, weights(stage, warp), TILES == 1 ? k : 0, panels, lane);
+            if constexpr (TILES == 2) {
+                /* Only blocks of 256 columns are sure to have a second tile. */
+                if constexpr (!T::HEADER_BYTES) await_products(), pin(sums);
+                if (T::HEADER_BYTES || k + 1 < end_k)
+                    multiply_tile<T>(sums, weights(stage, warp) + T::BYTES, 1, panels + TILE_PANELS * PANEL_BYTES,
+                                     lane);
             }
             await_products();
             pin(sums);
-            if (k + plan.stages < end_k) refill<T>(stage, k + plan.stages);
+            if (k + plan.stages * TILES < end_k) refill<T>(stage, k + plan.stages * TILES);
             if (++stage == plan.stages) stage = 0, round++;
         }
     }
@@ -126,10 +148,12 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1)
     const int tiles = tiles_across(part.matrix.cols);
     const uint8_t *weights =
         part.matrix.tiles + ((size_t)span.expert * part.matrix.strips + strip) * part.matrix.strip_bytes;
-    const Pipeline<SPAN> pipeline = {
-        plan, args.in, span, weights, warp, tiles * split / plan.splits, tiles * (split + 1) / plan.splits};
+    const auto first_tile = [&](int of_split) {
+        return min(tiles, ceil_div(tiles, stage_tiles(SPAN)) * of_split / plan.splits * stage_tiles(SPAN));
+    };
+    const Pipeline<SPAN> pipeline = {plan, args.in, span, weights, warp, first_tile(split), first_tile(split + 1)};
     if (threadIdx.x < plan.stages) {
-        pipeline.control().gates[threadIdx.x].init(plan.warps + TILE_PANELS);
+        pipeline.control().gates[threadIdx.x].init(plan.warps + 1);
         pipeline.control().departures[threadIdx.x] = 0;
     }
     __syncthreads();
@@ -173,7 +197,7 @@ __global__ void add_splits_kernel(const __grid_constant__ puna_cuda_gemm_args ar
 /* ---- Planning ---- */
 
 size_t stage_bytes(const Plan &plan, int span) {
-    return TILE_PANELS * span * SLOT_BYTES + plan.warps * plan.weight_bytes;
+    return stage_tiles(span) * TILE_PANELS * span * SLOT_BYTES + plan.warps * plan.weight_bytes;
 }
 
 int stages_within(const Plan &plan, int span, size_t bytes) {
@@ -201,7 +225,7 @@ bool is_plain_sum(const puna_cuda_product &product) {
 Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
     const int span = args.span_slots;
     Plan plan = {};
-    plan.weight_bytes = span_bytes_of(args.product);
+    plan.weight_bytes = span_bytes_of(args.product, stage_tiles(span));
     plan.n_spans = args.spans ? args.n_spans : ceil_div(args.tokens, span);
     plan.pairs = count_blocks(args.product, 1) * STRIP_PAIRS;
 
@@ -213,7 +237,7 @@ Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
     const int blocks = count_blocks(args.product, plan.warps) * plan.n_spans;
     plan.splits = choose_splits(queue, args, plan, blocks);
     const bool two_together = plan.warps < MAX_WARPS && (span < MAX_SPAN || blocks * plan.splits > queue.processors);
-    plan.stages = stages_within(plan, span, queue.shared_bytes / (args.spans && span == 16 ? 3 : 2) - 1024);
+    plan.stages = stages_within(plan, span, queue.shared_bytes / 2 - 1024);
     if (!two_together || plan.stages < 2) plan.stages = stages_within(plan, span, queue.shared_bytes);
     plan.stages = min(plan.stages, MAX_STAGES);
     return plan;
@@ -222,9 +246,9 @@ Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
 } // namespace
 
 int puna_cuda_gemm_span(const puna_cuda_queue *queue, int tokens) {
-    const int most = queue->shared_bytes > 64 << 10 ? MAX_SPAN : MAX_SPAN / 2;
+    if (queue->shared_bytes <= 64 << 10) return MAX_SPAN / 2; /* two tiles of F16 for each warp would not fit */
     int span = 16;
-    while (span < tokens && span < most) span *= 2;
+    while (span < tokens && span < MAX_SPAN) span *= 2;
     return span;
 }
 

@@ -205,8 +205,7 @@ void puna_cuda_rope_store(puna_cuda_queue *queue, const puna_cuda_rope_args *arg
 
 typedef struct {
     const float *q;
-    /* Where every run is one token, attention can do the step before it as well, and then needs no `q`. */
-    puna_cuda_rope_args rope;
+    puna_cuda_rope_args rope;  /* for puna_cuda_decode, in place of `q` */
     puna_cuda_terms qkv_terms; /* if there are any, they take the place of `rope.qkv` */
     float *out;
     puna_cuda_panels out_panels; /* if set, takes the place of `out`: for whole tiles only */
@@ -223,6 +222,10 @@ typedef struct {
 
 bool puna_cuda_attention_fits(const puna_cuda_queue *queue, const puna_cuda_cache *cache, int heads);
 void puna_cuda_attention(puna_cuda_queue *queue, const puna_cuda_attention_args *args);
+
+/* Where every run is one token: attention, and the step before it as well. */
+bool puna_cuda_decode_fits(const puna_cuda_cache *cache, int heads);
+void puna_cuda_decode(puna_cuda_queue *queue, const puna_cuda_attention_args *args);
 
 /* ---- Candidates ---- */
 

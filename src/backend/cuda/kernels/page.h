@@ -20,6 +20,11 @@ PUNA_CUDA_INLINE int puna_cuda_swizzle(int row, int col) { return col ^ (row & 7
 
 PUNA_CUDA_INLINE int puna_cuda_head_panels(int head_size) { return PUNA_CEIL_DIV(head_size, PUNA_CUDA_PANEL_COLS); }
 
+/* The floats of one head's result over some of the pages. */
+PUNA_CUDA_INLINE int puna_cuda_partial_floats(int head_size) {
+    return PUNA_ROUND_UP(head_size, PUNA_CUDA_PANEL_COLS) + 4;
+}
+
 PUNA_CUDA_INLINE int puna_cuda_element_index(int slot, int element) {
     return element / PUNA_CUDA_PANEL_COLS * PUNA_CUDA_PAGE_PANEL + slot * PUNA_CUDA_PANEL_COLS +
            puna_cuda_swizzle(slot, element % PUNA_CUDA_PANEL_COLS);

@@ -94,6 +94,14 @@ template <int COUNT> DEVICE void load_from_all(uint32_t *words, const uint32_t *
                      : "l"(from));
 }
 
+/* By a whole warp, after all that it has read: adds one to a count in shared memory. Lane 0 gets the old count. */
+DEVICE unsigned count_warp(unsigned *count) {
+    unsigned before = 0;
+    sync_warp();
+    if (threadIdx.x % WARP == 0) before = atomicInc(count, ~0u >> 1);
+    return before;
+}
+
 /* Orders this thread's stores to shared memory before what tensor cores and deliveries do there next. */
 DEVICE void order_before_copies() {
 #if __CUDA_ARCH__ >= 900
