@@ -59,6 +59,17 @@ static puna_status read_template(const puna_args *args, puna_buf *out, puna_erro
     return PUNA_OK;
 }
 
+/* The loader takes a bad key for damage. If the model loads with its own keys, the cure is another. */
+static void place_blame(const char *path, puna_model_options options, puna_error *err) {
+    options.reporter = (puna_reporter){0};
+    puna_model *model;
+    if (puna_model_load(path, &options, &model, NULL) != PUNA_OK) return;
+    puna_model_free(model);
+    char *cure = strrchr(err->message, ';');
+    if (cure) *cure = '\0';
+    puna_error_advise(err, "the model loads as it is, so check --override-kv and the RoPE flags");
+}
+
 puna_status puna_load_model(const puna_args *args, puna_model **out, char **path, puna_error *err) {
     *out = NULL;
     puna_buf chat_template = {0};
@@ -73,8 +84,7 @@ puna_status puna_load_model(const puna_args *args, puna_model **out, char **path
         options.chat_template = chat_template.data;
         options.reporter = args->console->reporter;
         status = puna_model_load_with(found.path, &options, overrides, out, err);
-        if (status == PUNA_ERR_FORMAT && overrides.count)
-            puna_error_prefix(err, "with the keys that flags override (try without them first)");
+        if (status == PUNA_ERR_FORMAT && overrides.count) place_blame(found.path, options, err);
     }
     if (path)
         *path = found.path;

@@ -76,7 +76,7 @@ def test_a_string_may_hold_commas_and_a_new_key_is_reported(puna, models):
 @pytest.mark.parametrize(
     ("form", "key", "message"),
     [
-        (1, "llama.block_count=int:3", "try without them"),
+        (1, "llama.block_count=int:3", "loads as it is, so check --override-kv"),
         (1, "llama.block_count=str:2", "must hold a whole number"),
         (1, "general.architecture=str:gpt2", "cannot be overridden"),
         (0, "tokenizer.ggml.add_bos_token=bool:false", "tokenizer_config.json"),
@@ -84,4 +84,4 @@ def test_a_string_may_hold_commas_and_a_new_key_is_reported(puna, models):
 )
 def test_bad_overrides_are_explained(reply, models, form, key, message):
     done = reply(models[form], f"--override-kv {key}", check=False)
-    assert done.returncode == 1 and message in done.err
+    assert done.returncode == 1 and message in done.err and "download" not in done.err
