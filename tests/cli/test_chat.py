@@ -53,6 +53,9 @@ class Terminal:
         self.type(keys + "\r")
         return self.wait_for_prompt()
 
+    def interrupt_key(self):
+        return termios.tcgetattr(self.screen)[-1][termios.VINTR].decode()
+
     def leave(self, keys=CTRL_D):
         self.type(keys)
         assert self.process.wait(20) == 0
@@ -188,7 +191,9 @@ def test_ctrl_c_is_never_lost_among_keys(chat):
         user.type(keys + CTRL_C)
         user.wait_for_prompt()
     assert "\n[user]!Hello world\n" in user.say("!")
+    assert user.interrupt_key() != CTRL_C  # a signal could fall between two reads
     user.leave()
+    assert user.interrupt_key() == CTRL_C
 
 
 def test_ctrl_c_while_the_terminal_takes_no_output(chat):
