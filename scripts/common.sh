@@ -109,8 +109,8 @@ show_progress() {
 }
 
 compile() {
-    [[ -e $build/puna ]] || say "Building in $build"
-    local command=(cmake --build "$build" --parallel "$jobs" --target "$1")
+    [[ -e $build/puna || -e $build/seeds ]] || say "Building in $build"
+    local command=(cmake --build "$build" --parallel "$jobs" --target "$@")
     if [[ -t 2 ]]; then
         "${command[@]}" 2>&1 </dev/null | show_progress >&2
     else
