@@ -53,6 +53,7 @@ static bool place_checkpoints(puna_task *task, const puna_prompt *prompt) {
 static puna_vocabulary vocabulary_of(const puna_tokenizer *tokenizer) {
     puna_vocabulary vocabulary = {.n_tokens = (int32_t)puna_tokenizer_size(tokenizer), .tokenizer = tokenizer};
     vocabulary.stops = puna_tokenizer_stops(tokenizer, &vocabulary.n_stops);
+    vocabulary.suppressed = puna_tokenizer_suppressed(tokenizer, &vocabulary.n_suppressed);
     const puna_token last_stop = vocabulary.n_stops ? vocabulary.stops[vocabulary.n_stops - 1] : 0;
     while (vocabulary.n_tokens - 1 > last_stop && puna_tokenizer_piece(tokenizer, vocabulary.n_tokens - 1).length == 0)
         vocabulary.n_tokens--;

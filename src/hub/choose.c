@@ -178,7 +178,8 @@ static puna_status choose_indexed_shards(puna_lookup *lookup) {
 static puna_status choose_folder(puna_lookup *lookup, bool is_sharded, puna_hub_choice *out) {
     static const char *const optional[] = {"generation_config.json",  "tokenizer_config.json",
                                            "special_tokens_map.json", "chat_template.jinja",
-                                           "chat_template.json",      "additional_chat_templates/tool_use.jinja"};
+                                           "chat_template.json",      "additional_chat_templates/tool_use.jinja",
+                                           "dna_config.json"};
     if (lookup->tag) PUNA_TRY(read_quant(lookup, out));
     PUNA_TRY(choose_file(lookup, "config.json", true));
     PUNA_TRY(choose_file(lookup, "tokenizer.json", true));

@@ -75,13 +75,15 @@ static void combine(puna_adjustment *into, puna_adjustment other) {
 }
 
 static bool gather_biases(puna_sampler *s, const puna_request_options *options, const puna_vocabulary *vocabulary) {
-    const size_t n_banned = options->ignore_eos ? vocabulary->n_stops : 0, count = n_banned + options->n_logit_bias;
+    const size_t n_stops = options->ignore_eos ? vocabulary->n_stops : 0;
+    const size_t count = n_stops + vocabulary->n_suppressed + options->n_logit_bias;
     if (!(s->biases = puna_malloc(count, sizeof *s->biases))) return false;
-    for (size_t i = 0; i < count; i++) {
-        const puna_logit_bias given =
-            i < n_banned ? (puna_logit_bias){vocabulary->stops[i], -INFINITY} : options->logit_bias[i - n_banned];
-        s->biases[i] = (puna_adjustment){given.token, 1, given.bias};
-    }
+    puna_adjustment *next = s->biases;
+    for (size_t i = 0; i < n_stops; i++) *next++ = (puna_adjustment){vocabulary->stops[i], 1, -INFINITY};
+    for (size_t i = 0; i < vocabulary->n_suppressed; i++)
+        *next++ = (puna_adjustment){vocabulary->suppressed[i], 1, -INFINITY};
+    for (size_t i = 0; i < options->n_logit_bias; i++)
+        *next++ = (puna_adjustment){options->logit_bias[i].token, 1, options->logit_bias[i].bias};
     qsort(s->biases, count, sizeof *s->biases, by_token);
     for (size_t i = 0; i < count && s->biases[i].token < vocabulary->n_tokens; i++) {
         if (s->n_biases > 0 && s->biases[s->n_biases - 1].token == s->biases[i].token)

@@ -11,6 +11,8 @@ typedef struct {
     const puna_token *stops;
     size_t n_stops;
     const puna_tokenizer *tokenizer; /* for DRY's breakers */
+    const puna_token *suppressed;    /* never chosen */
+    size_t n_suppressed;
 } puna_vocabulary;
 
 typedef struct {

@@ -100,7 +100,9 @@ static void add_normalized(puna_draft *d, const puna_step *last, puna_token toke
     const puna_text input = {.text = d->t->spellings[token]};
     puna_encoder e = {.t = d->t, .input = &input, .err = d->err};
     const puna_buf *normalized = puna_encoder_buffer(&e, last);
-    puna_encoder_pass(&e, d->t->steps, input.text);
+    const puna_step *first = d->t->steps;
+    while (first->run != cut_added_tokens) first++;
+    puna_encoder_pass(&e, first, input.text);
     d->status = e.status;
     if (normalized->failed || !puna_trie_add(&d->t->added[AS_NORMALIZED], puna_buf_str(normalized), token))
         puna_give_up_memory(d);

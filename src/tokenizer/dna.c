@@ -4,7 +4,7 @@
 
 #include "tokenizer/pipeline.h"
 
-enum { GROUP = 6, LEAST_AMBIGUOUS_RUN = 12, LEAST_SPACED_WORDS = 6, LEAST_SPACED_BASES = 12 };
+enum { LEAST_AMBIGUOUS_RUN = 12, LEAST_SPACED_WORDS = 6, LEAST_SPACED_BASES = 12 };
 
 static const char BASES[] = "ACGT", ANY_CASE_BASES[] = "ACGTacgt", CODES[] = "ACGTRYSWKMBDHVNacgtryswkmbdhvn";
 static const char BLANKS[] = " \t", OPEN_TAG[] = "<dna>", CLOSE_TAG[] = "</dna>";
@@ -27,8 +27,8 @@ static void emit_groups(puna_encoder *e, const dna_model *model, puna_str dna) {
     dna = puna_utf8_trim_end(puna_utf8_trim_start(dna));
     for (size_t at = 0; at < dna.length;) {
         char spelling[] = "......" PUNA_DNA_MARK;
-        memset(spelling, model->padding, GROUP);
-        for (size_t i = 0; i < GROUP && at < dna.length; i++) {
+        memset(spelling, model->padding, PUNA_DNA_GROUP);
+        for (size_t i = 0; i < PUNA_DNA_GROUP && at < dna.length; i++) {
             spelling[i] = (char)(is_among(dna.data[at], ANY_CASE_BASES) ? dna.data[at] & ~0x20 : '?');
             puna_utf8_next(dna, &at);
         }
@@ -42,7 +42,8 @@ static size_t spaced_run_end(puna_str text, size_t start, size_t *searched_to) {
     size_t words = 0, bases = 0, end = start;
     for (size_t at = start; at < text.length; at = skip_set(text, end, BLANKS)) {
         const size_t word_end = skip_set(text, at, BASES);
-        if (word_end == at || word_end - at >= GROUP || (word_end < text.length && is_letter(text.data[word_end])))
+        if (word_end == at || word_end - at >= PUNA_DNA_GROUP ||
+            (word_end < text.length && is_letter(text.data[word_end])))
             break;
         words++;
         bases += word_end - at;
@@ -55,7 +56,8 @@ static size_t spaced_run_end(puna_str text, size_t start, size_t *searched_to) {
 static bool looks_like_dna(puna_str run) {
     size_t ambiguous = 0;
     for (size_t i = 0; i < run.length; i++) ambiguous += !is_among(run.data[i], ANY_CASE_BASES);
-    return ambiguous == 0 ? run.length >= GROUP : run.length >= LEAST_AMBIGUOUS_RUN && 5 * ambiguous <= run.length;
+    return ambiguous == 0 ? run.length >= PUNA_DNA_GROUP
+                          : run.length >= LEAST_AMBIGUOUS_RUN && 5 * ambiguous <= run.length;
 }
 
 static void emit_tagged(puna_encoder *e, const puna_step *step, puna_str run) {

@@ -29,7 +29,8 @@ puna_buf *puna_encoder_buffer(puna_encoder *e, const puna_step *step) {
 void puna_encoder_pass_buffer(puna_encoder *e, const puna_step *step) {
     const puna_buf *buffer = &e->rewritten[step - e->t->steps];
     if (buffer->failed) puna_give_up_memory(e);
-    if (buffer->length > LONGEST_TEXT || buffer->length > LARGEST_GROWTH * e->input->text.length + FREE_GROWTH)
+    const size_t written = e->written[step - e->t->steps] += buffer->length;
+    if (buffer->length > LONGEST_TEXT || written > LARGEST_GROWTH * e->input->text.length + FREE_GROWTH)
         puna_give_up(e, PUNA_ERR_LIMIT, "the tokenizer's replacements make this text too long");
     puna_encoder_pass(e, step, puna_buf_str(buffer));
 }

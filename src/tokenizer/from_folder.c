@@ -3,10 +3,19 @@
 #include "tokenizer/json_parts.h"
 
 /* Where files disagree, the earlier one counts. */
-typedef enum { TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, GENERATION_CONFIG, MODEL_CONFIG, N_FILES } file_id;
+typedef enum {
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    SPECIAL_TOKENS,
+    GENERATION_CONFIG,
+    MODEL_CONFIG,
+    DNA_CONFIG,
+    N_FILES
+} file_id;
 
-static const char *const file_names[N_FILES] = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-                                                "generation_config.json", "config.json"};
+static const char *const file_names[N_FILES] = {
+    "tokenizer.json",         "tokenizer_config.json", "special_tokens_map.json",
+    "generation_config.json", "config.json",           "dna_config.json"};
 
 typedef struct {
     puna_draft *d;
@@ -46,17 +55,22 @@ static void explain_missing_tokenizer(model_folder *f) {
     puna_give_up(f->d, PUNA_ERR_IO, "%s has no tokenizer.json; download it from the model's repository", f->path);
 }
 
+static bool is_hybrid_dna(const model_folder *f) {
+    const json_t *name = json_object_get(f->files[TOKENIZER_CONFIG], "tokenizer_class");
+    return puna_str_is(puna_json_str(name), "HybridDNATokenizer");
+}
+
 static void load_files(model_folder *f) {
     for (size_t i = 0; i < N_FILES && f->d->status == PUNA_OK; i++) {
+        if (i == DNA_CONFIG && !is_hybrid_dna(f)) continue;
         char *path = find_file(f, file_names[i]);
         if (path)
             f->d->status = i == TOKENIZER ? puna_json_tables_load(path, &f->tables, &f->files[i], f->d->err)
                                           : puna_json_load(path, &f->files[i], f->d->err);
         puna_free(path);
     }
-    if (puna_str_is(puna_json_str(json_object_get(f->files[TOKENIZER_CONFIG], "tokenizer_class")),
-                    "HybridDNATokenizer"))
-        puna_give_up(f->d, PUNA_ERR_UNSUPPORTED, "%s: HybridDNATokenizer has its vocabulary in Python code", f->path);
+    if (is_hybrid_dna(f) && !f->files[DNA_CONFIG])
+        puna_give_up(f->d, PUNA_ERR_IO, "%s has no dna_config.json; download it from the model's repository", f->path);
     if (!f->files[TOKENIZER]) explain_missing_tokenizer(f);
 }
 
@@ -109,6 +123,18 @@ static void read_roles(model_folder *f) {
     puna_draft_stops(f->d);
 }
 
+static void read_suppressed(model_folder *f) {
+    puna_tokenizer *t = f->d->t;
+    const json_t *ids = puna_draft_member(f->d, start_reading(f, GENERATION_CONFIG), "suppress_tokens", JSON_ARRAY);
+    t->suppressed = puna_draft_alloc(f->d, json_array_size(ids), sizeof *t->suppressed);
+    for (size_t i = 0; t->suppressed && i < json_array_size(ids); i++) {
+        const json_int_t id = json_integer_value(json_array_get(ids, i));
+        if (!json_is_integer(json_array_get(ids, i)))
+            puna_give_up(f->d, PUNA_ERR_FORMAT, "\"suppress_tokens\" should be a list of ids");
+        if (id >= 0 && id < (json_int_t)t->size) t->suppressed[t->n_suppressed++] = (puna_token)id;
+    }
+}
+
 /* add_bos_token and add_eos_token overrule the post-processor. */
 static void adjust_affix(model_folder *f, const char *key, puna_token token, puna_affix *affix) {
     const json_t *wanted = puna_draft_member(f->d, start_reading(f, TOKENIZER_CONFIG), key, JSON_TRUE);
@@ -124,10 +150,13 @@ static void build(model_folder *f) {
     puna_token_table table = puna_draft_json_tokens(d, root, &f->tables, json_object_size(more_added));
     start_reading(f, TOKENIZER_CONFIG);
     puna_token_table_add(&table, more_added);
+    const bool auto_tags = is_hybrid_dna(f) && puna_token_table_add_dna(&table, start_reading(f, DNA_CONFIG));
     start_reading(f, TOKENIZER);
     puna_token_table_finish(&table);
     if (d->status != PUNA_OK) return;
     read_roles(f);
+    read_suppressed(f);
+    if (is_hybrid_dna(f)) puna_chain_dna(d, auto_tags);
     puna_draft_json_parts(d, start_reading(f, TOKENIZER));
     puna_draft_json_model(d, root, &f->tables);
     adjust_affix(f, "add_bos_token", d->t->bos, &d->t->before);

@@ -138,6 +138,16 @@ static void read_stops(source s) {
     puna_draft_stops(s.d);
 }
 
+static void read_suppressed(source s) {
+    puna_tokenizer *t = s.d->t;
+    const int32_t *ids = NULL;
+    size_t count = 0;
+    if (s.d->status == PUNA_OK) s.d->status = puna_metadata_ints(s.m, KEY "suppress_tokens", &ids, &count, s.d->err);
+    t->suppressed = puna_draft_alloc(s.d, count, sizeof *t->suppressed);
+    for (size_t i = 0; t->suppressed && i < count; i++)
+        if (ids[i] >= 0 && (size_t)ids[i] < t->size) t->suppressed[t->n_suppressed++] = ids[i];
+}
+
 /* ---- The steps of each kind ---- */
 
 static void add_affixes(source s, bool add_bos, bool add_eos) {
@@ -304,6 +314,7 @@ static void build(source s) {
     t->unknown = read_token(s, KEY "unknown_token_id", k->unknown);
     mark_stripping_tokens(s);
     read_stops(s);
+    read_suppressed(s);
     if (s.d->status == PUNA_OK) k->build(s);
 }
 

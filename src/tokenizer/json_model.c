@@ -1,4 +1,6 @@
 /* Reads the vocabulary, the added tokens and the model of tokenizer.json. */
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +14,7 @@ static const char MERGE_SEPARATOR = '\xff';
 
 /* ---- The vocabulary ---- */
 
-static void set_token(puna_token_table *table, json_int_t id, puna_str spelling, uint8_t traits) {
+void puna_token_table_set(puna_token_table *table, json_int_t id, puna_str spelling, uint8_t traits) {
     if (id < 0 || id >= (json_int_t)table->room)
         puna_give_up(table->d, PUNA_ERR_FORMAT, "the token '%.*s' has no valid id", PUNA_STR_ARG(spelling));
     if (table->d->status != PUNA_OK || !table->spellings || !table->traits) return;
@@ -31,7 +33,7 @@ static void read_added_token(puna_token_table *table, json_int_t id, const json_
     if (puna_draft_flag(d, token, "rstrip", false)) traits |= PUNA_TOKEN_STRIPS_AFTER;
     if (puna_draft_flag(d, token, "single_word", false)) traits |= PUNA_TOKEN_WHOLE_WORD;
     if (puna_draft_flag(d, token, "normalized", !special)) traits |= PUNA_TOKEN_NORMALIZED;
-    set_token(table, id, puna_json_str(puna_draft_required(d, token, "content", JSON_STRING)), traits);
+    puna_token_table_set(table, id, puna_json_str(puna_draft_required(d, token, "content", JSON_STRING)), traits);
 }
 
 /* The vocabulary maps spellings to ids, or lists spellings with their scores. */
@@ -39,12 +41,13 @@ static void read_tokens(puna_token_table *table, json_t *vocab, const json_t *ad
     const char *key;
     size_t length;
     json_t *value;
-    json_object_keylen_foreach(vocab, key, length, value) set_token(table, id_in(value), (puna_str){key, length}, 0);
+    json_object_keylen_foreach(vocab, key, length, value)
+        puna_token_table_set(table, id_in(value), (puna_str){key, length}, 0);
     for (size_t i = 0; i < json_array_size(vocab); i++) {
         const json_t *entry = json_array_get(vocab, i), *spelling = json_array_get(entry, 0);
         if (!json_is_string(spelling) || !json_is_number(json_array_get(entry, 1)))
             puna_give_up(table->d, PUNA_ERR_FORMAT, "item %zu of \"vocab\" should be a token and its score", i);
-        set_token(table, (json_int_t)i, puna_json_str(spelling), 0);
+        puna_token_table_set(table, (json_int_t)i, puna_json_str(spelling), 0);
     }
     for (size_t i = 0; i < json_array_size(added); i++)
         read_added_token(table, id_in(json_object_get(json_array_get(added, i), "id")), json_array_get(added, i));
@@ -60,7 +63,8 @@ puna_token_table puna_draft_json_tokens(puna_draft *d, const json_t *root, const
     puna_token_table table = {.d = d, .room = count + json_array_size(added) + n_more + WIDEST_GAP};
     table.spellings = puna_draft_alloc(d, table.room, sizeof *table.spellings);
     table.traits = puna_draft_alloc(d, table.room, 1);
-    for (size_t i = 0; i < tables->n_vocab; i++) set_token(&table, tables->vocab[i].id, tables->vocab[i].spelling, 0);
+    for (size_t i = 0; i < tables->n_vocab; i++)
+        puna_token_table_set(&table, tables->vocab[i].id, tables->vocab[i].spelling, 0);
     read_tokens(&table, vocab, added);
     return table;
 }
@@ -146,6 +150,26 @@ static void read_bpe(puna_draft *d, const json_t *model, const puna_json_tables 
     puna_chain_bpe(d, &bpe);
 }
 
+/* The tokenizers package reads a number as its digits, rounded to a double, over a power of ten, and so may miss the
+ * last bit. That bit decides between spellings with the same tokens in another order, as in a row of dashes. */
+static double as_the_package_reads(double score) {
+    enum { MOST_DECIMALS = 16, LARGEST_EXACT_POWER = 22 };
+    char text[32];
+    int decimals = MOST_DECIMALS - 1;
+    snprintf(text, sizeof text, "%.*e", decimals, score);
+    if (strtod(text, NULL) != score) snprintf(text, sizeof text, "%.*e", ++decimals, score);
+    uint64_t digits = 0;
+    const char *c = text;
+    for (; *c && *c != 'e'; c++)
+        if (*c >= '0' && *c <= '9') digits = 10 * digits + (uint64_t)(*c - '0');
+    long power = *c ? decimals - strtol(c + 1, NULL, 10) : 0;
+    for (; power > 0 && digits % 10 == 0; power--) digits /= 10;
+    if (power <= 0 || power > LARGEST_EXACT_POWER) return score;
+    double divisor = 1;
+    while (power-- > 0) divisor *= 10;
+    return copysign((double)digits / divisor, score);
+}
+
 static void read_unigram(puna_draft *d, const json_t *model) {
     puna_tokenizer *t = d->t;
     const json_t *vocab = puna_draft_required(d, model, "vocab", JSON_ARRAY);
@@ -153,7 +177,7 @@ static void read_unigram(puna_draft *d, const json_t *model) {
     if (unknown) t->unknown = puna_draft_token(d, unknown, "unk_id");
     t->scores = puna_draft_alloc(d, t->size, sizeof *t->scores);
     for (size_t i = 0; t->scores && i < json_array_size(vocab); i++)
-        t->scores[i] = json_number_value(json_array_get(json_array_get(vocab, i), 1));
+        t->scores[i] = as_the_package_reads(json_number_value(json_array_get(json_array_get(vocab, i), 1)));
     puna_chain_unigram(d);
 }
 

@@ -26,8 +26,12 @@ typedef struct {
 /* Reads the model's vocabulary and the added tokens, leaving room for `n_more`. */
 puna_token_table puna_draft_json_tokens(puna_draft *d, const json_t *root, const puna_json_tables *tables,
                                         size_t n_more);
+/* Copies the spelling, which takes the place of any that the id had. */
+void puna_token_table_set(puna_token_table *table, json_int_t id, puna_str spelling, uint8_t traits);
 /* `by_id` maps ids to added tokens, and may be NULL. */
 void puna_token_table_add(puna_token_table *table, const json_t *by_id);
+/* Adds HybridDNA's tokens, and returns whether DNA is to be recognised without tags. */
+bool puna_token_table_add_dna(puna_token_table *table, const json_t *config);
 /* Makes the table the draft's vocabulary. */
 void puna_token_table_finish(puna_token_table *table);
 

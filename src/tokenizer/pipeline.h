@@ -12,7 +12,7 @@
 /* U+E000, which ends a DNA token to keep it apart from text with the same letters. */
 #define PUNA_DNA_MARK "\xee\x80\x80"
 
-enum { PUNA_MAX_STEPS = 48, PUNA_MAX_AFFIX = 8 };
+enum { PUNA_MAX_STEPS = 48, PUNA_MAX_AFFIX = 8, PUNA_DNA_GROUP = 6 /* bases in a token */ };
 
 typedef struct puna_step puna_step;
 typedef struct puna_encoder puna_encoder;
@@ -74,6 +74,8 @@ struct puna_tokenizer {
     puna_affix before, after; /* what PUNA_ADD_SPECIAL adds */
     puna_token *stops;
     size_t n_stops;
+    puna_token *suppressed;
+    size_t n_suppressed;
 
     puna_notation notation;
     char *pieces;
@@ -136,6 +138,7 @@ struct puna_encoder {
     bool begun; /* some of the text has been dealt with */
     puna_matcher *matcher;
     puna_buf rewritten[PUNA_MAX_STEPS];
+    size_t written[PUNA_MAX_STEPS]; /* by each step, over all the pieces of the text */
     struct {
         char *bytes;
         size_t capacity;

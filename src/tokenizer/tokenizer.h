@@ -17,6 +17,8 @@ puna_token puna_tokenizer_bos(const puna_tokenizer *tokenizer);
 puna_token puna_tokenizer_eos(const puna_tokenizer *tokenizer);
 /* The tokens that end a reply, in rising order. */
 const puna_token *puna_tokenizer_stops(const puna_tokenizer *tokenizer, size_t *count);
+/* The tokens that the model's files forbid it to generate. */
+const puna_token *puna_tokenizer_suppressed(const puna_tokenizer *tokenizer, size_t *count);
 
 /* A zeroed list is empty. Release `ids` with puna_free. */
 typedef struct {

@@ -157,6 +157,11 @@ const puna_token *puna_tokenizer_stops(const puna_tokenizer *tokenizer, size_t *
     return tokenizer->stops;
 }
 
+const puna_token *puna_tokenizer_suppressed(const puna_tokenizer *tokenizer, size_t *count) {
+    *count = tokenizer->n_suppressed;
+    return tokenizer->suppressed;
+}
+
 bool puna_tokenizer_is_control(const puna_tokenizer *tokenizer, puna_token token) {
     return token >= 0 && (size_t)token < tokenizer->size && tokenizer->traits[token] & PUNA_TOKEN_CONTROL;
 }

@@ -56,8 +56,9 @@ def add_weights(writer):
         writer.add_tensor(f"blk.0.{name}.weight", np.zeros((WIDTH, WIDTH), np.float16))
 
 
-def write_model(path, template=TEMPLATE, weights=True, temperature=None):
+def write_model(path, template=TEMPLATE, weights=True, temperature=None, suppressed=()):
     writer = gguf.GGUFWriter(path, "llama")
+    writer.add_array("tokenizer.ggml.suppress_tokens", [TOKENS.index(token) for token in suppressed])
     writer.add_tokenizer_model("llama")
     writer.add_token_list(TOKENS)
     writer.add_token_scores([0.0] * len(TOKENS))

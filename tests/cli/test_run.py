@@ -196,6 +196,11 @@ def test_flags_beat_the_models_sampling_values(run, scripted_with):
     assert run(*flags).out == "7" * 20 + "\n" != run(*flags, "--temp", 1).out
 
 
+def test_suppressed_tokens_are_never_generated(run, scripted_with):
+    model = scripted_with(suppressed=[f"<0x3{digit}>" for digit in range(10) if digit != 4])
+    assert run("-m", model, "-p", "?", "-n", 9, "--temp", 0).out == "4" * 9 + "\n"
+
+
 def test_ignore_eos(run):
     assert "reply: 9 tokens" in run("-p", "!", "-n", 9, "--ignore-eos").err
 

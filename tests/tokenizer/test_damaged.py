@@ -91,6 +91,7 @@ def test_tokenizer_json(driver, tmp_path, place, value, cause):
         ("tokenizer_config.json", '{"added_tokens_decoder": {"x": {"content": "y"}}}', "'y' has no valid id"),
         ("special_tokens_map.json", '{"bos_token": 1}', '"bos_token" should be a string'),
         ("generation_config.json", '{"eos_token_id": ["2"]}', "should be an id or a list of ids"),
+        ("generation_config.json", '{"suppress_tokens": ["2"]}', "should be a list of ids"),
     ],
 )
 def test_the_damaged_file_is_named(driver, tmp_path, name, content, cause):
@@ -103,12 +104,31 @@ def test_the_damaged_file_is_named(driver, tmp_path, name, content, cause):
     )
 
 
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"k": 5}, 'a "k" other than 6 is not implemented'),
+        ({"tail": "char"}, "the tail 'char' is not implemented"),
+        ({"auto_dna_tags": True}, '"auto_dna_tags" without "tail" is not implemented'),
+        ({"dna_start_id": 2**63 - 1}, '"dna_start_id" is no valid id'),
+    ],
+)
+def test_dna_config(driver, tmp_path, config, cause):
+    named = {"tokenizer_class": "HybridDNATokenizer"}
+    kit.write_folder(tmp_path, spec_with(MODELS[0]), tokenizer_config=named, dna_config=config)
+    assert driver.refusal(tmp_path).startswith(f"{tmp_path}/dna_config.json: {cause}")
+
+
 def test_a_folder_without_tokenizer_json(driver, tmp_path):
     assert "has no tokenizer.json" in driver.refusal(tmp_path)
     (tmp_path / "tokenizer.model").touch()
     assert "has tokenizer.model, but Puna needs tokenizer.json" in driver.refusal(tmp_path)
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "HybridDNATokenizer"}')
-    assert driver.refusal(tmp_path).endswith("in Python code; use a GGUF file of this model")
+    assert driver.refusal(tmp_path).endswith("has no dna_config.json; download it from the model's repository")
+
+
+# No piece is ever long, but there are twice as many after each round.
+DOUBLING = [{"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}, split(".")]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +140,7 @@ def test_a_folder_without_tokenizer_json(driver, tmp_path):
             "a",
             "too long",
         ),
+        ("pre_tokenizer", {"type": "Sequence", "pretokenizers": DOUBLING * 18}, "€", "too long"),
         ("pre_tokenizer", split("(a|aa)+[^a]"), "a" * 99, "too much work"),
     ],
 )

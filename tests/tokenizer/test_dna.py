@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from tokenizer import kit
 
@@ -18,8 +19,17 @@ def groups(length):
     return ["".join(bases).ljust(6, "N") + MARK for bases in itertools.product("ATCG", repeat=length)]
 
 
-@pytest.fixture
-def carbon(driver, tmp_path):
+def write_folder(path, later):
+    """As the publisher saves it: the text's tokenizer, and the settings from which Python code makes the rest."""
+    text = Tokenizer(models.BPE({token: i for i, token in enumerate(TEXT[:-1])}, []))
+    text.pre_tokenizer, text.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    text.add_tokens([AddedToken(TEXT[-1], normalized=True)])
+    config = {"k": 6, "dna_start_id": len(TEXT), "auto_dna_tags": later} | ({"tail": "pad_n"} if later else {})
+    return kit.write_folder(path, text, tokenizer_config={"tokenizer_class": "HybridDNATokenizer"}, dna_config=config)
+
+
+@pytest.fixture(params=["gguf", "folder"])
+def carbon(driver, tmp_path, request):
     """Gives the tokens of each text. The later models pad with N and recognise DNA without tags."""
 
     def tokenize(samples, later):
@@ -27,6 +37,7 @@ def carbon(driver, tmp_path):
         path = kit.write_gguf(
             tmp_path / "v.gguf", model="hybriddna", pre="qwen2", tokens=tokens, merges=["z z"], dna_auto_tags=later
         )
+        path = write_folder(tmp_path, later) if request.param == "folder" else path
         return [[tokens[i].rstrip(MARK).translate(SPELLED) for i in ids] for ids in driver.encode(path, samples)]
 
     return tokenize
@@ -89,6 +100,11 @@ def test_decoding_drops_the_mark_and_the_n_padding(driver, tmp_path):
     tokens = [*TAGS, "ACGTAA" + MARK, "CTNNNN" + MARK]
     path = kit.write_gguf(tmp_path / "v.gguf", model="hybriddna", tokens=tokens, merges=["z z"])
     assert driver.decode(path, [[0, 3, 4, 1]]) == ["<dna>ACGTAACT</dna>"]
+
+
+def test_a_folder_decodes_text_and_dna(driver, tmp_path):
+    text = "So zz <dna>ACGTAACT</dna>\n"
+    assert driver.decode(tmp_path, driver.encode(write_folder(tmp_path, True), [text])) == [text]
 
 
 def test_a_vocabulary_without_the_tags_is_plain_bpe(driver, tmp_path):

@@ -3,7 +3,10 @@
 import collections
 import json
 import math
+import random
+import string
 
+import numpy as np
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
@@ -18,7 +21,8 @@ BEHAVIORS = ["isolated", "removed", "merged_with_previous", "merged_with_next", 
 
 
 def check(driver, tmp_path, reference, samples=SAMPLES):
-    return driver.assert_agrees(kit.write_folder(tmp_path, reference), reference, samples)
+    saved = Tokenizer.from_file(str(kit.write_folder(tmp_path, reference) / "tokenizer.json"))
+    return driver.assert_agrees(tmp_path, saved, samples)
 
 
 def check_both_ways(driver, tmp_path, reference, samples=SAMPLES):
@@ -138,6 +142,14 @@ def test_unigram(driver, tmp_path, byte_fallback):
     if not byte_fallback:
         reference.decoder = decoders.Metaspace()
         check_both_ways(driver, tmp_path, reference, ["the tokens of it", "  École  42 "])
+
+
+def test_unigram_ties_fall_as_in_the_package(driver, tmp_path):
+    """Runs have many spellings of equal worth, among which the last bits of the scores decide."""
+    rng = random.Random(7)
+    vocab = [(letter * n, float(np.float32(rng.uniform(-14, -8)))) for letter in string.ascii_letters for n in (1, 3)]
+    runs = [letter * n for letter in string.ascii_letters for n in (7, 16, 40)]
+    check(driver, tmp_path, Tokenizer(models.Unigram(vocab)), runs)
 
 
 def test_added_tokens(driver, tmp_path):

@@ -68,7 +68,8 @@ def test_space_after_a_control_token(driver, tmp_path, name, after_end):
 )
 def test_stops_in_gguf(driver, tmp_path, special, stops):
     path = sentencepiece(tmp_path, special, eos_token_id=9, eot_token_id=5, eom_token_id=7, bos_token_id=2**32 - 1)
-    assert driver.describe(path) == {"size": 258 + len(special), "bos": -1, "eos": 9, "stops": [5, 7, 9, *stops]}
+    expected = {"size": 258 + len(special), "bos": -1, "eos": 9, "stops": [5, 7, 9, *stops], "suppressed": []}
+    assert driver.describe(path) == expected
 
 
 def letters():
@@ -134,3 +135,10 @@ def test_streaming_gives_whole_characters_as_soon_as_they_are_known(driver, tmp_
         assert "".join(got) == b"".join(stream).decode(errors="replace")
         decoder = codecs.getincrementaldecoder("utf-8")("ignore")
         assert [text.replace("\ufffd", "") for text in got[:-1]] == [decoder.decode(piece) for piece in stream]
+
+
+def test_suppressed_tokens_outside_the_vocabulary_are_passed_over(driver, tmp_path):
+    listed = [2, -1, 0, 99999]
+    path = kit.write_gguf(tmp_path / "v.gguf", model="rwkv", tokens=["a", "b", "c"], suppress_tokens=listed)
+    kit.write_folder(tmp_path, kit.characters(), generation_config={"suppress_tokens": listed})
+    assert driver.describe(path)["suppressed"] == driver.describe(tmp_path)["suppressed"] == [2, 0]

@@ -120,7 +120,8 @@ static void run(const json_t *job, const puna_tokenizer *tokenizer, const puna_b
     const puna_request_options options = read_options(job);
     const puna_sampling sampling = read_sampling(job);
     const puna_token banned = (puna_token)number(job, "banned");
-    const puna_vocabulary vocabulary = {(int32_t)number(job, "n_tokens"), &banned, 1, tokenizer};
+    const puna_vocabulary vocabulary = {
+        .n_tokens = (int32_t)number(job, "n_tokens"), .stops = &banned, .n_stops = 1, .tokenizer = tokenizer};
     const json_t *history = json_object_get(job, "history"), *mask = json_object_get(job, "mask");
     const int32_t length = (int32_t)PUNA_MIN(json_array_size(history), MAX_HISTORY);
     puna_sampler sampler;

@@ -46,11 +46,12 @@ static json_t *load(driver *d, const char *path) {
     const int64_t start = puna_now_ns();
     if (open_tokenizer(d, path) != PUNA_OK) return NULL;
     d->nanoseconds = puna_now_ns() - start;
-    size_t n_stops;
+    size_t n_stops, n_suppressed;
+    const puna_token *suppressed = puna_tokenizer_suppressed(d->tokenizer, &n_suppressed);
     const puna_token *stops = puna_tokenizer_stops(d->tokenizer, &n_stops);
-    return json_pack("{sIsisiso}", "size", (json_int_t)puna_tokenizer_size(d->tokenizer), "bos",
+    return json_pack("{sIsisisoso}", "size", (json_int_t)puna_tokenizer_size(d->tokenizer), "bos",
                      puna_tokenizer_bos(d->tokenizer), "eos", puna_tokenizer_eos(d->tokenizer), "stops",
-                     id_list(stops, n_stops));
+                     id_list(stops, n_stops), "suppressed", id_list(suppressed, n_suppressed));
 }
 
 static json_t *encode(driver *d, const json_t *request) {
