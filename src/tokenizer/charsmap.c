@@ -23,6 +23,7 @@ static size_t offset_of(uint32_t unit) { return (size_t)(unit >> 10) << (unit & 
 
 typedef struct {
     puna_str trie, replacements;
+    bool is_kept[256]; /* ASCII that no rule replaces on its own, and that no more ASCII joins in a grapheme */
 } rule_set;
 
 /* Writes what replaces the start of `text`, and returns how many bytes that rule covers; 0 if there is none. */
@@ -71,12 +72,22 @@ static size_t grapheme_end(puna_str text, size_t start) {
     return end;
 }
 
+static size_t end_of_kept(const rule_set *rules, puna_str text, size_t at) {
+    while (at + 1 < text.length && rules->is_kept[(uint8_t)text.data[at]] && (uint8_t)text.data[at + 1] < 0x80) at++;
+    return at;
+}
+
 /* The way of the tokenizers package: the shortest rule that matches replaces all of a short grapheme, and other
  * graphemes go a character at a time. */
 static void rewrite_by_grapheme(puna_encoder *e, const puna_step *step, puna_str text) {
     enum { LONGEST_SHORT_GRAPHEME = 5 };
     puna_buf *out = puna_encoder_buffer(e, step);
     for (size_t at = 0, end; at < text.length; at = end) {
+        end = end_of_kept(step->data, text, at);
+        if (end > at) {
+            puna_buf_add(out, text.data + at, end - at);
+            continue;
+        }
         end = grapheme_end(text, at);
         if (end - at <= LONGEST_SHORT_GRAPHEME && apply_rule(step->data, puna_str_part(text, at, end), false, out) > 0)
             continue;
@@ -104,5 +115,9 @@ void puna_chain_charsmap(puna_draft *d, puna_str table, bool by_grapheme) {
     if (!rules) return;
     rules->trie = puna_draft_copy(d, puna_str_part(table, UNIT_SIZE, UNIT_SIZE + trie_size));
     rules->replacements = puna_draft_copy(d, puna_str_part(table, UNIT_SIZE + trie_size, table.length));
+    puna_buf unwanted = {.failed = true}; /* so it takes nothing */
+    for (int byte = 0; byte < 0x80; byte++)
+        rules->is_kept[byte] =
+            byte != '\r' && apply_rule(rules, (puna_str){&(char){(char)byte}, 1}, false, &unwanted) == 0;
     puna_chain_step(d, (puna_step){.run = by_grapheme ? rewrite_by_grapheme : rewrite_by_rule, .data = rules});
 }
