@@ -1,4 +1,5 @@
 /* Reads the vocabulary, the added tokens and the model of tokenizer.json. */
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -155,9 +156,10 @@ static void read_bpe(puna_draft *d, const json_t *model, const puna_json_tables 
 static double as_the_package_reads(double score) {
     enum { MOST_DECIMALS = 16, LARGEST_EXACT_POWER = 22 };
     char text[32];
-    int decimals = MOST_DECIMALS - 1;
+    int decimals = DBL_DIG - 1; /* files hold the fewest digits that give the number back */
     snprintf(text, sizeof text, "%.*e", decimals, score);
-    if (strtod(text, NULL) != score) snprintf(text, sizeof text, "%.*e", ++decimals, score);
+    while (decimals < MOST_DECIMALS && strtod(text, NULL) != score)
+        snprintf(text, sizeof text, "%.*e", ++decimals, score);
     uint64_t digits = 0;
     const char *c = text;
     for (; *c && *c != 'e'; c++)
