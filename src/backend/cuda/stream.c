@@ -4,8 +4,9 @@
 #include "backend/cuda/program.h"
 #include "base/system.h"
 
-/* Tensors closer than this may share a page, which can be pinned only once. */
-enum { LARGEST_PAGE = 64 << 10 };
+/* Pinning must take in nothing else that is ever copied, which would then be read-only or only partly pinned. So a
+ * range spans no more than the padding between tensors, and is too large to share pages with the heap. */
+enum { PADDING = 32, SMALLEST_RANGE = 33 << 20 };
 
 /* Reading a tensor again for each prompt would take longer than sending it, above all if it has to be converted. */
 static puna_status hold(puna_cuda *cuda, puna_cuda_load *load, puna_error *err) {
@@ -26,6 +27,7 @@ static int by_address(const void *left, const void *right) {
 
 /* Where the driver declines, threads copy the bytes to pinned buffers instead. */
 static void pin(puna_cuda *cuda, puna_cuda_range range, puna_cuda_load *loads, size_t n_loads) {
+    if (range.end - range.begin < SMALLEST_RANGE) return;
     if (cudaHostRegister((void *)range.begin, (size_t)(range.end - range.begin), cudaHostRegisterReadOnly) !=
         cudaSuccess)
         return;
@@ -48,7 +50,7 @@ puna_status puna_cuda_hold_streamed(puna_cuda *cuda, puna_cuda_load *loads, size
     qsort(ranges, n_loads, sizeof *ranges, by_address);
     for (size_t i = 0; i < n_loads;) {
         puna_cuda_range range = ranges[i++];
-        for (; i < n_loads && (uintptr_t)ranges[i].begin < (uintptr_t)range.end + LARGEST_PAGE; i++)
+        for (; i < n_loads && (uintptr_t)ranges[i].begin < (uintptr_t)range.end + PADDING; i++)
             range.end = PUNA_MAX(range.end, ranges[i].end);
         pin(cuda, range, loads, n_loads);
     }
