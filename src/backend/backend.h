@@ -4,7 +4,7 @@
 #include "graph/plan.h"
 
 /* A module from another build is refused. Raise this with any change to these structs or to src/graph. */
-enum { PUNA_BACKEND_ABI = 1, PUNA_MAX_DEVICES = 32 };
+enum { PUNA_BACKEND_ABI = 2, PUNA_MAX_DEVICES = 32 };
 
 typedef struct puna_backend puna_backend;
 
@@ -22,7 +22,8 @@ typedef struct {
 typedef struct puna_program puna_program;
 
 typedef struct {
-    int threads; /* at least 1; GPU back ends use them for loading */
+    int threads;       /* at least 1; GPU back ends use them for loading */
+    int batch_threads; /* for steps of more than one token on the CPU; zero: `threads` */
     const puna_reporter *reporter;
     /* Leave mapped weights where they are and unpack them on every use: for a model larger than RAM. */
     bool keep_mapped;

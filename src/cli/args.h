@@ -60,7 +60,7 @@ typedef struct {
 
     const char *hf_file, *hf_token;
     bool offline;
-    puna_int_arg context, parallel;
+    puna_int_arg batch_threads, context, parallel;
 
     puna_text_list key_overrides;
     struct {

@@ -85,7 +85,7 @@ static void print_settings(const batched_bench *b, bool as_json) {
         {as_json ? NULL : "is_tg_separate", args->bench.generate_singly},
         {"n_gpu_layers", args->gpu_layers.given ? args->gpu_layers.value : -1},
         {"n_threads", in_force->threads},
-        {"n_threads_batch", in_force->threads},
+        {"n_threads_batch", args->batch_threads.value > 0 ? args->batch_threads.value : in_force->threads},
     };
     for (size_t i = 0; i < PUNA_COUNT(settings); i++)
         if (settings[i].name)

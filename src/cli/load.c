@@ -113,6 +113,7 @@ puna_load_options puna_load_options_of(const puna_args *args) {
                                               .gpu_layers = PUNA_MAX(args->gpu_layers.value, 0),
                                               .cpu_expert_layers = args->cpu_expert_layers.value,
                                               .tensor_overrides = args->tensor_overrides,
+                                              .batch_threads = PUNA_MAX(args->batch_threads.value, 0),
                                               .has_margin = args->fit_target.given,
                                               .margin_bytes = (uint64_t)args->fit_target.value << 20};
     return (puna_load_options){engine, placement};

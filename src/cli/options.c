@@ -239,6 +239,8 @@ static const puna_option test_options[] = {
 static const puna_option engine_options[] = {
     {"-t --threads", "N", ENGINE | CHECK, RANGE(INT, threads, -1, PUNA_MAX_THREADS), .env = "THREADS", .swept = true,
      .help = "CPU threads (default: one for each core)"},
+    {"-tb --threads-batch", "N", ENGINE, RANGE(INT, batch_threads, -1, PUNA_MAX_THREADS),
+     .help = "CPU threads for steps of more than one token (default: as -t)"},
     {"-c --ctx-size", "N", RUN | FIT, RANGE(INT, context, 0, INT32_MAX), .env = "CTX_SIZE",
      .help = "The most tokens in a conversation (default: 0, the trained length if it fits in memory)"},
     {"-np --parallel", "N", FIT, RANGE(INT, parallel, -1, MAX_SEQUENCES), .env = "N_PARALLEL",
@@ -298,7 +300,7 @@ static const puna_option ignored_options[] = {
     {"-nkvo --no-kv-offload --no-host --no-op-offload", NULL, ENGINE & ~BENCH, IGNORED(tuned)},
     {"-nkvo --no-kv-offload --no-host -nopo --no-op-offload", "0|1", BENCH, IGNORED(tuned)},
     {"-dt --defrag-thold -fitc --fit-ctx -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints "
-     "-cms --checkpoint-min-step -tb --threads-batch",
+     "-cms --checkpoint-min-step",
      "N", ENGINE, IGNORED(tuned)},
     {"-fit --fit", "on|off", ENGINE, .bare = true, IGNORED("fitting changes only what no flag has set"), .env = "FIT"},
     {"-np --parallel", "N", RUN | BATCHED, IGNORED("the number of sequences follows from the work")},

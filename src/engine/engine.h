@@ -11,6 +11,7 @@ typedef struct {
     int32_t gpu_layers;           /* -ngl: the last so many layers, the output counting as one */
     int32_t cpu_expert_layers;    /* --n-cpu-moe; INT32_MAX for --cpu-moe */
     const char *tensor_overrides; /* --override-tensor: "REGEX=DEVICE,..." or NULL */
+    int32_t batch_threads;        /* -tb; zero: as many as for one token */
     bool has_margin;
     uint64_t margin_bytes; /* --fit-target: left free on a GPU */
 } puna_placement_options;

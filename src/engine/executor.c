@@ -104,8 +104,10 @@ static puna_status load(puna_executor *exec, const puna_layout *layout, const pu
                         puna_error *err) {
     exec->graph = layout->graph;
     if (!make_routes(exec, layout)) return puna_fail_memory(err);
-    const puna_program_options options = {
-        .threads = layout->settings.threads, .reporter = reporter, .keep_mapped = layout->fit.keep_mapped};
+    const puna_program_options options = {.threads = layout->settings.threads,
+                                          .batch_threads = layout->batch_threads,
+                                          .reporter = reporter,
+                                          .keep_mapped = layout->fit.keep_mapped};
     for (puna_side side = 0; side < PUNA_SIDES; side++) {
         if (!puna_layout_uses(layout, side)) continue;
         exec->backends[side] = layout->devices[side].backend;

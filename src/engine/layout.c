@@ -45,6 +45,7 @@ static puna_status read_options(const puna_graph *graph, const puna_engine_optio
     *s = (puna_engine_options)PUNA_ENGINE_OPTIONS_INIT;
     PUNA_TRY(puna_options_read(s, options, "puna_engine_options", err));
     PUNA_TRY(check_count("threads", s->threads, PUNA_MAX_THREADS, err));
+    PUNA_TRY(check_count("batch threads", placement->batch_threads, PUNA_MAX_THREADS, err));
     PUNA_TRY(check_count("context", s->context, MAX_CONTEXT, err));
     PUNA_TRY(check_count("max_sequences", s->max_sequences, MAX_SEQUENCES, err));
     PUNA_TRY(check_count("chunk_tokens", s->chunk_tokens, MAX_CHUNK, err));
@@ -53,6 +54,7 @@ static puna_status read_options(const puna_graph *graph, const puna_engine_optio
     PUNA_TRY(read_cache_type(graph, &s->cache_type_k, &layout->limits.key_type, err));
     PUNA_TRY(read_cache_type(graph, &s->cache_type_v, &layout->limits.value_type, err));
     if (s->threads == 0) s->threads = PUNA_MIN(puna_default_threads(), PUNA_MAX_THREADS);
+    layout->batch_threads = placement->batch_threads ? placement->batch_threads : s->threads;
     if (s->max_sequences == 0) s->max_sequences = DEFAULT_SEQUENCES;
     return PUNA_OK;
 }
@@ -137,7 +139,8 @@ static puna_footprint plan_side(planner *p, puna_side side, bool keep_mapped) {
         return (puna_footprint){0};
     }
     const puna_device *device = &layout->devices[side];
-    const puna_program_options options = {.threads = layout->settings.threads, .keep_mapped = keep_mapped};
+    const puna_program_options options = {
+        .threads = layout->settings.threads, .batch_threads = layout->batch_threads, .keep_mapped = keep_mapped};
     puna_footprint footprint = device->backend->footprint(device, plan, &options);
     if (keep_mapped) footprint.weights = PUNA_MIN(footprint.weights, unmappable_bytes(plan));
     return footprint;

@@ -10,6 +10,7 @@ typedef enum { PUNA_SIDE_HOST, PUNA_SIDE_GPU, PUNA_SIDES } puna_side;
 typedef struct {
     const puna_graph *graph;
     puna_engine_options settings;
+    int32_t batch_threads;
     puna_fit wish, fit;
     puna_limits limits;
     puna_device devices[PUNA_SIDES]; /* the GPU's has no back end if there is none */

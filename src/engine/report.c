@@ -12,6 +12,8 @@ static void report_memory(const puna_layout *layout, const puna_network *network
         puna_log(reporter, PUNA_LOG_INFO, "%s: %d thread%s, up to %s", layout->devices[PUNA_SIDE_HOST].name,
                  layout->settings.threads, layout->settings.threads == 1 ? "" : "s",
                  puna_footprint_describe(layout->demand.host).text);
+    if (puna_layout_uses(layout, PUNA_SIDE_HOST) && layout->batch_threads != layout->settings.threads)
+        puna_log(reporter, PUNA_LOG_INFO, "threads for prompts and batches: %d", layout->batch_threads);
     if (layout->fit.keep_mapped)
         puna_log(reporter, PUNA_LOG_WARNING,
                  "only %s of RAM is free, so weights stay in their files where they can, which is slower",

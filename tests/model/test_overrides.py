@@ -85,3 +85,9 @@ def test_a_string_may_hold_commas_and_a_new_key_is_reported(puna, models):
 def test_bad_overrides_are_explained(reply, models, form, key, message):
     done = reply(models[form], f"--override-kv {key}", check=False)
     assert done.returncode == 1 and message in done.err and "download" not in done.err
+
+
+@pytest.mark.parametrize("threads", ["-t 1 -tb 3", "-t 3 -tb 1"])
+def test_batch_threads_change_no_token(reply, models, threads):
+    done = reply(models[1], threads)
+    assert done.stdout == reply(models[1]).stdout and f"prompts and batches: {threads[-1]}" in done.err

@@ -49,7 +49,8 @@ static puna_status supports(const puna_device *device, const puna_graph *graph, 
 }
 
 static puna_program blank_program(const puna_plan *plan, const puna_program_options *options) {
-    return (puna_program){.plan = plan, .graph = plan->graph, .threads = (size_t)options->threads};
+    return (puna_program){
+        .plan = plan, .graph = plan->graph, .threads = (size_t)PUNA_MAX(options->threads, options->batch_threads)};
 }
 
 static puna_footprint footprint(const puna_device *device, const puna_plan *plan, const puna_program_options *options) {
@@ -66,7 +67,8 @@ static puna_footprint footprint(const puna_device *device, const puna_plan *plan
 
 static void destroy(puna_program *program) {
     if (!program) return;
-    puna_pool_free(program->pool);
+    puna_pool_free(program->single_pool);
+    puna_pool_free(program->batch_pool);
     for (int group = 0; group < PUNA_MAX_CACHE_GROUPS; group++) {
         puna_pages_free(program->pages[group].memory, program->pages[group].bytes);
         puna_free(program->pages[group].places);
@@ -84,7 +86,10 @@ static puna_status reserve(uint8_t **memory, size_t bytes, const char *purpose, 
 }
 
 static puna_status prepare(puna_program *program, const puna_program_options *options, puna_error *err) {
-    PUNA_TRY(puna_pool_create(options->threads, &program->pool, err));
+    PUNA_TRY(puna_pool_create(options->threads, &program->single_pool, err));
+    if (options->batch_threads && options->batch_threads != options->threads)
+        PUNA_TRY(puna_pool_create(options->batch_threads, &program->batch_pool, err));
+    program->pool = options->batch_threads > options->threads ? program->batch_pool : program->single_pool;
     program->memory_bytes = puna_arrange_memory(program);
     PUNA_TRY(reserve(&program->memory, program->memory_bytes, "activations; a smaller -ub needs less", err));
     puna_arrange_memory(program);
@@ -133,6 +138,8 @@ puna_status puna_run_workers(puna_program *program, void (*work)(void *user, int
 static puna_status begin(puna_program *program, const puna_batch *batch, puna_error *err) {
     (void)err;
     program->batch = batch;
+    program->pool = batch->n_tokens > 1 && program->batch_pool ? program->batch_pool : program->single_pool;
+    program->threads = (size_t)puna_pool_threads(program->pool);
     for (size_t i = 0; i < program->threads; i++) program->workers[i].turns_for = NULL;
     return PUNA_OK;
 }

@@ -48,8 +48,10 @@ struct puna_program {
     const puna_plan *plan;
     const puna_graph *graph;
     puna_kernels kernels;
-    puna_pool *pool;
-    size_t threads;
+    /* For steps of one token, and of more; NULL if the first serves both. Threads that a step leaves out then sleep. */
+    puna_pool *single_pool, *batch_pool;
+    puna_pool *pool; /* this step's */
+    size_t threads;  /* of this step; before the first, the most of any */
 
     puna_matrix (*matrices)[PUNA_MAX_PARTS]; /* by op, in the order of puna_op_tensors */
     uint8_t *weights;
