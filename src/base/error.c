@@ -2,6 +2,18 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+#include <utf8proc.h>
+
+/* Messages go into JSON, but a limit on length may cut a character, and what they quote may be any bytes. */
+static void make_valid(char *message) {
+    for (utf8proc_ssize_t left = (utf8proc_ssize_t)strlen(message), width; left > 0; left -= width, message += width) {
+        width = utf8proc_iterate((const utf8proc_uint8_t *)message, left, &(int32_t){0});
+        if (width > 0) continue;
+        *message = '?';
+        width = 1;
+    }
+}
 
 void puna_error_set(puna_error *err, puna_status status, const char *format, ...) {
     if (!err) return;
@@ -10,6 +22,7 @@ void puna_error_set(puna_error *err, puna_status status, const char *format, ...
     va_start(args, format);
     vsnprintf(fresh.message, sizeof fresh.message, format, args);
     va_end(args);
+    make_valid(fresh.message);
     *err = fresh;
 }
 
@@ -34,6 +47,7 @@ void puna_log(const puna_reporter *reporter, puna_log_level level, const char *f
     va_start(args, format);
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
+    make_valid(line);
     reporter->log(reporter->user, level, line);
 }
 

@@ -57,6 +57,15 @@ TEST(an_error_gains_a_context_and_a_cure) {
     assert_int_equal(puna_fail(NULL, PUNA_ERR_LIMIT, "unread"), PUNA_ERR_LIMIT);
 }
 
+TEST(an_error_is_valid_utf8_whatever_it_quotes) {
+    puna_error err;
+    puna_error_set(&err, PUNA_ERR_FORMAT, "'%.4s' and '%s'", "\xc3\xa9\xe4\xbd\xa0", "caf\xe9");
+    assert_string_equal(err.message, "'\xc3\xa9?"
+                                     "?' and 'caf?'");
+    puna_error_set(&err, PUNA_ERR_FORMAT, "%*s\xc3\xa9", (int)sizeof err.message - 2, "");
+    assert_string_equal(err.message + sizeof err.message - 2, "?");
+}
+
 static puna_status parse_unusual_json(void *user) {
     (void)user;
     const char *text = "\xef\xbb\xbf{\"a\\u0000\": \"x\\u0000\",\r\n\"most\": 1000000000000000019884624838656, "
@@ -89,6 +98,7 @@ int main(void) {
         cmocka_unit_test(a_buffer_remembers_a_failure),
         cmocka_unit_test(sizes_take_the_largest_unit),
         cmocka_unit_test(an_error_gains_a_context_and_a_cure),
+        cmocka_unit_test(an_error_is_valid_utf8_whatever_it_quotes),
         cmocka_unit_test(json_takes_what_python_writes),
         cmocka_unit_test(json_errors_give_the_place),
     };
