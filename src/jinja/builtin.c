@@ -30,6 +30,10 @@ const j_builtin *puna_j_find_method(j_vm *vm, j_value owner, puna_str name) {
     switch (owner.kind) {
     case J_STRING: return find(puna_j_string_methods, name);
     case J_DICT: return find(puna_j_dict_methods, name);
+    case J_FUNCTION: {
+        const bool is_static = strcmp(owner.function->builtin->name, "dict") == 0 && puna_str_is(name, "fromkeys");
+        return is_static ? find(puna_j_dict_methods, name) : NULL;
+    }
     case J_LOOP: return find(puna_j_loop_methods, name);
     case J_LIST: {
         const j_builtin *method = owner.list->flavor == J_PLAIN ? find(puna_j_list_methods, name) : NULL;

@@ -105,6 +105,13 @@ static j_value copy_dict(j_vm *vm, const j_call *call) {
     return copy;
 }
 
+static j_value from_keys(j_vm *vm, const j_call *call) {
+    const j_list keys = puna_j_iterate(vm, call->arg[0]);
+    const j_value made = puna_j_dict(vm);
+    for (size_t i = 0; i < keys.count; i++) puna_j_store(vm, made.dict, keys.items[i], j_or(call->arg[1], j_none()));
+    return made;
+}
+
 static j_value update(j_vm *vm, const j_call *call) {
     j_dict named = call->rest.named;
     if (call->arg[0].kind != J_ABSENT) puna_j_update(vm, call->self.dict, call->arg[0]);
@@ -142,15 +149,10 @@ static j_value clear_dict(j_vm *vm, const j_call *call) {
 }
 
 const j_builtin puna_j_dict_methods[] = {
-    {"get", get, "key default?", 0},
-    {"items", view, "", J_ITEMS},
-    {"keys", view, "", J_KEYS},
-    {"values", view, "", J_VALUES},
-    {"copy", copy_dict, "", 0},
-    {"update", update, "other? *", 0},
-    {"setdefault", set_default, "key default?", 0},
-    {"pop", pop_key, "key default?", 0},
-    {"popitem", pop_entry, "", 0},
-    {"clear", clear_dict, "", 0},
-    {0},
+    {"get", get, "key default?", 0},     {"items", view, "", J_ITEMS},
+    {"keys", view, "", J_KEYS},          {"values", view, "", J_VALUES},
+    {"copy", copy_dict, "", 0},          {"fromkeys", from_keys, "iterable value?", 0},
+    {"update", update, "other? *", 0},   {"setdefault", set_default, "key default?", 0},
+    {"pop", pop_key, "key default?", 0}, {"popitem", pop_entry, "", 0},
+    {"clear", clear_dict, "", 0},        {0},
 };

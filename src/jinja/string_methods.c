@@ -104,6 +104,55 @@ static j_value replace(j_vm *vm, const j_call *call) {
     return like_self(call, puna_j_replace(vm, call->self.text, old, replacement, j_int_or(vm, call->arg[2], -1)));
 }
 
+static j_value translate(j_vm *vm, const j_call *call) {
+    const j_text text = call->self.text;
+    const size_t start = vm->out.used;
+    puna_j_length(vm, call->arg[0]); /* refuses what cannot be a table */
+    for (size_t next = 0; next < text.length;) {
+        const size_t at = next;
+        const j_value found = puna_j_only_item(vm, call->arg[0], j_int(puna_j_next_char(vm, text, &next)));
+        if (j_is_int(found)) {
+            if (found.integer < 0 || found.integer > 0x10ffff || found.integer >> 11 == 0xd800 >> 11)
+                puna_j_fail(vm, "the table has a number that is no Unicode character");
+            puna_j_write_char(vm, (int32_t)found.integer, puna_j_origin(text, at));
+        } else if (found.kind != J_NONE) {
+            /* The conversation must not spell a control token by choosing among the table's pieces. */
+            const j_text piece = found.kind == J_ABSENT ? j_sub(text, at, next) : puna_j_as_text(vm, found);
+            if (puna_j_origin(text, at))
+                puna_j_write_as(vm, j_bytes(piece), PUNA_JINJA_INPUT);
+            else
+                puna_j_write(vm, piece);
+        }
+    }
+    return like_self(call, puna_j_take(vm, start));
+}
+
+static j_value code_of(j_vm *vm, j_value character) {
+    if (j_is_int(character)) return character;
+    const j_text text = puna_j_as_text(vm, character);
+    if (puna_j_count_chars(vm, text) != 1) puna_j_fail(vm, "a table's key must be one character");
+    return j_int(puna_j_next_char(vm, text, &(size_t){0}));
+}
+
+static j_list characters_of(j_vm *vm, j_value text) { return puna_j_iterate(vm, j_string(puna_j_as_text(vm, text))); }
+
+static j_value make_table(j_vm *vm, const j_call *call) {
+    const j_value table = puna_j_dict(vm), from = call->arg[0];
+    if (call->arg[1].kind == J_ABSENT) {
+        if (from.kind != J_DICT) puna_j_fail_type(vm, from, "a dict");
+        for (size_t i = 0; i < from.dict->count; i++)
+            puna_j_store(vm, table.dict, code_of(vm, from.dict->entries[i].key), from.dict->entries[i].value);
+        return table;
+    }
+    const j_list keys = characters_of(vm, from), values = characters_of(vm, call->arg[1]);
+    const j_list dropped = characters_of(vm, j_or(call->arg[2], j_word("")));
+    if (keys.count != values.count) puna_j_fail(vm, "the first two strings must have the same length");
+    for (size_t i = 0; i < keys.count; i++)
+        puna_j_store(vm, table.dict, code_of(vm, keys.items[i]), code_of(vm, values.items[i]));
+    for (size_t i = 0; i < dropped.count; i++) puna_j_store(vm, table.dict, code_of(vm, dropped.items[i]), j_none());
+    return table;
+}
+
 /* ---- Cutting and joining ---- */
 
 /* A string on either side of a separator. `near` is on the side that the search started from. */
@@ -313,6 +362,8 @@ const j_builtin puna_j_string_methods[] = {
     {"rindex", find_or_fail, "sub start? end?", J_RIGHT},
     {"count", count_matches, "sub start? end?", 0},
     {"replace", replace, "old new count?", 0},
+    {"translate", translate, "table", 0},
+    {"maketrans", make_table, "x y? z?", 0},
     {"split", split, "sep? maxsplit?", J_LEFT},
     {"rsplit", split, "sep? maxsplit?", J_RIGHT},
     {"partition", partition, "sep", J_LEFT},

@@ -62,6 +62,9 @@ STATEMENTS = [
 ]
 
 EXPRESSIONS = r"""
+s.translate({72: 'Jj', 108: none, 111: 233}) ; s.translate(s.maketrans('lo', '1é', ', ')) ; s.maketrans({'é': 1, 2: ''})
+s.maketrans('ab', 'c') ; s.maketrans({'ab': 1}) ; s.translate({72: -1}) ; s.translate(n) ; s.translate({72: 1.5})
+dict.fromkeys('abca') | list ; d.fromkeys(xs, 0) ; range.fromkeys is defined
 1 + 2 * 3 ** 2 ; -n // 2 ; -n % 3 ; n / 2 ; 2 ** -1 ; 7.5 // 2 ; 1e21 ; 1e-7 ; 0.1 + 0.2 ; 1_000 ; 0x1f ; 1 / 0
 -2 ** 2 ; 1 < n <= 7 ; n in xs ; 'b' not in d ; not n == 7 ; nil or 'x' ; 0 and 1 ; 'a' if nil
 1 if nil else 2 if n else 3 ; s ; [s] ; (1,) ; () ; d ; {1: 2, 1.0: 3} ; 'a' 'b' ~ 1 ~ nil ; '\x41\u00e9\n\\\q'
