@@ -84,6 +84,10 @@ def cases() -> dict[str, Json]:
         title=STRING | {"pattern": "^[A-Z].{5,80}$"},
     )
     named = {"code": "ABC-20451", "slug": "parcel-left-with-a-neighbour", "title": "The parcel was left next door."}
+    bounded = record(
+        site=text(2083, minLength=1, format="uri"), email=text(254, format="email"), about=text(500, pattern=r"\S")
+    )
+    contact = {"site": "https://example.org/shop/desks?sort=price", "email": "orders@example.org", "about": PROSE}
     return {
         "an order: formats, ranges, bounds": order(),
         "40 tools, after free text": tool_calls(),
@@ -91,6 +95,7 @@ def cases() -> dict[str, Json]:
         "any JSON object": schema_case({"type": "object"}, json.loads(order()["replay"])),
         "maxLength 100,000": schema_case(record(story=text(100_000)), {"story": PROSE * 4}),
         "patterns with lengths": schema_case(patterns, named),
+        "a bounded uri, email and pattern": schema_case(bounded, contact),
         "GBNF: a list of lines": {
             "gbnf": 'root ::= ("- " [^\\n]{1,200} "\\n"){1,10}',
             "replay": "".join(f"- {line}\n" for line in PROSE.splitlines() * 2),

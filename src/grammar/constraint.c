@@ -149,6 +149,64 @@ static int slice_reach(puna_constraint *c, uint32_t state, int slice) {
     return PUNA_SLICE_LENGTH;
 }
 
+/* ---- Distant bounds: under a counter each character makes a new state, and no mask is met twice ---- */
+
+enum { BOUND_DEPTH = 6, MOST_LOOKED_AT = 4096, TOO_LONG = 1 << 30 };
+
+/* No beginning of a match needs more bytes than this to become one. TOO_LONG if that is not known. */
+static uint64_t longest_detour(const puna_exprs *x, puna_expr a, int *budget) {
+    uint64_t before = 0, longest = 0;
+    for (; --*budget > 0; a = x->nodes[a].b) {
+        const puna_node *node = &x->nodes[a];
+        uint64_t own = node->kind == PUNA_EXPR_BYTE;
+        if (node->kind == PUNA_EXPR_REPEAT || node->kind == PUNA_EXPR_SEQ || node->kind == PUNA_EXPR_ALT)
+            own = longest_detour(x, node->a, budget) * (node->kind == PUNA_EXPR_REPEAT ? PUNA_MAX(node->b, 1) : 1);
+        else if (node->kind != PUNA_EXPR_BYTE && node->kind != PUNA_EXPR_EMPTY)
+            break;
+        longest = PUNA_MAX(longest, before + own);
+        if (longest >= TOO_LONG) break;
+        if (node->kind != PUNA_EXPR_SEQ && node->kind != PUNA_EXPR_ALT) return longest;
+        if (node->kind == PUNA_EXPR_SEQ) before += own;
+    }
+    return TOO_LONG;
+}
+
+typedef struct {
+    puna_exprs *x;
+    size_t reach; /* the most characters of a token */
+    int budget;
+} horizon;
+
+static bool is_distant_bound(horizon *h, puna_expr count, puna_expr text) {
+    const puna_node *node = &h->x->nodes[count];
+    return node->kind == PUNA_EXPR_REPEAT && node->a == h->x->character && node->b == 0 && node->c < TOO_LONG &&
+           node->c >= h->reach && node->c - h->reach >= longest_detour(h->x, text, &h->budget);
+}
+
+static puna_expr without_distant_bounds(horizon *h, puna_expr a, int depth) {
+    const puna_node node = h->x->nodes[a];
+    if (depth == 0) return a;
+    switch (node.kind) {
+    case PUNA_EXPR_REPEAT: return is_distant_bound(h, a, PUNA_EMPTY) ? puna_expr_star(h->x, node.a) : a;
+    case PUNA_EXPR_SEQ: return puna_expr_seq(h->x, without_distant_bounds(h, node.a, depth - 1), node.b);
+    case PUNA_EXPR_ALT: {
+        const puna_expr first = without_distant_bounds(h, node.a, depth - 1);
+        const puna_expr others = without_distant_bounds(h, node.b, depth - 1);
+        return first == node.a && others == node.b ? a : puna_expr_alt(h->x, first, others);
+    }
+    case PUNA_EXPR_AND:
+        if (is_distant_bound(h, node.a, node.b)) return node.b;
+        return is_distant_bound(h, node.b, node.a) ? node.a : a;
+    default: return a;
+    }
+}
+
+/* A state that takes the same tokens of up to `reach` characters as the rest of the reply does. It lacks the bounds on
+ * a string's length that none of them can feel. */
+static uint32_t state_within(puna_constraint *c, size_t reach) {
+    return state_for(c, without_distant_bounds(&(horizon){&c->exprs, reach, MOST_LOOKED_AT}, c->rest, BOUND_DEPTH));
+}
+
 /* ---- Masks ---- */
 
 static void walk(puna_constraint *c, const puna_trie *trie, uint32_t *restrict mask) {
@@ -175,6 +233,8 @@ static void allow_text(puna_constraint *c, uint32_t state, uint32_t *mask) {
     const puna_token_index *index = c->index;
     c->path[0] = state;
     walk(c, &index->tries[PUNA_SLICES], mask);
+    state = c->path[0] = state_within(c, PUNA_SLICE_LENGTH);
+    if (state == DEAD) return;
     for (int slice = PUNA_SLICES; slice-- > 0;) {
         const int reach = slice_reach(c, state, slice);
         if (reach > 0)
@@ -223,7 +283,7 @@ static void fill_mask(puna_constraint *c, uint32_t state, uint32_t *mask) {
 puna_status puna_constraint_mask(puna_constraint *c, const uint32_t **allowed, puna_error *err) {
     *allowed = NULL;
     begin_token(c);
-    const uint32_t state = state_for(c, c->rest);
+    const uint32_t state = state_within(c, c->index->longest);
     PUNA_TRY(puna_exprs_status(&c->exprs, err));
     uint32_t slot = c->cells[state + CELL_MASK];
     if (c->mask_states[slot] != state) {

@@ -138,7 +138,7 @@ bool puna_exprs_init(puna_exprs *x) {
 }
 
 bool puna_exprs_copy(puna_exprs *x, const puna_exprs *from) {
-    *x = (puna_exprs){.n_classes = from->n_classes, .n_searches = from->n_searches};
+    *x = (puna_exprs){.n_classes = from->n_classes, .character = from->character, .n_searches = from->n_searches};
     memcpy(x->class_of, from->class_of, sizeof x->class_of);
     memcpy(x->lowest_of, from->lowest_of, sizeof x->lowest_of);
     if (!PUNA_RESERVE(x->nodes, x->node_capacity, 2 * from->n_nodes) ||

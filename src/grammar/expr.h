@@ -85,6 +85,7 @@ typedef struct {
     /* Bytes that no expression tells apart share a class. Classes are numbered by their lowest byte. */
     uint8_t class_of[256], lowest_of[256];
     unsigned n_classes;
+    puna_expr character; /* of a JSON string: what a count of these is intersected with is made of them too */
     uint32_t depth, n_searches;
     bool searching;
     size_t steps;

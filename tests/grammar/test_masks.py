@@ -47,6 +47,20 @@ def test_masks_hold_exactly_the_tokens_that_can_continue(wordy, gbnf, pattern):
         assert wordy.masks(ids, gbnf="root ::= " + gbnf) == expected
 
 
+@pytest.mark.parametrize(
+    ("pattern", "most", "ending"),
+    [("^[ab ]*$", 60, ""), ("^[ab ]*1{9}$", 70, "1" * 9), ("^[ab ]*(1{40})+$", 90, "1" * 40)],
+)
+def test_a_length_bound_is_felt_from_the_right_distance(wordy, pattern, most, ending):
+    pieces, schema = wordy.vocabulary.pieces, {"type": "string", "pattern": pattern, "maxLength": most}
+    words = {i: len(piece) for i, piece in enumerate(pieces) if piece and regex.fullmatch(b"[ab ]+", piece)}
+    room = most - len(ending)
+    masks = wordy.masks(wordy.vocabulary.ids('"', *"a" * room), schemas={"root": schema})
+    for written, mask in enumerate(masks[1:]):
+        assert mask & words.keys() == {i for i, length in words.items() if written + length <= room}
+        assert (wordy.vocabulary.ids('"')[0] in mask) == (not ending)
+
+
 def test_long_counted_reply_outlives_its_states(grammars):
     ids = grammars.vocabulary.ids
     request = {"gbnf": 'root ::= "[" [^"]{30000} "]"', "masks": ids("[", *["a" * 23] * 1304)}

@@ -62,7 +62,7 @@ static void set_spellings(puna_schema *s) {
     s->syntaxes[PUNA_JSON_INTEGER] = puna_integer_syntax(x);
     s->syntaxes[PUNA_JSON_FRACTION] = puna_exact_fraction_syntax(x);
     s->syntaxes[PUNA_JSON_STRING] = puna_expr_star(x, puna_expr_json_char(x));
-    s->character = puna_expr_loose_json_char(x);
+    x->character = s->character = puna_expr_loose_json_char(x);
 }
 
 void puna_grammar_add_schema(puna_grammar_builder *builder, const char *rule, puna_schema_source source) {
