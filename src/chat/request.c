@@ -1,5 +1,7 @@
 #include "chat/request.h"
 
+#include <string.h>
+
 #include "chat/messages.h"
 
 /* Clients send null for what they leave out. */
@@ -158,7 +160,12 @@ static bool set_variables(puna_chat_request *out, const json_t *request, const p
         ok = ok && set(variables, "enable_thinking", json_false());
     settings->reasoning = json_is_false(json_object_get(variables, "enable_thinking")) ? PUNA_OFF : PUNA_AUTO;
     json_object_del(variables, "tools");
-    return ok && spell_out(variables, format->traits.toggle);
+    const puna_reasoning_switch *toggle = format->traits.toggle;
+    ok = ok && spell_out(variables, toggle);
+    /* As in llama.cpp, "auto" turns on this switch, and leaves those of other names to the template. */
+    if (toggle && strcmp(toggle->name, "enable_thinking") == 0 && !given(variables, toggle->name))
+        ok = ok && set(variables, toggle->name, json_true());
+    return ok;
 }
 
 puna_status puna_chat_request_read(const json_t *request, const puna_chat_settings *settings,

@@ -10,7 +10,7 @@ FRAME = """\
 {{- '<|done|>\\n' }}
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|turn|>assistant\\n' }}
-{%- if enable_thinking is true %}<muse>{% elif enable_thinking is false %}<muse></muse>{% endif %}
+{%- if thinking is true %}<muse>{% elif thinking is false %}<muse></muse>{% endif %}
 {%- endif %}"""
 
 NAME, ARGUMENTS, COMMA = "{{ f.name }}", "{{ f.arguments | tojson }}", "{{ ', ' if not loop.last }}"

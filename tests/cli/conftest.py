@@ -23,7 +23,7 @@ SCRIPTS = [
     [BYTES[ord("^")], *ATTACK],
 ]
 TEMPLATE = (
-    "{{ note }}{{ enable_thinking }}{{ reasoning_effort }}"
+    "{{ note }}{{ enable_thinking if enable_thinking is false }}{{ reasoning_effort }}"
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
 )
 

@@ -58,7 +58,7 @@ def test_errors(template, source, variables, args, words):
 
 
 def test_parse(template):
-    variables = {"messages": [QUESTION], "tools": TOOLS, "enable_thinking": True}
+    variables = {"messages": [QUESTION], "tools": TOOLS, "thinking": True}
     reply = 'Hm.</muse>Wait.<act>{"tool": "weather", "input": {"city": "Lima"}, "ref": "r1"}</act><|done|>\n'
     assert json.loads(template(TEMPLATES["object"], variables, reply=reply).out) == {
         "role": "assistant",
@@ -74,7 +74,7 @@ def test_parse(template):
 
 def test_explain(template):
     lines = [" ".join(line.split()) for line in template(TEMPLATES["lines"], {}, "--explain").out.splitlines()]
-    assert {"start <muse>", "form tagged parameters", "open <act NAME>", "switch enable_thinking"} <= set(lines)
+    assert {"start <muse>", "form tagged parameters", "open <act NAME>", "switch thinking"} <= set(lines)
 
 
 # The scripted model follows ~ with "ticktock" for ever, and ! with "Hello world".
