@@ -52,14 +52,59 @@ static void add_literal(puna_buf *body, puna_str text) {
     puna_gbnf_quote(body, text);
 }
 
+static bool lists(const json_t *list, const char *word) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (puna_str_is(puna_json_str(json_array_get(list, i)), word)) return true;
+    return false;
+}
+
+static bool names_type(const json_t *type, const char *name) {
+    return puna_str_is(puna_json_str(type), name) || lists(type, name);
+}
+
+/* Only the schema compiler enforces these, and it knows only JSON. Each is named once for a request. */
+static void warn_of_unenforced(puna_rule_writer *w, const json_t *schema, unsigned type) {
+    static const struct {
+        const char *name;
+        unsigned types;
+    } keywords[] = {
+        {"pattern", PUNA_TYPE_STRING},
+        {"format", PUNA_TYPE_STRING},
+        {"minLength", PUNA_TYPE_STRING},
+        {"maxLength", PUNA_TYPE_STRING},
+        {"minItems", PUNA_TYPE_ARRAY},
+        {"maxItems", PUNA_TYPE_ARRAY},
+        {"prefixItems", PUNA_TYPE_ARRAY},
+        {"uniqueItems", PUNA_TYPE_ARRAY},
+        {"contains", PUNA_TYPE_ARRAY},
+        {"minProperties", PUNA_TYPE_OBJECT},
+        {"maxProperties", PUNA_TYPE_OBJECT},
+        {"propertyNames", PUNA_TYPE_OBJECT},
+        {"patternProperties", PUNA_TYPE_OBJECT},
+        {"dependentRequired", PUNA_TYPE_OBJECT},
+        {"dependentSchemas", PUNA_TYPE_OBJECT},
+        {"dependencies", PUNA_TYPE_OBJECT},
+        {"allOf", PUNA_TYPE_ANY},
+        {"anyOf", PUNA_TYPE_ANY},
+        {"oneOf", PUNA_TYPE_ANY},
+        {"not", PUNA_TYPE_ANY},
+        {"if", PUNA_TYPE_ANY},
+    };
+    for (size_t i = 0; i < PUNA_COUNT(keywords); i++) {
+        if (!(keywords[i].types & type) || w->warned >> i & 1 || !json_object_get(schema, keywords[i].name)) continue;
+        w->warned |= 1u << i;
+        puna_log(w->reporter, PUNA_LOG_WARNING,
+                 "tool \"%.*s\": \"%s\" is not enforced, since this model does not write arguments as JSON",
+                 PUNA_STR_ARG(w->tool->name), keywords[i].name);
+    }
+}
+
 /* A schema that allows only those of its values that have one of `types`. */
 static void add_json(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_schema of, unsigned types, bool python) {
     static const char *const names[] = {"string", "number", "boolean", "null", "array", "object"};
     if (!types) return;
     const json_t *given = json_object_get(of.schema, "type");
-    bool is_integer = puna_str_is(puna_json_str(given), "integer");
-    for (size_t i = 0; i < json_array_size(given); i++)
-        is_integer = is_integer || puna_str_is(puna_json_str(json_array_get(given, i)), "integer");
+    const bool is_integer = names_type(given, "integer") && !names_type(given, "number");
     json_t *schema = json_is_object(of.schema) ? json_copy((json_t *)of.schema) : json_object(), *list = json_array();
     for (size_t i = 0; i < PUNA_COUNT(names); i++)
         if (types >> i & 1)
@@ -75,6 +120,7 @@ static void add_json(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_sch
 static void add_string(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_schema of) {
     if (at.quote.length == 1) add_json(w, body, at, of, PUNA_TYPE_STRING, false);
     if (puna_str_is(at.quote, "\"")) return;
+    warn_of_unenforced(w, of.schema, PUNA_TYPE_STRING);
     open_choice(w, body, at, true);
     if (at.quote.length == 1 && (at.is_inner || w->format->parameter.escapes)) {
         puna_buf_add_text(body, " \"'\" ([^'\\\\] | \"\\\\\" [^\\n])* \"'\"");
@@ -212,16 +258,11 @@ static int in_order(puna_rule_writer *w, slot at, const member *members, size_t 
     return first;
 }
 
-static bool is_required(const json_t *schema, const char *key) {
-    const json_t *required = json_object_get(schema, "required");
-    for (size_t i = 0; i < json_array_size(required); i++)
-        if (puna_str_is(puna_json_str(json_array_get(required, i)), key)) return true;
-    return false;
-}
-
 static void add_members(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_schema of) {
     json_t *properties = json_object_get(of.schema, "properties"), *property;
     const json_t *others = json_object_get(of.schema, "additionalProperties");
+    const json_t *required = json_object_get(of.schema, "required");
+    warn_of_unenforced(w, of.schema, PUNA_TYPE_OBJECT);
     if (json_object_size(properties) == 0) {
         const bool is_open = others ? !json_is_false(others) : !properties && (at.is_inner || of.schema);
         if (is_open) add_repeated(w, body, at, (puna_tool_schema){json_is_object(others) ? others : NULL, of.document});
@@ -235,7 +276,7 @@ static void add_members(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_
     json_object_foreach(properties, key, property) {
         at.holes.key = puna_str_of(key);
         members[count++] =
-            (member){key, value_rule(w, at, (puna_tool_schema){property, of.document}), is_required(of.schema, key)};
+            (member){key, value_rule(w, at, (puna_tool_schema){property, of.document}), lists(required, key)};
     }
     if (w->format->parameter.sorted) qsort(members, count, sizeof *members, by_key);
     puna_buf_printf(body, " r%d", (count <= ANY_ORDER ? in_any_order : in_order)(w, at, members, count));
@@ -254,6 +295,7 @@ static int container_rule(puna_rule_writer *w, puna_tool_schema of, bool is_list
     const slot at = inner_slot(&w->format->parameter, is_list);
     puna_buf body = {0};
     if (is_list) {
+        warn_of_unenforced(w, of.schema, PUNA_TYPE_ARRAY);
         add_repeated(w, &body, at, puna_tool_schema_item(of));
     } else {
         add_members(w, &body, at, of);
@@ -264,6 +306,7 @@ static int container_rule(puna_rule_writer *w, puna_tool_schema of, bool is_list
 
 void puna_rule_arguments(puna_rule_writer *w, puna_buf *body, const puna_chat_tool *tool) {
     const puna_tool_schema of = puna_tool_schema_resolve((puna_tool_schema){tool->parameters, tool->parameters});
+    w->tool = tool;
     w->visits = w->n_containers = 0;
     if (w->format->form == PUNA_CALLS_TAGGED || w->format->form == PUNA_CALLS_LITERAL) {
         slot at = parameter_slot(&w->format->parameter);

@@ -5,10 +5,13 @@
 
 enum { PUNA_MAX_CONTAINER_RULES = 512 };
 
-/* Rules are numbered, and named "r" and the number. Zero it, then set the first two. */
+/* Rules are numbered, and named "r" and the number. Zero it, then set the first three. */
 typedef struct {
     puna_grammar_builder *builder;
     const puna_call_format *format;
+    const puna_reporter *reporter;
+    const puna_chat_tool *tool; /* whose arguments are being written */
+    uint32_t warned;            /* a bit for each keyword that has had its warning */
     puna_buf gbnf;
     int n_rules;
     size_t visits;

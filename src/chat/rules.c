@@ -239,6 +239,7 @@ puna_status puna_reply_grammar(const puna_reply_rules *rules, const puna_tokeniz
     r->rules = rules;
     r->writer.builder = puna_grammar_begin(tokenizer, reporter);
     r->writer.format = &rules->format->calls;
+    r->writer.reporter = reporter;
     write_rules(r);
     if (!r->writer.gbnf.failed) puna_grammar_add_gbnf(r->writer.builder, puna_buf_str(&r->writer.gbnf));
     puna_status status = puna_grammar_finish(r->writer.builder, out, err);

@@ -8,6 +8,8 @@ from chat.notations import HARMONY, PLAIN, QUESTION, TEMPLATES, TOOLS, call, too
 OBJECT, LINES = TEMPLATES["object"], TEMPLATES["lines"]
 CALL = '<act>{"tool": "ping", "input": {}, "ref": "a"}</act>'
 ASSISTANT = "<|turn|>assistant\n"
+USUAL_SWITCH = OBJECT.replace("thinking", "enable_thinking")
+NO_REASONING = {"reasoning_effort": "none"}
 
 
 def message(role, content, **more):
@@ -47,7 +49,7 @@ def test_every_published_template_takes_an_agents_conversation(published, turns)
 def test_requests_that_a_template_takes_as_they_are_render_as_they_are(published, conversations, render_all, turns):
     names = ["Qwen3.5-4B.jinja", "meta-llama-Llama-3.1-8B-Instruct.jinja", "google-gemma-4-31B-it.jinja"]
     cases = [(published[n], conversations[c]) for n in names for c in ["multi_turn", "tools_offered", "tool_call"]]
-    rendered = render_all(cases, {"bos_token": "<s>", "eos_token": "</s>"})
+    rendered = render_all(cases, {"bos_token": "<s>", "eos_token": "</s>", "enable_thinking": True})
     results = turns([{"template": source, "request": request} for source, request in cases])
     assert [result["prompt"] for result in results] == [result["text"] for result in rendered]
 
@@ -70,7 +72,6 @@ def test_parallel_calls_are_split_for_a_template_that_takes_one(turn):
 @pytest.mark.parametrize(
     ("request_", "settings", "ending"),
     [
-        ({}, {}, ASSISTANT),
         ({}, {"reasoning": True}, "<muse>"),
         ({}, {"reasoning": False}, "<muse></muse>"),
         ({"chat_template_kwargs": {"enable_thinking": True}}, {"reasoning": False}, "<muse>"),
@@ -79,12 +80,19 @@ def test_parallel_calls_are_split_for_a_template_that_takes_one(turn):
     ],
 )
 def test_reasoning_switch(turn, request_, settings, ending):
-    for source in [OBJECT, OBJECT.replace("enable_thinking", "thinking")]:
+    for source in [OBJECT, USUAL_SWITCH]:
         assert turn(source, {"messages": [QUESTION], **request_}, settings=settings)["prompt"].endswith(ending)
 
 
+def test_auto_turns_on_only_enable_thinking(turn):
+    request = {"messages": [QUESTION]}
+    assert turn(USUAL_SWITCH, request)["prompt"].endswith("<muse>")
+    assert turn(USUAL_SWITCH, request, settings={"variables": {"enable_thinking": False}})["prompt"].endswith("</muse>")
+    assert turn(OBJECT, request)["prompt"].endswith(ASSISTANT)
+
+
 def test_reasoning_is_closed_where_a_template_has_no_switch(turn):
-    always, off = OBJECT.replace("enable_thinking is true", "true"), {"reasoning": False}
+    always, off = OBJECT.replace("thinking is true", "true"), {"reasoning": False}
     assert turn(always, {"messages": [QUESTION]}, settings=off)["prompt"].endswith("<muse></muse>\n")
     prompt = turn(HARMONY, {"messages": [QUESTION]}, settings=off)["prompt"]
     assert prompt.endswith("assistant<|channel|>analysis<|message|><|end|><|start|>assistant")
@@ -201,6 +209,20 @@ def test_few_tagged_parameters_may_come_in_any_order(verdicts, count):
         written(1, 1): False,
     }
     verdicts(LINES, cases, tools=tools)
+
+
+def test_what_tags_cannot_enforce_is_named_once(turn):
+    properties = {"a": typed("string", pattern="^x"), "b": typed("string", pattern="y$", maxLength=9)}
+    request = {"messages": [QUESTION], "tools": [tool("f", properties | {"c": typed("array", maxItems=1)})]}
+    assert turn(OBJECT, request, texts=[""])["warnings"] == []
+    warnings = turn(LINES, request, texts=[""])["warnings"]
+    assert [line.split(" is not")[0] for line in warnings] == ['tool "f": "pattern"', 'tool "f": "maxLength"']
+
+
+def test_a_tagged_integer_or_number_may_have_a_fraction(turn):
+    request = {"messages": [QUESTION], "tools": [tool("f", {"a": typed(["integer", "number"]), "b": typed("integer")})]}
+    texts = [f"<act f>\n<set {key}>\n1.5\n</set>\n</act>" for key in "ab"]
+    assert turn(LINES, request | {"tool_choice": "required", **NO_REASONING}, texts=texts)["accepted"] == [True, False]
 
 
 @pytest.fixture(scope="module")

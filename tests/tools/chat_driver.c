@@ -1,8 +1,8 @@
 /* Runs turns of a chat. Standard input is a JSON list of jobs, and each gives a line of JSON.
  *
  *   job:    {"template", "request", "settings", "replies": [text], "pieces": [size], "texts": [text], "tokens": [id]}
- *   result: {"prompt", "tokens", "messages": [[one for each size of piece]], "accepted": [bool]}, or {"error",
- * "status"}
+ *   result: {"prompt", "tokens", "messages": [[one for each size of piece]], "accepted": [bool], "warnings"},
+ *           or {"error", "status"}
  *
  * A folder with a tokenizer may be the argument. Then "tokens" are fed as the engine would, under the budget,
  * and "walks" asks for so many messages of random tokens that the grammar allows. */
@@ -160,11 +160,18 @@ static void describe_prompt(run *r, const puna_prompt *prompt) {
     json_object_set_new(r->result, "boundaries", boundaries);
 }
 
+static void note_warning(void *warnings, puna_log_level level, const char *line) {
+    if (level == PUNA_LOG_WARNING) json_array_append_new(warnings, json_string(line));
+}
+
 static json_t *run_job(const json_t *job, const puna_tokenizer *tokenizer) {
     run r = {job, tokenizer, NULL, settings_of(json_object_get(job, "settings")), json_object(), {0}, 1};
     const puna_chat_template_origin origin = {.override = json_string_value(json_object_get(job, "template")),
                                               .tokenizer = tokenizer,
                                               .special_tokens = json_object_get(job, "special_tokens")};
+    const puna_reporter reporter = {.log = note_warning, .user = json_array()};
+    json_object_set_new(r.result, "warnings", reporter.user);
+    r.settings.reporter = &reporter;
     puna_chat_turn *turn = NULL;
     puna_status status = puna_chat_template_load(&origin, &r.chat_template, &r.err);
     if (status == PUNA_OK) status = begin(&r, &turn);
