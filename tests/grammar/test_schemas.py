@@ -285,6 +285,7 @@ def nested(depth):
         (3, "a schema must be an object"),
         ({"properties": {"a": "string"}}, "at #/properties/a: a schema must be an object"),
         ({"type": "float"}, 'not "float"'),
+        ({"minItems": 10**9}, '"minItems" must be a whole number from 0 to 16777216'),
         ({"items": {"minLength": -1}}, 'at #/items: "minLength" must be a whole number'),
         ({"required": [1]}, '"required" must be a list of names'),
         ({"multipleOf": 0}, "above zero"),

@@ -141,6 +141,7 @@ typedef enum {
     NAMES,
     TEXT,
     COUNT,
+    LEAST_COUNT,
     NUMBER,
     BOUND,
     STEP,
@@ -159,14 +160,14 @@ static const struct {
     {"additionalProperties", SCHEMA, OBJECT},
     {"patternProperties", BY_NAME, OBJECT},
     {"propertyNames", SCHEMA, OBJECT},
-    {"minProperties", COUNT, OBJECT},
+    {"minProperties", LEAST_COUNT, OBJECT},
     {"maxProperties", COUNT, OBJECT},
     {"items", SCHEMA_OR_LIST, ARRAY},
     {"prefixItems", SCHEMAS, ARRAY},
     {"additionalItems", SCHEMA, ARRAY},
-    {"minItems", COUNT, ARRAY},
+    {"minItems", LEAST_COUNT, ARRAY},
     {"maxItems", COUNT, ARRAY},
-    {"minLength", COUNT, STRING},
+    {"minLength", LEAST_COUNT, STRING},
     {"maxLength", COUNT, STRING},
     {"pattern", TEXT, STRING},
     {"format", TEXT, STRING},
@@ -217,6 +218,9 @@ static const char *expected(shape wanted, const json_t *value) {
     case NAMES: return all_strings(value) ? NULL : "a list of names";
     case TEXT: return json_is_string(value) ? NULL : "a string";
     case COUNT: return number >= 0 && number == floor(number) ? NULL : "a whole number, zero or more";
+    /* No context holds a longer reply, so the request could only run until it is cut short. */
+    case LEAST_COUNT:
+        return number >= 0 && number <= 1 << 24 && number == floor(number) ? NULL : "a whole number from 0 to 16777216";
     case NUMBER: return json_is_number(value) ? NULL : "a number";
     case BOUND: return json_is_number(value) || json_is_boolean(value) ? NULL : "a number";
     case STEP: return number > 0 ? NULL : "a number above zero";
