@@ -211,7 +211,7 @@ typedef struct {
     puna_token token;    /* TOKEN */
     int32_t position;    /* TOKEN: its index in the sequence. LOGITS: that of the last token they have seen */
     const float *logits; /* LOGITS: puna_model_vocab_size values, before any penalty */
-    /* END */
+    /* END. PROGRESS has prompt_tokens, cached_tokens and the prompt_seconds so far. */
     puna_end_reason reason;
     const puna_error *error; /* for PUNA_END_ERROR */
     int32_t prompt_tokens, cached_tokens, generated_tokens;

@@ -7,3 +7,9 @@ struct tm puna_local_time(void) {
     localtime_r(&now, &local);
     return local;
 }
+
+struct tm puna_universal_time(time_t seconds) {
+    struct tm universal = {0};
+    gmtime_r(&seconds, &universal);
+    return universal;
+}

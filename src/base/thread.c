@@ -1,6 +1,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "base/thread.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -28,6 +29,78 @@ void puna_mutex_unlock(puna_mutex *mutex) { pthread_mutex_unlock(&mutex->lock); 
 void puna_mutex_free(puna_mutex *mutex) {
     if (mutex) pthread_mutex_destroy(&mutex->lock);
     puna_free(mutex);
+}
+
+struct puna_condition {
+    pthread_cond_t handle;
+};
+
+puna_condition *puna_condition_create(void) {
+    pthread_condattr_t attributes;
+    if (pthread_condattr_init(&attributes) != 0) return NULL;
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    puna_condition *condition = puna_malloc(1, sizeof *condition);
+    const bool ok = condition && pthread_cond_init(&condition->handle, &attributes) == 0;
+    pthread_condattr_destroy(&attributes);
+    if (ok) return condition;
+    puna_free(condition);
+    return NULL;
+}
+
+void puna_condition_wait(puna_condition *condition, puna_mutex *mutex) {
+    pthread_cond_wait(&condition->handle, &mutex->lock);
+}
+
+void puna_condition_wait_until(puna_condition *condition, puna_mutex *mutex, int64_t deadline_ns) {
+    const struct timespec deadline = {deadline_ns / 1000000000, deadline_ns % 1000000000};
+    pthread_cond_timedwait(&condition->handle, &mutex->lock, &deadline);
+}
+
+void puna_condition_wake_all(puna_condition *condition) { pthread_cond_broadcast(&condition->handle); }
+
+void puna_condition_free(puna_condition *condition) {
+    if (condition) pthread_cond_destroy(&condition->handle);
+    puna_free(condition);
+}
+
+struct puna_thread {
+    pthread_t handle;
+    void (*work)(void *user);
+    void *user;
+};
+
+static void *run_thread(void *argument) {
+    const puna_thread *thread = argument;
+    thread->work(thread->user);
+    return NULL;
+}
+
+puna_status puna_thread_start(void (*work)(void *user), void *user, puna_thread **out, puna_error *err) {
+    pthread_attr_t attributes;
+    puna_thread *thread = puna_malloc(1, sizeof *thread);
+    *out = NULL;
+    int code = thread ? pthread_attr_init(&attributes) : ENOMEM;
+    if (code == 0) {
+        *thread = (puna_thread){.work = work, .user = user};
+        pthread_attr_setstacksize(&attributes, 8 << 20);
+        sigset_t all, before;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before);
+        code = pthread_create(&thread->handle, &attributes, run_thread, thread);
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+        pthread_attr_destroy(&attributes);
+    }
+    if (code == 0) {
+        *out = thread;
+        return PUNA_OK;
+    }
+    puna_free(thread);
+    return puna_fail(err, PUNA_ERR_MEMORY, "cannot start a thread: %s", strerror(code));
+}
+
+void puna_thread_join(puna_thread *thread) {
+    if (thread) pthread_join(thread->handle, NULL);
+    puna_free(thread);
 }
 
 enum {

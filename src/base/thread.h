@@ -10,6 +10,22 @@ void puna_mutex_lock(puna_mutex *mutex);
 void puna_mutex_unlock(puna_mutex *mutex);
 void puna_mutex_free(puna_mutex *mutex);
 
+typedef struct puna_condition puna_condition;
+
+puna_condition *puna_condition_create(void); /* NULL when out of memory */
+/* Both release the mutex while they wait, and may return early. The deadline is a time of puna_now_ns. */
+void puna_condition_wait(puna_condition *condition, puna_mutex *mutex);
+void puna_condition_wait_until(puna_condition *condition, puna_mutex *mutex, int64_t deadline_ns);
+void puna_condition_wake_all(puna_condition *condition);
+void puna_condition_free(puna_condition *condition);
+
+/* A thread with as much stack as a program's first. It receives no signals. */
+typedef struct puna_thread puna_thread;
+
+puna_status puna_thread_start(void (*work)(void *user), void *user, puna_thread **out, puna_error *err);
+/* Waits for its end and frees it. NULL does nothing. */
+void puna_thread_join(puna_thread *thread);
+
 enum { PUNA_MAX_THREADS = 512 };
 
 /* Waiting threads spin briefly and then sleep. */

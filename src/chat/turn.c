@@ -123,6 +123,8 @@ static puna_status settle_reasoning(puna_chat_turn *turn, puna_jinja_output *ren
         PUNA_TRY(puna_jinja_output_add(rendered, reply->reasoning_end, 0, err));
 
     puna_chat_parser_follow(&turn->parser, rendered);
+    if (turn->request.settings.keeps_padding)
+        turn->parser.after_marker = puna_prompt_ends_with(rendered, reply->reasoning_end);
     turn->request.rules.may_reason = !is_off && !closes_reasoning(reply, rendered);
     return PUNA_OK;
 }

@@ -1,4 +1,5 @@
 /* An engine's life, and the requests and events that cross its border. */
+#include "base/system.h"
 #include "engine/state.h"
 
 /* Enough for any token of a real vocabulary, so that the buffer does not grow while generating. */
@@ -151,6 +152,12 @@ static const puna_event *hand_out_notice(puna_engine *engine) {
                                  .user = request->options.user,
                                  .position = notice->position,
                                  .logits = notice->logits};
+    if (notice->kind == PUNA_EVENT_PROGRESS) {
+        const int64_t until = request->prompt_done_ns ? request->prompt_done_ns : puna_now_ns();
+        engine->event.prompt_tokens = request->prompt_tokens;
+        engine->event.cached_tokens = request->cached_tokens;
+        engine->event.prompt_seconds = (double)(until - request->started_ns) * 1e-9;
+    }
     if (notice->kind == PUNA_EVENT_TOKEN) {
         const puna_token token = engine->event.token = request->task.tokens[notice->position];
         engine->event.logprob = request->logprobs.chosen;

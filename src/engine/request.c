@@ -50,7 +50,7 @@ static bool place_checkpoints(puna_task *task, const puna_prompt *prompt) {
 }
 
 /* Converters to GGUF fill the tokenizer up to the padded size of the weights, with tokens that have no text. */
-static puna_vocabulary vocabulary_of(const puna_tokenizer *tokenizer) {
+puna_vocabulary puna_vocabulary_of(const puna_tokenizer *tokenizer) {
     puna_vocabulary vocabulary = {.n_tokens = (int32_t)puna_tokenizer_size(tokenizer), .tokenizer = tokenizer};
     vocabulary.stops = puna_tokenizer_stops(tokenizer, &vocabulary.n_stops);
     vocabulary.suppressed = puna_tokenizer_suppressed(tokenizer, &vocabulary.n_suppressed);
@@ -69,7 +69,7 @@ static bool fill(puna_request *request, const puna_model *model, const puna_prom
         request->prompt_tokens + (options->max_tokens < 0 ? room : PUNA_MIN(options->max_tokens, room));
     request->cached_tokens = -1;
 
-    const puna_vocabulary vocabulary = vocabulary_of(model->tokenizer);
+    const puna_vocabulary vocabulary = puna_vocabulary_of(model->tokenizer);
     puna_task *task = &request->task;
     if (!puna_task_init(task, model->network->graph.n_groups, request->max_length) ||
         !place_checkpoints(task, prompt) ||

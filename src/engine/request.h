@@ -31,6 +31,9 @@ struct puna_request {
     bool accepted, cancel_asked;
 };
 
+/* The tokens that can be drawn. */
+puna_vocabulary puna_vocabulary_of(const puna_tokenizer *tokenizer);
+
 /* Checks the prompt and options, and copies them. `options` and `sampling` may be NULL. */
 puna_status puna_request_create(const puna_model *model, const puna_prompt *prompt, const puna_request_options *options,
                                 const puna_sampling *sampling, int32_t context, puna_request **out, puna_error *err);
