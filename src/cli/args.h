@@ -117,6 +117,13 @@ typedef struct {
         size_t n_sweep;
     } bench;
 
+    struct {
+        const char *hosts, *prefix, *origins, *aliases, *api_keys, *api_key_file, *key_file, *certificate_file;
+        puna_int_arg port, timeout, ping_interval, keep;
+        puna_real_arg stall_timeout;
+        bool page, slots, metrics, context_shift, cache_prompt, prefill;
+    } serve;
+
     bool help, version, list_devices, list_cache, verbose, log_disable;
     puna_int_arg verbosity;
     const char *log_file;

@@ -7,6 +7,8 @@
 static const puna_command commands[] = {
     {"run", PUNA_CMD_RUN, puna_run_main, NULL, "Answer a prompt or piped input, or chat in the terminal",
      "-m model.gguf -p \"Why is the sky blue?\""},
+    {"serve", PUNA_CMD_SERVE, puna_serve_main, NULL, "Serve a model over HTTP, with a web page, as llama-server does",
+     "-m model.gguf --port 8080"},
     {"bench", PUNA_CMD_BENCH, puna_bench_main, NULL, "Time prompts and generation, as llama-bench does",
      "-m model.gguf -p 512 -n 128 -t 4,8"},
     {"batched-bench", PUNA_CMD_BATCHED_BENCH, puna_batched_bench_main, NULL,

@@ -13,6 +13,7 @@ enum {
     PUNA_CMD_CHECK = 1 << 6,
     PUNA_CMD_ABOUT = 1 << 7, /* those that describe the program itself */
     PUNA_CMD_TEMPLATE = 1 << 8,
+    PUNA_CMD_SERVE = 1 << 9,
     PUNA_CMD_ALL = 0xffff
 };
 
@@ -30,6 +31,7 @@ const puna_command *puna_commands(size_t *count);
 puna_status puna_command_named(const char *name, const puna_command **out, puna_error *err);
 
 puna_status puna_run_main(const puna_args *args, puna_error *err);
+puna_status puna_serve_main(const puna_args *args, puna_error *err);
 puna_status puna_bench_main(const puna_args *args, puna_error *err);
 puna_status puna_batched_bench_main(const puna_args *args, puna_error *err);
 puna_status puna_tokenize_main(const puna_args *args, puna_error *err);

@@ -27,16 +27,6 @@ static void keep_messages(puna_conversation *c, size_t count) {
     while (json_array_size(c->messages) > count) json_array_remove(c->messages, count);
 }
 
-static puna_status read_variables(puna_conversation *c, puna_error *err) {
-    const puna_args *args = c->args;
-    const char *json = args->template_variables ? args->template_variables : "{}";
-    PUNA_TRY(puna_json_parse(puna_str_of(json), "--chat-template-kwargs", &c->variables, err));
-    if (!json_is_object(c->variables))
-        return puna_fail(err, PUNA_ERR_ARGUMENT, "--chat-template-kwargs: '%.200s' is not a JSON object", json);
-    c->messages = json_array();
-    return c->messages ? PUNA_OK : puna_fail_memory(err);
-}
-
 static puna_status check_utf8(const char *flag, const char *text, puna_error *err) {
     if (!text || puna_utf8_valid_length(puna_str_of(text)) == strlen(text)) return PUNA_OK;
     return puna_fail(err, PUNA_ERR_ARGUMENT, "%s: the text is not UTF-8", flag);
@@ -46,21 +36,25 @@ static puna_auto_switch switch_of(const char *word) {
     return !word || strcmp(word, "auto") == 0 ? PUNA_AUTO : strcmp(word, "on") == 0 ? PUNA_ON : PUNA_OFF;
 }
 
-static puna_status read_settings(puna_conversation *c, puna_error *err) {
-    const puna_args *args = c->args;
+puna_status puna_chat_settings_read(const puna_args *args, json_t **variables, puna_chat_settings *out,
+                                    puna_error *err) {
+    const char *json = args->template_variables ? args->template_variables : "{}";
+    PUNA_TRY(puna_json_parse(puna_str_of(json), "--chat-template-kwargs", variables, err));
+    if (!json_is_object(*variables))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "--chat-template-kwargs: '%.200s' is not a JSON object", json);
     const puna_int_arg preserve = args->preserve_reasoning;
-    c->settings = (puna_chat_settings){.variables = c->variables,
-                                       .reasoning = switch_of(args->reasoning),
-                                       .preserve_reasoning = !preserve.given  ? PUNA_AUTO
-                                                             : preserve.value ? PUNA_ON
-                                                                              : PUNA_OFF,
-                                       .reasoning_effort = args->reasoning_effort,
-                                       .budget_message = args->budget_message,
-                                       .has_budget = args->reasoning_budget.given && args->reasoning_budget.value >= 0,
-                                       .budget = args->reasoning_budget.value,
-                                       .skip_parsing = args->skip_chat_parsing || args->show_control_tokens};
+    *out = (puna_chat_settings){.variables = *variables,
+                                .reasoning = switch_of(args->reasoning),
+                                .preserve_reasoning = !preserve.given  ? PUNA_AUTO
+                                                      : preserve.value ? PUNA_ON
+                                                                       : PUNA_OFF,
+                                .reasoning_effort = args->reasoning_effort,
+                                .budget_message = args->budget_message,
+                                .has_budget = args->reasoning_budget.given && args->reasoning_budget.value >= 0,
+                                .budget = args->reasoning_budget.value,
+                                .skip_parsing = args->skip_chat_parsing || args->show_control_tokens};
     if (args->reasoning_format)
-        puna_reasoning_format_named(puna_str_of(args->reasoning_format), &c->settings.reasoning_format);
+        puna_reasoning_format_named(puna_str_of(args->reasoning_format), &out->reasoning_format);
     PUNA_TRY(check_utf8("--reasoning-effort", args->reasoning_effort, err));
     return check_utf8("--reasoning-budget-message", args->budget_message, err);
 }
@@ -92,8 +86,8 @@ static puna_status choose_format(puna_conversation *c, puna_error *err) {
 }
 
 puna_status puna_conversation_open(puna_conversation *c, puna_error *err) {
-    PUNA_TRY(read_variables(c, err));
-    PUNA_TRY(read_settings(c, err));
+    PUNA_TRY(puna_chat_settings_read(c->args, &c->variables, &c->settings, err));
+    if (!(c->messages = json_array())) return puna_fail_memory(err);
     PUNA_TRY(read_system_prompt(c, err));
     PUNA_TRY(puna_load_model(c->args, &c->model, NULL, err));
     PUNA_TRY(puna_steering_read(&c->steering, c->args, c->model, &c->request, err));

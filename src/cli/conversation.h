@@ -18,6 +18,10 @@ typedef struct {
     FILE *transcript; /* or NULL */
 } puna_conversation;
 
+/* The chat flags. The settings borrow `*variables`, which the caller releases even after a failure. */
+puna_status puna_chat_settings_read(const puna_args *args, json_t **variables, puna_chat_settings *out,
+                                    puna_error *err);
+
 /* Reads the system prompt and opens the model, but loads no weights. */
 puna_status puna_conversation_open(puna_conversation *c, puna_error *err);
 /* Loads the weights. Only then is an older transcript replaced. */

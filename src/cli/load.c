@@ -8,7 +8,6 @@
 #include "cli/text.h"
 #include "cli/words.h"
 
-#define DEFAULT_REPO "HuggingFaceTB/SmolLM2-135M-Instruct"
 #define LARGER_REPO "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M"
 
 static bool is_missing_repository(const char *path) {
@@ -29,10 +28,10 @@ puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_erro
         return out->path ? PUNA_OK : puna_fail_memory(err);
     }
     if (!args->model.text) {
-        puna_log(reporter, PUNA_LOG_INFO, "No model named, so using " DEFAULT_REPO ", which is tiny.");
+        puna_log(reporter, PUNA_LOG_INFO, "No model named, so using " PUNA_DEFAULT_REPO ", which is tiny.");
         puna_log(reporter, PUNA_LOG_INFO, "For better answers try -hf " LARGER_REPO ", or -m FILE.gguf.");
     }
-    const puna_hub_request request = {.repo = args->model.text ? args->model.text : DEFAULT_REPO,
+    const puna_hub_request request = {.repo = args->model.text ? args->model.text : PUNA_DEFAULT_REPO,
                                       .file = args->hf_file,
                                       .token = args->hf_token,
                                       .offline = args->offline,

@@ -5,6 +5,8 @@
 #include "engine/engine.h"
 #include "hub/hub.h"
 
+#define PUNA_DEFAULT_REPO "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 /* Finds the model's files, downloading them if need be. Release `out->path` with puna_free. */
 puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err);
 

@@ -214,6 +214,7 @@ static puna_status read_flag(puna_args *args, const puna_command *command, int a
 static void set_defaults(puna_args *args) {
     args->seed = PUNA_RANDOM_SEED;
     args->show_timings = args->chat.keep_history = true;
+    args->serve.page = args->serve.slots = args->serve.cache_prompt = args->serve.prefill = true;
     args->tokenize.expand_escapes = true;
     args->bench.repetitions.value = 5;
     args->bench.format = "md";

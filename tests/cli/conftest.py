@@ -28,43 +28,43 @@ TEMPLATE = (
 )
 
 
-def successors():
+def successors(tokens, scripts):
     """After ? come random digits, of which 7 is slightly the likeliest. Unscripted tokens end the reply."""
-    table = np.zeros((len(TOKENS), WIDTH), np.float32)
-    table[TOKENS.index(END)] = 2
-    for script in SCRIPTS:
+    table = np.zeros((len(tokens), WIDTH), np.float32)
+    table[tokens.index(END)] = 2
+    for script in scripts:
         for token, following in zip(script, script[1:], strict=False):
-            table[TOKENS.index(following), TOKENS.index(token)] = 4
+            table[tokens.index(following), tokens.index(token)] = 4
     for token in [BYTES[ord("?")], *DIGITS]:
         for digit in DIGITS:
-            table[TOKENS.index(digit), TOKENS.index(token)] = 4.01 if digit == DIGITS[7] else 4
+            table[tokens.index(digit), tokens.index(token)] = 4.01 if digit == DIGITS[7] else 4
     return table
 
 
-def add_weights(writer):
+def add_weights(writer, tokens, scripts):
     writer.add_context_length(1 << 16)
     writer.add_embedding_length(WIDTH)
     writer.add_block_count(1)
     writer.add_feed_forward_length(WIDTH)
     writer.add_head_count(5)
     writer.add_layer_norm_rms_eps(1e-6)
-    writer.add_tensor("token_embd.weight", np.eye(len(TOKENS), WIDTH, dtype=np.float32))
-    writer.add_tensor("output.weight", successors())
+    writer.add_tensor("token_embd.weight", np.eye(len(tokens), WIDTH, dtype=np.float32))
+    writer.add_tensor("output.weight", successors(tokens, scripts))
     for name in ["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"]:
         writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
     for name in ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]:
         writer.add_tensor(f"blk.0.{name}.weight", np.zeros((WIDTH, WIDTH), np.float16))
 
 
-def write_model(path, template=TEMPLATE, weights=True, temperature=None, suppressed=()):
+def write_model(path, template=TEMPLATE, weights=True, temperature=None, suppressed=(), tokens=TOKENS, scripts=SCRIPTS):
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_array("tokenizer.ggml.suppress_tokens", [TOKENS.index(token) for token in suppressed])
+    writer.add_array("tokenizer.ggml.suppress_tokens", [tokens.index(token) for token in suppressed])
     writer.add_tokenizer_model("llama")
-    writer.add_token_list(TOKENS)
-    writer.add_token_scores([0.0] * len(TOKENS))
+    writer.add_token_list(tokens)
+    writer.add_token_scores([0.0] * len(tokens))
     kinds = gguf.TokenType
     special = [kinds.UNKNOWN, kinds.CONTROL, kinds.CONTROL] + [kinds.BYTE] * len(BYTES)
-    writer.add_token_types(special + [kinds.NORMAL] * (len(TOKENS) - len(special)))
+    writer.add_token_types(special + [kinds.CONTROL if "<|" in t else kinds.NORMAL for t in tokens[len(special) :]])
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
     writer.add_add_bos_token(True)
@@ -74,7 +74,7 @@ def write_model(path, template=TEMPLATE, weights=True, temperature=None, suppres
     if temperature is not None:
         writer.add_float32("general.sampling.temp", temperature)
     if weights:
-        add_weights(writer)
+        add_weights(writer, tokens, scripts)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,0 +1,24 @@
+# The HTTP server. It loads the libraries for TLS on demand, so it takes only their headers.
+pkg_check_modules(PUNA_SERVER_DEPS REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads)
+pkg_check_modules(PUNA_TLS_DEPS REQUIRED libevent_openssl libssl)
+find_library(PUNA_EVENT_OPENSSL event_openssl HINTS ${PUNA_TLS_DEPS_LIBRARY_DIRS} REQUIRED)
+file(REAL_PATH ${PUNA_EVENT_OPENSSL} event_openssl_file)
+string(REGEX MATCH "[^/]+\\.so\\.[0-9]+" event_openssl_name ${event_openssl_file})
+
+file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.c)
+add_library(puna_server STATIC ${server_sources})
+target_include_directories(puna_server SYSTEM PRIVATE ${PUNA_TLS_DEPS_INCLUDE_DIRS})
+target_compile_definitions(puna_server PRIVATE PUNA_EVENT_OPENSSL_LIBRARY="${event_openssl_name}")
+target_link_libraries(puna_server PUBLIC puna_internal PRIVATE puna_web PkgConfig::PUNA_SERVER_DEPS)
+
+# llama.cpp's program names, in a folder of their own so that they hide nothing until it is put on PATH.
+set(link_folder ${CMAKE_INSTALL_LIBEXECDIR}/puna)
+file(RELATIVE_PATH to_program ${CMAKE_INSTALL_FULL_LIBEXECDIR}/puna ${CMAKE_INSTALL_FULL_BINDIR}/puna)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/llama ${PROJECT_BINARY_DIR}/generated/links)
+foreach(name llama-server llama-cli llama-completion llama-bench llama-batched-bench llama-tokenize)
+  file(CREATE_LINK ../puna ${PROJECT_BINARY_DIR}/llama/${name} SYMBOLIC)
+  file(CREATE_LINK ${to_program} ${PROJECT_BINARY_DIR}/generated/links/${name} SYMBOLIC)
+  install(FILES ${PROJECT_BINARY_DIR}/generated/links/${name} DESTINATION ${link_folder})
+endforeach()
+
+install(FILES cmake/puna.service DESTINATION ${CMAKE_INSTALL_DATADIR}/puna)

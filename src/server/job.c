@@ -1,0 +1,246 @@
+/* From a request to its prompts and grammar. */
+#include "server/job.h"
+
+#include <string.h>
+#include <time.h>
+
+#include "base/system.h"
+
+puna_status puna_tokens_add(puna_tokens *tokens, const puna_token *ids, size_t count, puna_error *err) {
+    if (count == 0) return PUNA_OK;
+    if (!PUNA_RESERVE(tokens->ids, tokens->capacity, tokens->count + count)) return puna_fail_memory(err);
+    memcpy(tokens->ids + tokens->count, ids, count * sizeof *ids);
+    tokens->count += count;
+    return PUNA_OK;
+}
+
+static puna_status read_piece(const puna_model *model, const json_t *value, unsigned flags, puna_tokens *out,
+                              puna_error *err) {
+    if (json_is_string(value))
+        return puna_tokenizer_encode(model->tokenizer, &(puna_text){.text = puna_json_str(value), .flags = flags}, out,
+                                     err);
+    if (!json_is_integer(value))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "must be text, or a list of text and token ids");
+    const json_int_t id = json_integer_value(value);
+    if (id < 0 || (uint64_t)id >= puna_model_vocab_size(model))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "has token %" JSON_INTEGER_FORMAT ", but the model's ids are 0 to %zu",
+                         id, puna_model_vocab_size(model) - 1);
+    return puna_tokens_add(out, &(puna_token){(puna_token)id}, 1, err);
+}
+
+puna_status puna_tokens_read(const puna_model *model, const json_t *value, unsigned flags, puna_tokens *out,
+                             puna_error *err) {
+    if (!json_is_array(value)) return read_piece(model, json_is_string(value) ? value : NULL, flags, out, err);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        PUNA_TRY(
+            read_piece(model, json_array_get(value, i), i ? flags & ~(unsigned)PUNA_ADD_SPECIAL : flags, out, err));
+    return PUNA_OK;
+}
+
+static puna_status create(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err) {
+    puna_job *job = x->job = request ? puna_malloc(1, sizeof *job) : NULL;
+    if (!job) return puna_fail_memory(err);
+    *job = (puna_job){.exchange = x,
+                      .dialect = dialect,
+                      .request = json_incref(request),
+                      .created = time(NULL),
+                      .received_ns = puna_now_ns()};
+    puna_buf_printf(&job->id, "%s%016llx%016llx", dialect->id_prefix, (unsigned long long)puna_random_seed(),
+                    (unsigned long long)puna_random_seed());
+    return job->id.failed ? puna_fail_memory(err) : puna_job_read_settings(job, err);
+}
+
+static puna_status create_choices(puna_job *job, size_t n_prompts, puna_error *err) {
+    const size_t count = n_prompts * (size_t)job->copies;
+    if (count > PUNA_MAX_CHOICES)
+        return puna_fail(err, PUNA_ERR_LIMIT, "\"prompt\" and \"n\" ask for %zu replies, but the limit is %d", count,
+                         PUNA_MAX_CHOICES);
+    job->choices = puna_malloc(count, sizeof *job->choices);
+    if (!job->choices) return puna_fail_memory(err);
+    for (; job->n_choices < count; job->n_choices++)
+        job->choices[job->n_choices] =
+            (puna_choice){.job = job,
+                          .index = (int)job->n_choices,
+                          .slot = -1,
+                          .indent = -1,
+                          .detokenizer.show_control = job->exchange->server->config->shows_control_tokens};
+    return PUNA_OK;
+}
+
+static puna_status set_prompt(puna_choice *choice, const puna_prompt *prompt, puna_error *err) {
+    puna_exchange *x = choice->job->exchange;
+    choice->prompt = prompt;
+    choice->prompt_tokens = (int32_t)prompt->tokens.count;
+    if (prompt->tokens.count <= (size_t)x->server->context) return PUNA_OK;
+    x->prompt_too_long = prompt->tokens.count;
+    /* Clients match on these words. */
+    return puna_fail(err, PUNA_ERR_LIMIT,
+                     "request (%zu tokens) exceeds the available context size (%d tokens), try increasing it",
+                     prompt->tokens.count, x->server->context);
+}
+
+static bool has_schema(const json_t *request) {
+    const json_t *format = puna_field(request, "response_format");
+    return puna_field(request, "json_schema") || (format && !puna_field_equals(format, "type", "text"));
+}
+
+static bool uses_server_grammar(const puna_server *server, const json_t *request) {
+    return server->served.grammar && !puna_field_text(request, "grammar").length && !has_schema(request);
+}
+
+static puna_status read_gbnf(puna_job *job, puna_error *err) {
+    const puna_served *served = &job->exchange->server->served;
+    const puna_str gbnf = puna_field_text(job->request, "grammar");
+    if (uses_server_grammar(job->exchange->server, job->request)) job->grammar = served->grammar;
+    if (!gbnf.length) return PUNA_OK;
+    const puna_status status = puna_grammar_from_gbnf(gbnf, served->model->tokenizer, &job->own_grammar, err);
+    if (status != PUNA_OK) puna_error_prefix(err, "\"grammar\"");
+    job->grammar = job->own_grammar;
+    return status;
+}
+
+/* ---- Chats ---- */
+
+static puna_status refuse_media(void *unused, json_t *message, puna_error *err) {
+    (void)unused;
+    static const char *const kinds[] = {"image_url", "image", "input_audio", "input_video", "video_url", "file"};
+    const json_t *parts = puna_field(message, "content");
+    for (size_t p = 0; p < json_array_size(parts); p++)
+        for (size_t k = 0; k < PUNA_COUNT(kinds); k++)
+            if (puna_field_equals(json_array_get(parts, p), "type", kinds[k]))
+                return puna_fail(err, PUNA_ERR_UNSUPPORTED, "\"%s\" parts are not implemented; send only text",
+                                 kinds[k]);
+    return PUNA_OK;
+}
+
+static bool has_gbnf(const puna_server *server, const json_t *request) {
+    return puna_field_text(request, "grammar").length ||
+           (uses_server_grammar(server, request) && !server->served.schema);
+}
+
+puna_status puna_chat_begin(puna_exchange *x, json_t *request, puna_chat_turn **out, puna_error *err) {
+    puna_server *server = x->server;
+    const puna_model *model = server->served.model;
+    *out = NULL;
+    if (!request) return puna_fail_memory(err);
+    if (!model->chat_template) return puna_fail_with(x, 501, err, "%s", model->template_error.message);
+    PUNA_TRY(puna_field_each(request, "messages", refuse_media, NULL, err));
+    puna_chat_settings settings = server->config->chat;
+    settings.reporter = &server->reporter;
+    /* GBNF describes the whole reply, reasoning included. */
+    settings.skip_parsing |= has_gbnf(server, request);
+    if (has_gbnf(server, request) && json_array_size(puna_field(request, "tools")))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "\"tools\" cannot be combined with a \"grammar\"");
+    if (uses_server_grammar(server, request) && server->served.schema &&
+        json_object_set(request, "json_schema", server->served.schema) != 0)
+        return puna_fail_memory(err);
+    return puna_chat_turn_begin(model->chat_template, &settings, request, out, err);
+}
+
+puna_status puna_chat_count_tokens(puna_exchange *x, json_t *request, puna_error *err) {
+    puna_chat_turn *turn;
+    PUNA_TRY(puna_chat_begin(x, request, &turn, err));
+    const size_t count = puna_chat_turn_prompt(turn)->tokens.count;
+    puna_chat_turn_free(turn);
+    return puna_reply(x, json_pack("{s:I}", "input_tokens", (json_int_t)count));
+}
+
+puna_status puna_job_for_chat(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err) {
+    PUNA_TRY(create(x, dialect, request, err));
+    puna_job *job = x->job;
+    PUNA_TRY(create_choices(job, 1, err));
+    for (puna_choice *choice = job->choices; choice < job->choices + job->n_choices; choice++) {
+        PUNA_TRY(puna_chat_begin(x, request, &choice->turn, err));
+        PUNA_TRY(set_prompt(choice, puna_chat_turn_prompt(choice->turn), err));
+    }
+    if (has_gbnf(x->server, request)) {
+        const bool is_asked =
+            puna_field(request, "reasoning_budget_tokens") || puna_field(request, "thinking_budget_tokens");
+        if (is_asked || x->server->config->chat.budget > 0) puna_note_ignored(x, "reasoning_budget_tokens");
+        job->has_gbnf = true;
+        return read_gbnf(job, err);
+    }
+    const puna_status status = puna_chat_turn_grammar(job->choices[0].turn, &job->own_grammar, err);
+    job->grammar = job->own_grammar;
+    return status;
+}
+
+/* ---- Plain text ---- */
+
+static puna_status read_schema(puna_job *job, puna_error *err) {
+    const json_t *format = puna_field(job->request, "response_format");
+    const json_t *schema = puna_field(puna_field(format, "json_schema"), "schema");
+    if (!schema) schema = puna_field(format, "schema");
+    if (!schema) schema = puna_field(job->request, "json_schema");
+    if (!schema && !puna_field_equals(format, "type", "json_object"))
+        return puna_field_refuse("response_format", "of type \"text\" or \"json_object\", or hold a schema", err);
+    if (puna_field_text(job->request, "grammar").length)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "\"grammar\" cannot be combined with a JSON Schema");
+
+    /* In llama.cpp, {} asks for any object. */
+    const bool is_open = !schema || (json_is_object(schema) && json_object_size(schema) == 0);
+    json_t *any_object = json_pack("{s:s, s:b}", "type", "object", "additionalProperties", true);
+    if (!any_object) return puna_fail_memory(err);
+    const puna_status status = puna_grammar_from_schema(is_open ? any_object : schema, &job->exchange->server->reporter,
+                                                        &job->own_grammar, err);
+    json_decref(any_object);
+    if (status != PUNA_OK) puna_error_prefix(err, "\"json_schema\"");
+    job->grammar = job->own_grammar;
+    return status;
+}
+
+static puna_status read_prompt(const puna_model *model, const json_t *value, puna_prompt **out, puna_error *err) {
+    const unsigned flags = PUNA_ADD_SPECIAL | PUNA_PARSE_SPECIAL;
+    PUNA_TRY(puna_fields_refuse(value, (const char *const[]){"multimodal_data", NULL}, err));
+    if (json_is_object(value)) value = puna_field(value, "prompt_string");
+    if (json_is_string(value))
+        return puna_prompt_from_text(model, json_string_value(value), json_string_length(value), flags, out, err);
+    puna_tokens tokens = {0};
+    puna_status status = puna_tokens_read(model, value, flags, &tokens, err);
+    if (status == PUNA_OK) status = puna_prompt_from_tokens(model, tokens.ids, tokens.count, out, err);
+    puna_free(tokens.ids);
+    return status;
+}
+
+static bool is_list_of_prompts(const json_t *value) {
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (json_is_number(json_array_get(value, i))) return false;
+    return json_array_size(value) > 0;
+}
+
+puna_status puna_job_for_text(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err) {
+    PUNA_TRY(create(x, dialect, request, err));
+    puna_job *job = x->job;
+    const json_t *given = puna_field(request, "prompt");
+    const bool is_list = is_list_of_prompts(given);
+    const size_t count = is_list ? json_array_size(given) : 1;
+    PUNA_TRY(create_choices(job, count, err));
+    job->prompts = puna_arena_alloc(&job->arena, count, sizeof *job->prompts);
+    if (!job->prompts) return puna_fail_memory(err);
+    for (; job->n_prompts < count; job->n_prompts++) {
+        const json_t *value = is_list ? json_array_get(given, job->n_prompts) : given;
+        const puna_status status = read_prompt(x->server->served.model, value, &job->prompts[job->n_prompts], err);
+        if (status == PUNA_OK) continue;
+        puna_error_prefix(err, "\"prompt\"");
+        return status;
+    }
+    for (size_t i = 0; i < job->n_choices; i++)
+        PUNA_TRY(set_prompt(&job->choices[i], job->prompts[i / (size_t)job->copies], err));
+    return has_schema(request) ? read_schema(job, err) : read_gbnf(job, err);
+}
+
+void puna_job_free(puna_job *job) {
+    if (!job) return;
+    for (size_t i = 0; i < job->n_choices; i++) puna_choice_clear(&job->choices[i]);
+    for (size_t i = 0; i < job->n_prompts; i++) puna_prompt_free(job->prompts[i]);
+    puna_free(job->choices);
+    puna_grammar_free(job->own_grammar);
+    puna_logprobs_free(&job->prompt_logprobs);
+    puna_arena_free(&job->arena);
+    puna_buf_free(&job->id);
+    puna_buf_free(&job->blocks.text);
+    json_decref(job->blocks.closed);
+    json_decref(job->request);
+    json_decref(job->source);
+    puna_free(job);
+}

@@ -1,0 +1,45 @@
+/* The HTTP server. The calling thread moves bytes, a few workers turn requests into prompts, and one thread drives the
+ * engine. So no request, however slow to read or to answer, keeps /health waiting. */
+#pragma once
+
+#include "chat/request.h"
+#include "engine/engine.h"
+
+typedef struct {
+    const char *const *items;
+    size_t count;
+} puna_names;
+
+/* A model, and what requests get unless they say otherwise. */
+typedef struct {
+    const puna_model *model;
+    puna_engine *engine; /* the server frees it */
+    const char *path, *name;
+    puna_request_options options;
+    puna_sampling sampling;
+    json_t *schema;              /* or NULL */
+    const puna_grammar *grammar; /* from that schema or from GBNF; or NULL */
+} puna_served;
+
+typedef struct {
+    puna_names hosts, api_keys, origins, aliases;
+    int port;
+    const char *prefix;                      /* of every path; "" for none */
+    const char *key_file, *certificate_file; /* both NULL without TLS */
+    int timeout_seconds, ping_seconds;       /* 0: none */
+    double stall_seconds;
+    bool has_page, has_slots, has_metrics;
+    bool shifts_context, shows_control_tokens;
+    int32_t kept_tokens; /* by a shift; -1: the prompt */
+    int llama_build;
+    puna_chat_settings chat;
+    const puna_reporter *reporter; /* called by one thread at a time */
+
+    /* Runs on the engine's thread once the port is open. */
+    puna_status (*load)(void *user, puna_served *out, puna_error *err);
+    void *user;
+} puna_server_config;
+
+/* Serves until SIGTERM or SIGINT. If `*is_stuck`, a thread did not end in time and still uses the model and `config`:
+ * the process must then end without freeing them. */
+puna_status puna_server_run(const puna_server_config *config, bool *is_stuck, puna_error *err);
