@@ -30,7 +30,8 @@ WORDS = ["time", "year", "people", "way", "day", "thing", "world", "life", "hand
 @contextlib.contextmanager
 def request(port: int, path: str, body: dict[str, Any] | None = None) -> Iterator[HTTPResponse]:
     with contextlib.closing(HTTPConnection(HOST, port, timeout=3600)) as link:
-        link.request("POST" if body else "GET", path, body and json.dumps(body), {"Content-Type": "application/json"})
+        data = json.dumps(body) if body else None
+        link.request("POST" if data else "GET", path, data, {"Content-Type": "application/json"})
         reply = link.getresponse()
         if reply.status != 200:
             raise ConnectionError(f"{path}: HTTP {reply.status} {reply.read()[:200]!r}")
