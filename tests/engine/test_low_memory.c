@@ -4,7 +4,7 @@
 #include "engine/state.h"
 #include "support/toy_model.h"
 
-static const toy_shape shape = {.wide = true, .experts = 5};
+static const toy_shape shape = {.wide = true, .experts = 12};
 
 static puna_status create(const puna_model *model, uint64_t ram, puna_engine **out, puna_error *err) {
     const puna_engine_options options = {
