@@ -114,6 +114,14 @@ DEVICE void publish_shared() {
     __syncthreads();
 }
 
+/* Where a bulk copy goes. For compute capability 12.0, a copy to the cluster's memory compiles to a call into the
+ * driver. Toolkits before 12.8 know no other kind. */
+#if __CUDA_ARCH__ >= 1200
+#define OWN_SHARED "shared::cta"
+#else
+#define OWN_SHARED "shared::cluster"
+#endif
+
 /* Lives in shared memory, and opens each time that a set number of deliveries has arrived there. */
 struct Gate {
     uint64_t state;
@@ -142,7 +150,7 @@ struct Gate {
     asm volatile("{.reg .pred one;\n" \
                  "elect.sync _|one, 0xffffffff;\n" \
                  "@one " EXPECT " [%3], %2;\n" \
-                 "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint" \
+                 "@one cp.async.bulk." OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint" \
                  " [%0], [%1], %2, [%3], %4;}" \
                  : \
                  : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)), "l"(once ? drop : keep) \
