@@ -27,10 +27,11 @@ def folder(tmp_path):
 @pytest.mark.parametrize("name", ["llama", "qwen3moe"])
 def test_damaged_gguf_files(name, shared, build, tmp_path):
     good = write_gguf(tmp_path / "good.gguf", VARIANTS[name].config, weights_of(name), "Q8_0")
-    # A sanitizer reserves terabytes of address space.
-    memory = 0 if b"__asan_init" in (build / "puna").read_bytes() else 2
+    # A sanitizer reserves terabytes of address space, and is slow to reach a template's limit of steps.
+    sanitized = b"__asan_init" in (build / "puna").read_bytes()
+    limits = ["--memory", 0, "--timeout", 120] if sanitized else ["--memory", 2]
     command = [build / "puna", "run", "-m", "{}", "-t", 1, "-c", 256, "-n", 4, "-p", "hello", "--device", "none"]
-    script = [sys.executable, shared / "tools" / "damaged_models.py", "--memory", memory, "--verbose"]
+    script = [sys.executable, shared / "tools" / "damaged_models.py", *limits, "--verbose"]
     only = ["--only", "expert*", "--only", "dims*", "--only", "weights*"] if name == "qwen3moe" else []
     done = subprocess.run(list(map(str, [*script, *only, good, "--", *command])), capture_output=True, text=True)
     assert done.returncode == 0, [line for line in done.stdout.splitlines() if line.startswith("FAIL")] or done.stderr
