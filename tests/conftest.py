@@ -5,8 +5,6 @@ import os
 import subprocess
 from pathlib import Path
 
-# It reads its variables once, which must be before any test points them at a mock hub.
-import huggingface_hub.constants  # noqa: F401
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -1,5 +1,7 @@
 import os
 
+# It reads its variables once, which must be before any test points them at a mock hub.
+import huggingface_hub.constants  # noqa: F401
 import pytest
 from hub.kit import MODEL, contents
 from hub.mock import REPO, Hub
