@@ -37,7 +37,7 @@ pkg_check_modules(PUNA_DEPS REQUIRED IMPORTED_TARGET ${PUNA_PACKAGES})
 
 # The library is all of src/ but the program's own folders and the run-time modules.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|hub|server|backend/(check|cuda))/[^/]+$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|convert|hub|server|backend/(check|cuda))/[^/]+$")
 set(cpu_sources ${library_sources})
 list(FILTER cpu_sources INCLUDE REGEX "/src/backend/cpu/")
 if(NOT PUNA_SANITIZE)
@@ -82,6 +82,10 @@ target_link_libraries(puna_hub PUBLIC puna_internal)
 file(GLOB check_sources CONFIGURE_DEPENDS src/backend/check/*.c)
 add_library(puna_check STATIC ${check_sources})
 target_link_libraries(puna_check PUBLIC puna_internal)
+
+file(GLOB convert_sources CONFIGURE_DEPENDS src/convert/*.c)
+add_library(puna_convert STATIC ${convert_sources})
+target_link_libraries(puna_convert PUBLIC puna_internal)
 
 include(cmake/web.cmake)
 include(cmake/server.cmake)

@@ -3,7 +3,7 @@ pkg_check_modules(PUNA_PROGRAM_DEPS REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(puna ${program_sources})
-target_link_libraries(puna PRIVATE puna_server puna_hub puna_check puna_internal PkgConfig::PUNA_PROGRAM_DEPS)
+target_link_libraries(puna PRIVATE puna_server puna_hub puna_convert puna_check puna_internal PkgConfig::PUNA_PROGRAM_DEPS)
 
 if(NOT CMAKE_CROSSCOMPILING)
   set(generated ${PROJECT_BINARY_DIR}/generated)

@@ -1,40 +1,8 @@
-/* What the command line and the environment asked for. options.c says which flag fills which field. */
+/* What the command line and the environment asked for. The options_*.c files say which flag fills which field. */
 #pragma once
 
-#include "base/alloc.h"
+#include "cli/args_tools.h"
 #include "cli/console.h"
-
-typedef struct {
-    bool given;
-    int32_t value;
-} puna_int_arg;
-
-typedef struct {
-    bool given;
-    float value;
-} puna_real_arg;
-
-/* Something that one flag gives directly and another by reference: a text or its file, a path or a repository. */
-typedef struct {
-    const char *text;
-    bool is_reference;
-} puna_source_arg;
-
-enum { PUNA_MAX_LIST = 256 };
-
-typedef struct {
-    size_t count;
-    int32_t items[PUNA_MAX_LIST];
-} puna_int_list;
-
-typedef struct {
-    size_t count;
-    const char *items[PUNA_MAX_LIST];
-} puna_text_list;
-
-static inline puna_int_list puna_list_or(const puna_int_list *list, int32_t fallback) {
-    return list->count ? *list : (puna_int_list){1, {fallback}};
-}
 
 typedef struct puna_option puna_option;
 
@@ -123,6 +91,8 @@ typedef struct {
         puna_real_arg stall_timeout;
         bool page, slots, metrics, context_shift, cache_prompt, prefill;
     } serve;
+
+    puna_tool_args tool;
 
     bool help, version, list_devices, list_cache, verbose, log_disable;
     puna_int_arg verbosity;

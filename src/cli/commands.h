@@ -14,7 +14,9 @@ enum {
     PUNA_CMD_ABOUT = 1 << 7, /* those that describe the program itself */
     PUNA_CMD_TEMPLATE = 1 << 8,
     PUNA_CMD_SERVE = 1 << 9,
-    PUNA_CMD_ALL = 0xffff
+    PUNA_CMD_PERPLEXITY = 1 << 10,
+    PUNA_CMD_IMATRIX = 1 << 11,
+    PUNA_CMD_ALL = 0xffffff
 };
 
 typedef struct {

@@ -60,6 +60,8 @@ static inline bool puna_reads_environment(const puna_command *command) {
     return !(command->bit & (PUNA_CMD_BENCH | PUNA_CMD_DEVICES | PUNA_CMD_CHECK | PUNA_CMD_ABOUT));
 }
 
+void puna_args_set_defaults(puna_args *args);
+
 /* Fills `args`, which has its arena and is otherwise zero, from defaults, the environment and the words after the
  * command's name. */
 puna_status puna_args_parse(puna_args *args, const puna_command *command, int argc, char **argv, puna_error *err);

@@ -211,25 +211,13 @@ static puna_status read_flag(puna_args *args, const puna_command *command, int a
     return apply(args, command, option, flag, next, err);
 }
 
-static void set_defaults(puna_args *args) {
-    args->seed = PUNA_RANDOM_SEED;
-    args->show_timings = args->chat.keep_history = true;
-    args->serve.page = args->serve.slots = args->serve.cache_prompt = args->serve.prefill = true;
-    args->tokenize.expand_escapes = true;
-    args->bench.repetitions.value = 5;
-    args->bench.format = "md";
-    args->bench.stderr_format = "none";
-    args->bench.warm_up = true;
-    args->verbosity.value = PUNA_LOG_INFO;
-}
-
 /* A bad variable or setting must not stand in the way of the help that explains it. */
 static bool starts_with_help(int argc, char **argv) {
     return argc && puna_is_among(puna_str_of(argv[0]), "-h|--help|--usage|--version");
 }
 
 puna_status puna_args_parse(puna_args *args, const puna_command *command, int argc, char **argv, puna_error *err) {
-    set_defaults(args);
+    puna_args_set_defaults(args);
     if (puna_reads_environment(command) && !starts_with_help(argc, argv))
         PUNA_TRY(read_environment(args, command, err));
     for (int at = 0; at < argc && !args->help && !args->version; at++) {

@@ -1,0 +1,169 @@
+/* The flags that many commands share, and those of commands with few. */
+#include "base/thread.h"
+#include "cli/option_rows.h"
+
+static const puna_option model_options[] = {
+    {"-m --model", "PATH", MODEL, FIELD(DIRECT, model), .env = "MODEL", .swept = true,
+     .help = "A GGUF file or a Hugging Face folder"},
+    {"-hf -hfr --hf-repo", "USER/REPO[:QUANT]", MODEL, FIELD(REFERENCE, model), .env = "HF_REPO", .swept = true,
+     .help = "A model on the Hugging Face hub, downloaded once"},
+    {"-hff --hf-file", "NAME", MODEL, FIELD(TEXT, hf_file), .env = "HF_FILE",
+     .help = "The exact file to take from that repository"},
+    {"-hft --hf-token", "TOKEN", MODEL, FIELD(TEXT, hf_token),
+     .help = "The token for a gated repository (default: HF_TOKEN)"},
+    {"--offline", NULL, MODEL, FIELD(SWITCH, offline), .env = "OFFLINE", .help = "Use only what is downloaded already"},
+    {"--quant", "TYPE", ENGINE, FIELD(TEXT, quant), .swept = true,
+     .help = "Convert weights to f32, f16, q8_0, q4_0... while loading (default: q8_0 for safetensors)"},
+    {"--override-kv", "KEY=TYPE:VALUE", MODEL, FIELD(TEXTS, key_overrides),
+     .help = "Replace one of the model's keys with an int, float, bool or str; may be a list, or repeated"},
+    {"-cl --cache-list", NULL, MODEL, FIELD(SWITCH, list_cache), .help = "List the downloaded models and exit"},
+};
+
+static const puna_option prompt_options[] = {
+    {"--now", "TIME", TEMPLATE, FIELD(TEXT, template.now),
+     .help = "The time for strftime_now, such as 2026-01-05T09:07:03"},
+    {"--parse", "FILE", TEMPLATE, FIELD(TEXT, template.reply),
+     .help = "Print the assistant's message for this reply to the prompt, as JSON"},
+    {"--explain", NULL, TEMPLATE, FIELD(SWITCH, template.explain),
+     .help = "Show how the template marks reasoning and tool calls"},
+    {"--stdin", NULL, TOKENIZE, FIELD(SWITCH, tokenize.from_stdin), .help = "Read the prompt from standard input"},
+    {"-e --escape", NULL, TOKENIZE, FIELD(SWITCH, tokenize.expand_escapes), .negative = "--no-escape",
+     .help = "Expand \\n, \\t, \\xNN and the like (default: on)"},
+    {"--no-bos", NULL, TOKENIZE, FIELD(SWITCH, tokenize.no_bos), .help = "Add no start or end token"},
+    {"--no-parse-special", NULL, TOKENIZE, FIELD(SWITCH, tokenize.no_parse_special),
+     .help = "Treat control tokens in the prompt as text"},
+    {"--ids", NULL, TOKENIZE, FIELD(SWITCH, tokenize.ids_only), .help = "Print only the ids, as [1, 2, 3]"},
+    {"--show-count", NULL, TOKENIZE, FIELD(SWITCH, tokenize.show_count), .help = "Print the number of tokens too"},
+};
+
+static const puna_option test_options[] = {
+    {"--filter", "NAMES", CHECK, FIELD(TEXT, filter),
+     .help = "Only the cases with one of these names, such as matmul/Q4_0,norm"},
+};
+
+static const puna_option engine_options[] = {
+    {"-t --threads", "N", ENGINE | CHECK, RANGE(INT, threads, -1, PUNA_MAX_THREADS), .env = "THREADS", .swept = true,
+     .help = "CPU threads (default: one for each core)"},
+    {"-tb --threads-batch", "N", ENGINE, RANGE(INT, batch_threads, -1, PUNA_MAX_THREADS),
+     .help = "CPU threads for steps of more than one token (default: as -t)"},
+    {"-c --ctx-size", "N", REPLY | FIT, RANGE(INT, context, 0, INT32_MAX), .env = "CTX_SIZE",
+     .help = "The most tokens in a conversation (default: 0, the trained length if it fits in memory)"},
+    {"-np --parallel", "N", FIT, RANGE(INT, parallel, -1, MAX_SEQUENCES), .env = "N_PARALLEL",
+     .help = "Sequences that run at once (default: 1)"},
+    {"-ub --ubatch-size", "N", ENGINE, RANGE(INT, ubatch, 1, MAX_TOKENS), .env = "UBATCH", .swept = true,
+     .help = "The most tokens in one step (default: what suits the device)"},
+    {"-b --batch-size", "N", ENGINE, RANGE(INT, batch, 1, MAX_TOKENS), .env = "BATCH", .swept = true,
+     .help = "The same; given both, the smaller counts"},
+    {"-ctk --cache-type-k", "f16|q8_0", ENGINE, FIELD(CHOICE, cache_type_k), .env = "CACHE_TYPE_K", .swept = true,
+     .help = "The type of cached keys (default: f16)"},
+    {"-ctv --cache-type-v", "f16|q8_0", ENGINE, FIELD(CHOICE, cache_type_v), .env = "CACHE_TYPE_V", .swept = true,
+     .help = "The type of cached values (default: f16)"},
+};
+
+static const puna_option placement_options[] = {
+    {"-dev --device", "NAME", ENGINE, FIELD(TEXT, device), .env = "DEVICE", .swept = true,
+     .help = "A device that 'puna devices' lists, or none for the CPU (default: auto, the best)"},
+    {"-dev --device", "NAME", CHECK, FIELD(TEXT, device), .help = "Check only this device (default: all)"},
+    {"-ngl --gpu-layers --n-gpu-layers", "N", ENGINE, RANGE(LAYERS, gpu_layers, -2, INT32_MAX), .env = "N_GPU_LAYERS",
+     .swept = true, .help = "Layers on the GPU: a number, all, or auto (default: auto, as many as fit)"},
+    {"-cmoe --cpu-moe", NULL, ENGINE, RANGE(CONSTANT, cpu_expert_layers, 0, INT32_MAX), .env = "CPU_MOE",
+     .help = "Keep all experts in host memory"},
+    {"-ncmoe --n-cpu-moe", "N", ENGINE, RANGE(INT, cpu_expert_layers, 0, INT32_MAX), .env = "N_CPU_MOE", .swept = true,
+     .help = "Keep the experts of the first N layers in host memory"},
+    {"-ot --override-tensor", "REGEX=DEVICE", ENGINE, FIELD(JOINED, tensor_overrides), .env = "OVERRIDE_TENSOR",
+     .swept = true, .help = "Put the weights whose names match on a device; may be repeated"},
+    {"-fitt --fit-target", "MIB", ENGINE, RANGE(INT, fit_target, 0, INT32_MAX), .env = "FIT_TARGET", .swept = true,
+     .help = "GPU memory to leave free (default: 1024)"},
+    {"--list-devices", NULL, ENGINE, FIELD(SWITCH, list_devices), .help = "List the GPUs and exit"},
+};
+
+static const puna_option rope_options[] = {
+    {"--rope-scaling", "none|linear|yarn", ENGINE, FIELD(CHOICE, rope.scaling), .env = "ROPE_SCALING_TYPE",
+     .help = "How to stretch the context (default: the model's, or linear)"},
+    {"--rope-scale", "X", ENGINE, RANGE(REAL, rope.factor, 0, 1e9), .env = "ROPE_SCALE",
+     .help = "Stretch it X times; -c sets the new size (default: the model's, or 1)"},
+    {"--rope-freq-scale", "X", ENGINE, RANGE(INVERSE, rope.factor, 0, 1e6), .env = "ROPE_FREQ_SCALE",
+     .help = "The same as --rope-scale 1/X"},
+    {"--rope-freq-base", "X", ENGINE, RANGE(REAL, rope.base, 0, 1e29), .env = "ROPE_FREQ_BASE",
+     .help = "The base of the frequencies (default: 0, the model's)"},
+    {"--yarn-orig-ctx", "N", ENGINE, RANGE(INT, rope.original_context, 0, INT32_MAX), .env = "YARN_ORIG_CTX",
+     .help = "YaRN: the context before stretching (default: 0, the model's)"},
+    {"--yarn-ext-factor", "X", ENGINE, RANGE(REAL, rope.extrapolation, -1, 1), .env = "YARN_EXT_FACTOR",
+     .help = "How far high frequencies are spared; 0 is linear scaling (default: 1 with yarn)"},
+    {"--yarn-attn-factor", "X", ENGINE, RANGE(REAL, rope.magnitude, -1, 1e9), .env = "YARN_ATTN_FACTOR",
+     .help = "A further factor on queries and keys (default: the model's, or 1)"},
+    {"--yarn-beta-fast", "X", ENGINE, RANGE(REAL, rope.beta_fast, -1, 1e9), .env = "YARN_BETA_FAST",
+     .help = "Spare the frequencies that turn over X times in that context (default: the model's, or 32)"},
+    {"--yarn-beta-slow", "X", ENGINE, RANGE(REAL, rope.beta_slow, -1, 1e9), .env = "YARN_BETA_SLOW",
+     .help = "Slow in full those that turn under X times (default: the model's, or 1)"},
+};
+
+static const puna_option general_options[] = {
+    {"-v --verbose --log-verbose", NULL, ALL, FIELD(SWITCH, verbose), .help = "Report every detail"},
+    {"-lv --verbosity --log-verbosity", "N", MODEL, RANGE(INT, verbosity, 0, INT32_MAX), .env = "LOG_VERBOSITY",
+     .help = "Report 1: errors, 2: warnings, 3: progress, 5: details (default: 3)"},
+    {"--log-disable", NULL, MODEL, FIELD(SWITCH, log_disable), .help = "Report only errors"},
+    {"--log-file", "FILE", MODEL, FIELD(TEXT, log_file), .env = "LOG_FILE", .help = "Append the reports to a file too"},
+    {"--version", NULL, ALL, FIELD(SWITCH, version), .help = "Print the version and exit"},
+    {"-h --help --usage", NULL, ALL, FIELD(SWITCH, help), .help = "Print the help and exit"},
+};
+
+static const char scheduling[] = "use taskset, nice or numactl to place threads";
+
+static const puna_option ignored_options[] = {
+    {"-fa --flash-attn", "on|off|auto|1|0|-1|true|false|enabled|disabled", ENGINE, .bare = true,
+     IGNORED("attention is always fused"), .env = "FLASH_ATTN"},
+    {"--warmup --no-warmup", NULL, REPLY | FIT, IGNORED(TUNED)},
+    {"--repack -nr --no-repack --op-offload -kvo --kv-offload -bs --backend-sampling -cb "
+     "--cont-batching -nocb --no-cont-batching --swa-full --perf --no-perf --check-tensors --mmproj-offload "
+     "--no-mmproj-offload",
+     NULL, ENGINE, IGNORED(TUNED)},
+    {"-nkvo --no-kv-offload --no-host --no-op-offload", NULL, ENGINE & ~BENCH, IGNORED(TUNED)},
+    {"-dt --defrag-thold -fitc --fit-ctx -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints "
+     "-cms --checkpoint-min-step",
+     "N", ENGINE, IGNORED(TUNED)},
+    {"-fit --fit", "on|off", ENGINE, .bare = true, IGNORED("fitting changes only what no flag has set"), .env = "FIT"},
+    {"-np --parallel", "N", RUN | BATCHED, IGNORED("the number of sequences follows from the work")},
+    {"--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io", NULL, ENGINE & ~BENCH, IGNORED(LOADING),
+     .env = "MLOCK NO_MMAP DIO"},
+    {"-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", ENGINE, IGNORED(LOADING), .env = "LOAD_MODE"},
+    {"--numa -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch -Crb --cpu-range-batch "
+     "--cpu-strict-batch --prio-batch --poll-batch",
+     "VALUE", ENGINE, IGNORED(scheduling), .env = "NUMA"},
+    {"--log-prefix --no-log-prefix --log-timestamps --no-log-timestamps --log-jsonl", NULL, MODEL, IGNORED(LOGGING)},
+    {"--log-colors -co --color", "on|off|auto", MODEL, .bare = true, IGNORED(LOGGING)},
+};
+
+static const puna_option refused_options[] = {
+    {"-mu --model-url -dr --docker-repo", "NAME", MODEL, REFUSED("downloading from anywhere but a Hugging Face hub"),
+     .env = "MODEL_URL DOCKER_REPO"},
+    {"-sm --split-mode", "MODE", ENGINE, REFUSED("splitting over several GPUs"), .env = "SPLIT_MODE",
+     .harmless = "none|layer"},
+    {"-ts --tensor-split", "SHARES", ENGINE, REFUSED("splitting over several GPUs"), .env = "TENSOR_SPLIT",
+     .harmless = "0|1"},
+    {"-mg --main-gpu", "N", ENGINE, REFUSED("choosing a GPU by number instead of with --device"), .env = "MAIN_GPU",
+     .harmless = "0"},
+    {"-rpc --rpc", "SERVERS", ENGINE, REFUSED("running on remote devices"), .env = "RPC"},
+    {"--lora --lora-scaled", "FILE", ENGINE, REFUSED("applying LoRA adapters")},
+    {"--control-vector*", "FILE", ENGINE, REFUSED("applying control vectors")},
+};
+
+static void set_defaults(puna_args *args) {
+    args->tokenize.expand_escapes = true;
+    args->verbosity.value = PUNA_LOG_INFO;
+}
+
+const puna_option_table puna_common_options = {
+    set_defaults,
+    {
+        ROWS(MODEL, model_options),
+        ROWS(PROMPT, prompt_options),
+        ROWS(TESTS, test_options),
+        ROWS(ENGINE, engine_options),
+        ROWS(DEVICES, placement_options),
+        ROWS(ROPE, rope_options),
+        ROWS(GENERAL, general_options),
+        ROWS(IGNORED, ignored_options),
+        ROWS(REFUSED, refused_options),
+    },
+};

@@ -1,0 +1,96 @@
+/* The flags of `serve` alone. */
+#include "cli/option_rows.h"
+
+static const puna_option server_options[] = {
+    {"--host", "ADDRESSES", SERVE, FIELD(TEXT, serve.hosts), .env = "HOST",
+     .help = "Where to listen, with commas between; a name that ends in .sock is a Unix socket (default: 127.0.0.1)"},
+    {"--port", "N", SERVE, RANGE(INT, serve.port, 0, 65535), .env = "PORT",
+     .help = "The port; 0 takes a free one and reports it (default: 8080)"},
+    {"-a --alias", "NAMES", SERVE, FIELD(TEXT, serve.aliases), .env = "ALIAS",
+     .help = "The model's names, with commas between; replies carry the first (default: the file's)"},
+    {"--api-key", "KEYS", SERVE, FIELD(JOINED, serve.api_keys), .env = "API_KEY",
+     .help = "Keys that clients must send, with commas between (default: LLAMA_API_KEY, or none)"},
+    {"--api-key-file", "FILE", SERVE, FIELD(TEXT, serve.api_key_file), .env = "API_KEY_FILE",
+     .help = "More keys, one on each line"},
+    {"--cors-origins", "ORIGINS", SERVE, FIELD(TEXT, serve.origins), .env = "CORS_ORIGINS",
+     .help = "Other sites whose pages may use the server, with commas between; * is all, and localhost any local one"},
+    {"--ssl-key-file", "FILE", SERVE, FIELD(TEXT, serve.key_file), .env = "SSL_KEY_FILE",
+     .help = "Serve HTTPS with this private key, in PEM"},
+    {"--ssl-cert-file", "FILE", SERVE, FIELD(TEXT, serve.certificate_file), .env = "SSL_CERT_FILE",
+     .help = "Its certificate chain, in PEM"},
+    {"--api-prefix", "PREFIX", SERVE, FIELD(TEXT, serve.prefix), .env = "API_PREFIX",
+     .help = "Put every route below a path, such as /llm"},
+    {"-to --timeout", "SECONDS", SERVE, RANGE(INT, serve.timeout, 0, INT32_MAX), .env = "TIMEOUT",
+     .help = "Close a connection whose client is silent or does not read for so long; 0 is never (default: 3600)"},
+    {"--sse-ping-interval", "SECONDS", SERVE, RANGE(INT, serve.ping_interval, -1, INT32_MAX),
+     .env = "SSE_PING_INTERVAL",
+     .help = "Send a comment when a stream is silent for so long; -1 is never (default: 30)"},
+    {"--stall-timeout", "SECONDS", SERVE, RANGE(REAL, serve.stall_timeout, 0, 1e9),
+     .help = "/health fails while one step takes longer; 0 is never (default: 300)"},
+    {"--metrics", NULL, SERVE, FIELD(SWITCH, serve.metrics), .env = "ENDPOINT_METRICS", .help = "Serve /metrics"},
+    {"--slots", NULL, SERVE, FIELD(SWITCH, serve.slots), .negative = "--no-slots", .env = "ENDPOINT_SLOTS",
+     .help = "Serve /slots (default: on)"},
+    {"--ui --webui", NULL, SERVE, FIELD(SWITCH, serve.page), .negative = "--no-ui --no-webui", .env = "UI WEBUI",
+     .help = "Serve the web page (default: on)"},
+};
+
+static const puna_option prompt_options[] = {
+    {"--prefill-assistant", NULL, SERVE, FIELD(SWITCH, serve.prefill), .negative = "--no-prefill-assistant",
+     .env = "PREFILL_ASSISTANT", .help = "Continue a last message that is the assistant's (default: on)"},
+};
+
+static const puna_option engine_options[] = {
+    {"-np --parallel", "N", SERVE, RANGE(INT, parallel, -1, MAX_SEQUENCES), .env = "N_PARALLEL",
+     .help = "Sequences that run at once and share the context; the rest wait (default: 4)"},
+    {"--cache-prompt", NULL, SERVE, FIELD(SWITCH, serve.cache_prompt), .negative = "--no-cache-prompt",
+     .env = "CACHE_PROMPT", .help = "Reuse what other requests have computed of a prompt (default: on)"},
+    {"--context-shift", NULL, SERVE, FIELD(SWITCH, serve.context_shift), .negative = "--no-context-shift",
+     .env = "CONTEXT_SHIFT", .help = "When a reply fills the context, drop the older half and go on (default: off)"},
+    {"--keep", "N", SERVE, RANGE(INT, serve.keep, -1, INT32_MAX),
+     .help = "Tokens at the start that a shift keeps; -1 is the prompt (default: 0)"},
+};
+
+static const puna_option ignored_options[] = {
+    {"--jinja --no-mmproj --no-mmproj-auto -kvu --kv-unified", NULL, SERVE, IGNORED(IMPLIED)},
+    {"-no-kvu --no-kv-unified --cache-idle-slots --no-cache-idle-slots --clear-idle --no-clear-idle", NULL, SERVE,
+     IGNORED("all requests share one cache")},
+    {"-sps --slot-prompt-similarity --threads-http", "N", SERVE, IGNORED(TUNED)},
+    {"--props", NULL, SERVE, IGNORED("no property can be changed while serving"), .env = "ENDPOINT_PROPS"},
+    {"--tags --ui-config --ui-config-file --webui-config --webui-config-file --models-memory-margin --connect-code",
+     "VALUE", SERVE, IGNORED("it tunes a feature that Puna lacks")},
+};
+
+static const puna_option refused_options[] = {
+    {"--embedding --embeddings --rerank --reranking", NULL, SERVE, REFUSED("computing embeddings or ranks"),
+     .env = "EMBEDDINGS RERANKING"},
+    {"--pooling --embd-normalize", "VALUE", SERVE, REFUSED("computing embeddings or ranks"), .env = "POOLING"},
+    {"--models-dir --models-preset --models-max", "VALUE", SERVE, REFUSED("router mode"),
+     .env = "MODELS_DIR MODELS_PRESET MODELS_MAX"},
+    {"--models-autoload --no-models-autoload", NULL, SERVE, REFUSED("router mode")},
+    {"--sleep-idle-seconds", "N", SERVE, REFUSED("unloading an idle model"), .harmless = "-1"},
+    {"--slot-save-path", "PATH", SERVE, REFUSED("saving slots")},
+    {"--media-path", "PATH", SERVE, REFUSED("reading images and audio")},
+    {"--path", "PATH", SERVE, REFUSED("serving files from a folder"), .env = "STATIC_PATH"},
+    {"--lora-init-without-apply", NULL, SERVE, REFUSED("applying LoRA adapters")},
+    {"--spm-infill", NULL, SERVE, REFUSED("infilling with the suffix first")},
+    {"-r --reverse-prompt", "TEXT", SERVE, REFUSED("a stop string for all requests")},
+    {"--tools --mcp-servers-*", "VALUE", SERVE, REFUSED("running tools on the server"), .env = "TOOLS"},
+    {"-ag --agent --ui-mcp-proxy --webui-mcp-proxy", NULL, SERVE, REFUSED("running tools on the server"),
+     .env = "AGENT"},
+    {"--connect", NULL, SERVE, REFUSED("opening a tunnel"), .env = "CONNECT"},
+};
+
+static void set_defaults(puna_args *args) {
+    args->serve.page = args->serve.slots = args->serve.cache_prompt = args->serve.prefill = true;
+}
+
+const puna_option_table puna_serve_options = {
+    set_defaults,
+    {
+        ROWS(SERVER, server_options),
+        ROWS(PROMPT, prompt_options),
+        ROWS(ENGINE, engine_options),
+        ROWS(IGNORED, ignored_options),
+        ROWS(REFUSED, refused_options),
+    },
+};
