@@ -4,7 +4,7 @@
 #include "graph/plan.h"
 
 /* A module from another build is refused. Raise this with any change to these structs or to src/graph. */
-enum { PUNA_BACKEND_ABI = 2, PUNA_MAX_DEVICES = 32 };
+enum { PUNA_BACKEND_ABI = 3, PUNA_MAX_DEVICES = 32 };
 
 typedef struct puna_backend puna_backend;
 
@@ -68,7 +68,8 @@ struct puna_backend {
     /* Between steps, over the layers that this program holds. */
     puna_status (*copy_page)(puna_program *program, int group, int32_t from, int32_t to, puna_error *err);
     /* One layer of a page in canonical form: for each slot, the keys of all heads as one row of the key type; then
-     * the values likewise. */
+     * the values likewise, unless the group is latent. A recurrent layer's form is its state, as its op describes it.
+     */
     puna_status (*export_page)(puna_program *program, puna_cache_layer layer, int32_t page, void *bytes,
                                puna_error *err);
     puna_status (*import_page)(puna_program *program, puna_cache_layer layer, int32_t page, const void *bytes,

@@ -5,7 +5,7 @@
 
 enum {
     PUNA_PAGE_TOKENS = 64,
-    PUNA_MAX_CACHE_GROUPS = 4,
+    PUNA_MAX_CACHE_GROUPS = 8,
     PUNA_POSITION_AXES = 4,
     PUNA_MAX_CANDIDATES = 128,
 };
@@ -17,7 +17,7 @@ typedef struct {
     int32_t adapter;     /* zero: none */
     /* Cache index i is slot i % PUNA_PAGE_TOKENS of page pages[group][i / PUNA_PAGE_TOKENS]. Pages that lie before
      * every token's window may be -1. Slots that no token of this sequence has written may hold anything,
-     * NaN included. */
+     * NaN included. In a recurrent group, pages[group][0] holds the state. */
     const int32_t *pages[PUNA_MAX_CACHE_GROUPS];
 } puna_batch_run;
 

@@ -24,28 +24,41 @@ void puna_graph_free(puna_graph *graph) {
 
 const char *puna_op_name(puna_op_kind kind) {
     static const char *const names[PUNA_OP_KINDS] = {
-        [PUNA_OP_EMBED] = "embed",   [PUNA_OP_SELECT_ROWS] = "select_rows", [PUNA_OP_NORM] = "norm",
-        [PUNA_OP_MATMUL] = "matmul", [PUNA_OP_ROPE_STORE] = "rope_store",   [PUNA_OP_ATTENTION] = "attention",
-        [PUNA_OP_ROUTE] = "route",   [PUNA_OP_EXPERTS] = "experts",         [PUNA_OP_CANDIDATES] = "candidates",
+        [PUNA_OP_EMBED] = "embed",
+        [PUNA_OP_SELECT_ROWS] = "select_rows",
+        [PUNA_OP_NORM] = "norm",
+        [PUNA_OP_MATMUL] = "matmul",
+        [PUNA_OP_ROPE_STORE] = "rope_store",
+        [PUNA_OP_ATTENTION] = "attention",
+        [PUNA_OP_ROUTE] = "route",
+        [PUNA_OP_EXPERTS] = "experts",
+        [PUNA_OP_CANDIDATES] = "candidates",
+        [PUNA_OP_ELEMENTWISE] = "elementwise",
+        [PUNA_OP_HEAD_MATMUL] = "head_matmul",
+        [PUNA_OP_CONV] = "conv",
+        [PUNA_OP_SCAN] = "scan",
+        [PUNA_OP_DELTA] = "delta",
     };
     return names[kind];
 }
 
+static int list_present(const puna_tensor **list, const puna_tensor *a, const puna_tensor *b, const puna_tensor *c) {
+    int count = 0;
+    if (a) list[count++] = a;
+    if (b) list[count++] = b;
+    if (c) list[count++] = c;
+    return count;
+}
+
 int puna_op_tensors(const puna_op *op, const puna_tensor *tensors[PUNA_MAX_PARTS]) {
     switch (op->kind) {
-    case PUNA_OP_EMBED:
-        tensors[0] = op->embed.table;
-        tensors[1] = op->embed.positions;
-        return op->embed.positions ? 2 : 1;
+    case PUNA_OP_EMBED: return list_present(tensors, op->embed.table, op->embed.positions, op->embed.segments);
     case PUNA_OP_MATMUL:
         for (int i = 0; i < op->matmul.n_parts; i++) tensors[i] = op->matmul.parts[i].weight;
         return op->matmul.n_parts;
+    case PUNA_OP_HEAD_MATMUL: tensors[0] = op->head_matmul.weights; return 1;
     case PUNA_OP_ROUTE: tensors[0] = op->route.router; return 1;
-    case PUNA_OP_EXPERTS:
-        tensors[0] = op->experts.gate;
-        tensors[1] = op->experts.up;
-        tensors[2] = op->experts.down;
-        return 3;
+    case PUNA_OP_EXPERTS: return list_present(tensors, op->experts.gate, op->experts.up, op->experts.down);
     default: return 0;
     }
 }

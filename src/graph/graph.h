@@ -13,14 +13,41 @@ typedef struct {
     puna_rows rows;
 } puna_shape;
 
-enum { PUNA_MAX_HEAD_SIZE = 256 };
+enum { PUNA_MAX_HEAD_SIZE = 576 };
 
-/* Layers whose keys and values share a page table. A page holds PUNA_PAGE_TOKENS tokens of all of them. */
+typedef enum {
+    PUNA_WINDOW_SLIDING,   /* a token at cache index i sees those after i - window */
+    PUNA_WINDOW_TWO_SIDED, /* and, where attention is not causal, only those before i + window */
+    PUNA_WINDOW_CHUNKED    /* it sees those from the last multiple of the window on */
+} puna_window_kind;
+
+/* Layers that share a page table. A page holds PUNA_PAGE_TOKENS tokens of all of them; or, in a recurrent group, one
+ * sequence's whole state, and a run's table has that page alone. */
 typedef struct {
     int layers, kv_heads;
     int head_size; /* even; a multiple of 32 for a quantised cache */
-    int window;    /* a token at cache index i sees those after i - window; zero: all */
+    int window;    /* zero: none */
+    puna_window_kind window_kind;
+    int latent;          /* if not zero, only keys are stored, and a value is so many of its key's first elements */
+    size_t state_floats; /* of one layer. Not zero: the group is recurrent, and the sizes above are zero */
 } puna_cache_group;
+
+static inline int puna_value_size(const puna_cache_group *group) {
+    return group->latent ? group->latent : group->head_size;
+}
+
+/* The cache indices that a token sees, both ends included. */
+typedef struct {
+    int32_t first, last;
+} puna_seen;
+
+static inline puna_seen puna_seen_from(const puna_cache_group *group, int32_t index, int32_t last_visible) {
+    const int32_t window = group->window;
+    if (!window) return (puna_seen){0, last_visible};
+    if (group->window_kind == PUNA_WINDOW_CHUNKED) return (puna_seen){index - index % window, last_visible};
+    const bool is_cut = group->window_kind == PUNA_WINDOW_TWO_SIDED && last_visible - index >= window;
+    return (puna_seen){index < window ? 0 : index - window + 1, is_cut ? index + window - 1 : last_visible};
+}
 
 typedef struct {
     puna_op *ops;
@@ -45,8 +72,14 @@ int puna_op_tensors(const puna_op *op, const puna_tensor *tensors[PUNA_MAX_PARTS
 
 /* NULL for an op that uses no cache. */
 static inline const puna_cache_layer *puna_op_cache_layer(const puna_op *op) {
-    if (op->kind == PUNA_OP_ROPE_STORE) return &op->rope_store.cache;
-    return op->kind == PUNA_OP_ATTENTION ? &op->attention.cache : NULL;
+    switch (op->kind) {
+    case PUNA_OP_ROPE_STORE: return &op->rope_store.cache;
+    case PUNA_OP_ATTENTION: return &op->attention.cache;
+    case PUNA_OP_CONV: return &op->conv.cache;
+    case PUNA_OP_SCAN: return &op->scan.cache;
+    case PUNA_OP_DELTA: return &op->delta.cache;
+    default: return NULL;
+    }
 }
 
 static inline size_t puna_value_rows(const puna_graph *graph, puna_value value, const puna_batch *batch) {

@@ -16,18 +16,57 @@ typedef struct {
     const float *bias; /* may be NULL */
 } puna_norm;
 
+/* For the columns from `first` on. */
+static inline puna_norm puna_norm_from(puna_norm norm, size_t first) {
+    norm.gain += first;
+    if (norm.bias) norm.bias += first;
+    return norm;
+}
+
 typedef struct {
     const puna_tensor *weight;
     const float *bias; /* may be NULL */
 } puna_linear;
 
-typedef enum { PUNA_ACT_NONE, PUNA_ACT_SILU, PUNA_ACT_GELU_TANH } puna_activation;
+typedef enum {
+    PUNA_ACT_NONE,
+    PUNA_ACT_SILU,
+    PUNA_ACT_GELU_TANH,
+    PUNA_ACT_GELU, /* by the error function */
+    PUNA_ACT_RELU,
+    PUNA_ACT_RELU_SQUARED,
+    PUNA_ACT_SIGMOID,
+    PUNA_ACT_TANH,
+    PUNA_ACT_GPT_OSS, /* x * sigmoid(1.702 x); as a gate, it multiplies one more than its partner */
+    PUNA_ACTIVATIONS
+} puna_activation;
 
-/* out = table[token] + positions[position]. A negative token takes a row of the batch's embeddings instead. */
+/* Zero stands for one in every `scale` below, so that an op which scales nothing need not say so. */
+static inline float puna_scale_of(float scale) { return scale != 0 ? scale : 1; }
+
+/* out = scale * table[token] + positions[position's axis 0] + segments[its axis 1]. A negative token takes a row of the
+ * batch's embeddings instead, unscaled. */
 typedef struct {
     const puna_tensor *table;
     const puna_tensor *positions; /* may be NULL */
+    const puna_tensor *segments;  /* may be NULL */
+    float scale;
 } puna_embed_op;
+
+/* Norms `count` columns from `first` on, and copies the others. Gain and bias have `count` elements. */
+typedef struct {
+    int first, count; /* a count of zero: the whole row */
+    int group;        /* columns that are normed together, a divisor of the count; zero: all */
+} puna_norm_op;
+
+/* out[i] = scale * act(in_scale * in[first + i / spread]) * second[second_first + i] + residual[i], over the width of
+ * `out`. It slices, scales, caps, gates and adds. */
+typedef struct {
+    int first, second_first;
+    int spread; /* zero: one */
+    float in_scale, scale;
+    puna_activation act;
+} puna_elementwise_op;
 
 enum { PUNA_MAX_PARTS = 3 };
 
@@ -38,14 +77,22 @@ typedef struct {
     int n_parts;
     bool gated;
     puna_activation act;
+    float limit; /* if gated and positive: parts[0] is at most this, and parts[1] within plus or minus this */
 } puna_matmul_op;
+
+/* A matrix for each head. The tensor's `count` heads divide `in` and `out` evenly. A head's first `cols` elements are
+ * multiplied, and the rest follow the product unchanged. */
+typedef struct {
+    const puna_tensor *weights;
+} puna_head_matmul_op;
 
 /* Which two elements of a head rotate together: (2i, 2i + 1) or (i, i + pairs). */
 typedef enum { PUNA_ROPE_ADJACENT, PUNA_ROPE_HALVES } puna_rope_pairing;
 
 typedef struct {
     puna_rope_pairing pairing;
-    int pairs;                /* zero: no rotation. Elements from 2 * pairs on are left as they are */
+    int pairs;                /* zero: no rotation. Only 2 * pairs elements turn */
+    int first;                /* the element of a head at which they start */
     const float *frequencies; /* pair i turns by (float)position * frequencies[i]; every scaling is folded in */
     const uint8_t *axes;      /* the position axis of each pair; NULL: all use axis 0 */
     float magnitude;          /* multiplies both sine and cosine */
@@ -56,47 +103,126 @@ typedef struct {
     int group, layer;
 } puna_cache_layer;
 
+/* Sharpens distant queries, by 1 + strength * log(1 + (position + offset) / span), the quotient rounded down. */
+typedef struct {
+    float strength; /* zero: not at all */
+    int span, offset;
+} puna_query_growth;
+
 /* `in` holds Q, K and V side by side. Norms each head of Q and K, rotates them, stores K and V in the
- * pages, rounded to the cache's types, and gives Q. */
+ * pages, rounded to the cache's types, and gives Q.
+ * In a latent group `in` holds Q alone and `second` holds K, of which k_norm covers only the value's elements. */
 typedef struct {
     puna_cache_layer cache;
     int heads;
     puna_norm q_norm, k_norm;
     puna_rope rope;
+    bool queries_only; /* `in` holds Q alone, and nothing is stored: the layer reads another's keys */
+    bool norm_last;    /* rotates first */
+    puna_query_growth growth;
 } puna_rope_store_op;
 
 /* out = softmax(scale * Q K) V over the stored keys that each token may see. Head h reads KV head
- * h / (heads / kv_heads). */
+ * h / (heads / kv_heads). A head of `out` is as long as a value. */
 typedef struct {
     puna_cache_layer cache;
     int heads;
     float scale;
+    float soft_cap;     /* if positive, a scaled score s becomes soft_cap * tanh(s / soft_cap) */
+    const float *sinks; /* by head, the score of one more key whose value is zero; may be NULL */
 } puna_attention_op;
+
+/* ---- Recurrent mixers. Each takes a run's tokens in order, and updates the run's state in place. A run that starts at
+ * cache index zero starts from a state of zeros. softplus(x) = log(1 + exp(x)). ---- */
+
+enum { PUNA_MAX_TAPS = 8 };
+
+/* A causal filter on each of `in`'s columns from `first` on, over the width of `out`:
+ * out = act(bias + the sum of weights[k] * the input taps - 1 - k tokens ago).
+ * The state is the last taps - 1 inputs, oldest first: [tap][column]. */
+typedef struct {
+    puna_cache_layer cache;
+    int first, taps;      /* at least two */
+    const float *weights; /* [tap][column] */
+    const float *bias;    /* may be NULL */
+    puna_activation act;
+} puna_conv_op;
+
+/* Mamba-2. `in` holds x (heads * head_size), then B and C (groups * state_size each); head h uses group
+ * h / (heads / groups). With step = max(softplus(second[step_first + h] + step_bias[h]), least_step), a head does
+ * S = exp(step * rates[h]) * S + B (step * x)', and gives C' S + skip[h] * x.
+ * The state is [head][state_size][head_size]. */
+typedef struct {
+    puna_cache_layer cache;
+    int heads, head_size, groups, state_size;
+    int step_first;
+    float least_step;
+    const float *step_bias, *rates, *skip; /* rates are negative */
+} puna_scan_op;
+
+/* The gated delta rule. `in` holds Q and K (key_heads * key_size each), then V (heads * value_size). Each q and k is
+ * divided by sqrt(its sum of squares + eps), and q by sqrt(key_size) too. A head has one decay, or one for each of the
+ * key's elements: decay d is exp(rates[h] * softplus(second[decay_first + d] + decay_bias[d])). With
+ * beta = sigmoid(second[beta_first + h]) it does S = decay * S, then S += k (beta * (v - k' S)), and gives q' S.
+ * The state is [head][key_size][value_size]. */
+typedef struct {
+    puna_cache_layer cache;
+    int heads, key_heads, key_size, value_size;
+    bool keys_cycle; /* head h uses key head h % key_heads, not h / (heads / key_heads) */
+    bool decay_by_element;
+    int decay_first, beta_first;
+    float eps;
+    const float *decay_bias, *rates; /* rates are negative */
+} puna_delta_op;
+
+/* ---- Experts ---- */
 
 enum { PUNA_MAX_EXPERTS = 1024, PUNA_MAX_EXPERTS_USED = 32 };
 
-/* Softmax over the router's outputs, then the `used` likeliest, the lower id winning a tie. A row of `out` holds
- * their ids (as floats, likeliest first) and then their weights. Ids are valid even if the input is NaN. */
+/* Added to the sum that normalises the chosen scores, which may all have underflowed. */
+#define PUNA_LEAST_SCORES 1e-20f
+
+typedef enum { PUNA_SCORE_SOFTMAX, PUNA_SCORE_SIGMOID } puna_scoring;
+
+/* Scores the router's outputs, then takes the `used` experts that are highest in score + selection_bias, the lower id
+ * winning a tie. A row of `out` holds their ids (as floats, highest first) and then their weights: the scores, which
+ * are normalised and then scaled. Ids are valid even if the input is NaN. */
 typedef struct {
     const puna_tensor *router;
     int used;
     bool normalize; /* the chosen weights sum to one */
+    puna_scoring scoring;
+    const float *bias;           /* on the router's outputs; may be NULL */
+    const float *selection_bias; /* may be NULL */
+    /* With more than one group of consecutive experts, only those in the best `groups_used` compete. A group counts as
+     * the sum of its highest `group_best` (1 or 2) biased scores. */
+    int groups, groups_used, group_best;
+    float scale;
+    const float *expert_scales; /* may be NULL */
 } puna_route_op;
 
-/* out = residual + the sum over a token's experts of weight * down(act(gate(x)) * up(x)). */
+/* out = residual + the sum over a token's experts of weight * down(act(gate(x)) * up(x)), or without a gate of
+ * weight * down(act(up(x))). */
 typedef struct {
     const puna_tensor *gate, *up, *down;
     int used;
     puna_activation act;
+    float limit;                                  /* as in puna_matmul_op */
+    const float *gate_bias, *up_bias, *down_bias; /* [expert][row]; may be NULL */
 } puna_experts_op;
 
 typedef enum {
     PUNA_OP_EMBED,
     PUNA_OP_SELECT_ROWS, /* keeps the batch's output rows */
     PUNA_OP_NORM,
+    PUNA_OP_ELEMENTWISE,
     PUNA_OP_MATMUL,
+    PUNA_OP_HEAD_MATMUL,
     PUNA_OP_ROPE_STORE,
     PUNA_OP_ATTENTION,
+    PUNA_OP_CONV,
+    PUNA_OP_SCAN,
+    PUNA_OP_DELTA,
     PUNA_OP_ROUTE,
     PUNA_OP_EXPERTS,
     PUNA_OP_CANDIDATES, /* answers the batch's picks from logits, which it leaves unchanged; has no `out` */
@@ -107,14 +233,23 @@ typedef struct {
     puna_op_kind kind;
     int layer; /* for placement: -1 before the first layer, the layer count after the last */
     puna_value in, out;
-    puna_value residual; /* MATMUL and EXPERTS; may be zero */
-    puna_value routes;   /* EXPERTS */
-    puna_norm norm;      /* NORM, MATMUL, ROUTE and EXPERTS apply it to `in` first */
+    puna_value residual; /* NORM, ELEMENTWISE, MATMUL and EXPERTS add it last; may be zero */
+    union {
+        puna_value second; /* ELEMENTWISE (may be zero), a latent ROPE_STORE, SCAN and DELTA */
+        puna_value routes; /* EXPERTS */
+    };
+    puna_norm norm; /* NORM, MATMUL, ROUTE and EXPERTS apply it to `in` first */
     union {
         puna_embed_op embed;
+        puna_norm_op columns;
+        puna_elementwise_op elementwise;
         puna_matmul_op matmul;
+        puna_head_matmul_op head_matmul;
         puna_rope_store_op rope_store;
         puna_attention_op attention;
+        puna_conv_op conv;
+        puna_scan_op scan;
+        puna_delta_op delta;
         puna_route_op route;
         puna_experts_op experts;
     };

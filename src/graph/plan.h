@@ -8,8 +8,14 @@ typedef struct {
     int32_t tokens, runs, outputs;
     int32_t context;                      /* tokens in one sequence */
     int32_t pages[PUNA_MAX_CACHE_GROUPS]; /* page ids are below these; low ones are used first */
-    puna_type key_type, value_type;       /* PUNA_F16 or PUNA_Q8_0 */
+    puna_type key_type, value_type;       /* see puna_is_cache_type; a latent group has keys alone */
 } puna_limits;
+
+/* F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1, Q4_0 and IQ4_NL. */
+static inline bool puna_is_cache_type(puna_type type) {
+    enum { IQ4_NL = 20 };
+    return type <= PUNA_Q8_0 || type == PUNA_BF16 || (int)type == IQ4_NL;
+}
 
 typedef enum {
     PUNA_RUNS_ELSEWHERE,
@@ -33,3 +39,13 @@ typedef struct {
 puna_status puna_plan_make(const puna_graph *graph, const puna_limits *limits, const puna_site *sites, puna_plan *out,
                            puna_error *err);
 void puna_plan_free(puna_plan *plan);
+
+/* Whether an op that runs here uses the layer. */
+static inline bool puna_plan_holds(const puna_plan *plan, puna_cache_layer layer) {
+    for (size_t i = 0; i < plan->graph->n_ops; i++) {
+        const puna_cache_layer *used = puna_op_cache_layer(&plan->graph->ops[i]);
+        if (used && plan->sites[i] != PUNA_RUNS_ELSEWHERE && used->group == layer.group && used->layer == layer.layer)
+            return true;
+    }
+    return false;
+}

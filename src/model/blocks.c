@@ -49,7 +49,8 @@ puna_value puna_attention(puna_builder *b, puna_value x, const puna_attention_ar
     const puna_cache_layer cache = add_cache_layer(b, (puna_cache_group){.kv_heads = hp->n_head_kv,
                                                                          .head_size = hp->head_dim,
                                                                          .window = puna_layer_window(hp, b->layer)});
-    puna_rope_store_op store = {cache, hp->n_head, args->q_norm, args->k_norm, hp->rope};
+    puna_rope_store_op store = {
+        .cache = cache, .heads = hp->n_head, .q_norm = args->q_norm, .k_norm = args->k_norm, .rope = hp->rope};
     store.rope.pairing = args->rope;
     const puna_attention_op attend = {.cache = cache, .heads = hp->n_head, .scale = hp->attention_scale};
 

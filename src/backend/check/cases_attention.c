@@ -51,7 +51,8 @@ static void build_rope(puna_scene *scene, const rope_case *c, const cache_types 
     static const puna_scene_run runs[] = {{0, 1}, {60, 70}, {127, 2}};
     if (!scene) return;
     use_cache(scene, cache);
-    scene->graph.groups[scene->graph.n_groups++] = (puna_cache_group){2, c->kv_heads, c->head_size, 0};
+    scene->graph.groups[scene->graph.n_groups++] =
+        (puna_cache_group){.layers = 2, .kv_heads = c->kv_heads, .head_size = c->head_size};
     puna_rope_store_op store = {.cache = {0, 1}, .heads = c->heads};
     store.q_norm = puna_scene_norm(scene, c->q_norm, (size_t)c->head_size);
     store.k_norm = puna_scene_norm(scene, c->k_norm, (size_t)c->head_size);
@@ -126,13 +127,15 @@ static void open_spans(puna_scene *scene, puna_batch *batch) {
 static void build_attention(puna_scene *scene, const attention_case *c, const cache_types *cache) {
     if (!scene) return;
     use_cache(scene, cache);
-    scene->graph.groups[scene->graph.n_groups++] = (puna_cache_group){2, c->kv_heads, c->head_size, c->window};
+    scene->graph.groups[scene->graph.n_groups++] =
+        (puna_cache_group){.layers = 2, .kv_heads = c->kv_heads, .head_size = c->head_size, .window = c->window};
     const puna_cache_layer layer = {0, c->heads % 2};
     const puna_value q = add_store(scene, (puna_rope_store_op){.cache = layer, .heads = c->heads, .rope.magnitude = 1});
 
     /* At a deviation of two, a few keys stand out even in a long history, so a missed page shows. */
     const float score_deviation = c->features & SHARP ? 40 : 2;
-    const puna_attention_op attention = {layer, c->heads, score_deviation / sqrtf((float)c->head_size)};
+    const puna_attention_op attention = {
+        .cache = layer, .heads = c->heads, .scale = score_deviation / sqrtf((float)c->head_size)};
     const puna_op op = {.kind = PUNA_OP_ATTENTION, .in = q, .attention = attention};
     /* Q may be rounded to F16, or to 8-bit blocks to meet 8-bit keys. */
     const double tolerance = (cache->keys == PUNA_F16 ? 0.015 : 0.12) * (c->features & SHARP ? 7 : 1);
@@ -199,8 +202,8 @@ static void build_pages(puna_scene *scene, const cache_types *cache) {
     static const puna_scene_run runs[] = {{130, 5}, {3, 70}};
     if (!scene) return;
     use_cache(scene, cache);
-    scene->graph.groups[scene->graph.n_groups++] = (puna_cache_group){3, 2, 64, 0};
-    scene->graph.groups[scene->graph.n_groups++] = (puna_cache_group){1, 3, 96, 0};
+    scene->graph.groups[scene->graph.n_groups++] = (puna_cache_group){.layers = 3, .kv_heads = 2, .head_size = 64};
+    scene->graph.groups[scene->graph.n_groups++] = (puna_cache_group){.layers = 1, .kv_heads = 3, .head_size = 96};
     for (size_t i = 0; i < PUNA_COUNT(layers); i++)
         add_store(scene, (puna_rope_store_op){.cache = layers[i], .heads = 6, .rope.magnitude = 1});
     puna_scene_add_sequences(scene, runs, PUNA_COUNT(runs), 2);

@@ -20,7 +20,9 @@ static void build_route(puna_scene *scene, const route_case *c) {
                             .norm = puna_scene_norm(scene, c->norm, c->width)};
     puna_op route = common, logits = common;
     route.kind = PUNA_OP_ROUTE;
-    route.route = (puna_route_op){puna_scene_tensor(scene, c->type, 1, c->experts, c->width), c->used, c->normalize};
+    route.route = (puna_route_op){.router = puna_scene_tensor(scene, c->type, 1, c->experts, c->width),
+                                  .used = c->used,
+                                  .normalize = c->normalize};
     const puna_value routes = puna_scene_op(scene, route, (puna_shape){2 * (size_t)c->used, PUNA_ROWS_TOKENS});
 
     /* A tensor of its own, since a back end may lay out routers in a special way. */

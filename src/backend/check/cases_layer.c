@@ -78,7 +78,8 @@ static puna_value dense_block(const builder *b, puna_value x) {
 /* Every expert is used, so that rounding cannot change which are. */
 static puna_value experts_block(const builder *b, puna_value x) {
     puna_op route = {.kind = PUNA_OP_ROUTE, .in = x, .norm = norm(b)};
-    route.route = (puna_route_op){puna_scene_tensor(b->scene, PUNA_F32, 1, EXPERTS, WIDTH), EXPERTS, true};
+    route.route = (puna_route_op){
+        .router = puna_scene_tensor(b->scene, PUNA_F32, 1, EXPERTS, WIDTH), .used = EXPERTS, .normalize = true};
     puna_op op = {.kind = PUNA_OP_EXPERTS, .in = x, .residual = x, .norm = route.norm};
     op.routes = emit(b, route, 2 * EXPERTS);
     op.experts = (puna_experts_op){.used = EXPERTS, .act = PUNA_ACT_SILU};
@@ -91,7 +92,8 @@ static puna_value experts_block(const builder *b, puna_value x) {
 static void build_graph(puna_scene *scene, const layer_case *c) {
     puna_graph *graph = &scene->graph;
     builder b = {scene, c, -1};
-    graph->groups[graph->n_groups++] = (puna_cache_group){c->layers, c->family == LIKE_GPT2 ? HEADS : 2, HEAD_SIZE, 0};
+    graph->groups[graph->n_groups++] =
+        (puna_cache_group){.layers = c->layers, .kv_heads = c->family == LIKE_GPT2 ? HEADS : 2, .head_size = HEAD_SIZE};
     puna_op embed = {.kind = PUNA_OP_EMBED, .layer = -1};
     embed.embed.table = puna_scene_tensor(scene, c->weights, 1, VOCABULARY, WIDTH);
     if (c->family == LIKE_GPT2) embed.embed.positions = puna_scene_tensor(scene, PUNA_F32, 1, POSITIONS, WIDTH);

@@ -267,7 +267,7 @@ static void launch_op(launch *l) {
     case PUNA_OP_ROUTE: route(l); break;
     case PUNA_OP_EXPERTS: experts(l); break;
     case PUNA_OP_CANDIDATES: candidates(l); break;
-    case PUNA_OP_KINDS: break;
+    default: break;
     }
 }
 

@@ -10,11 +10,14 @@ static puna_ref *ref_of(puna_program *program) { return (puna_ref *)program; }
 
 static size_t slot_bytes(const puna_plan *plan, int group, puna_ref_side side) {
     const puna_cache_group *g = &plan->graph->groups[group];
+    if (g->latent && side == PUNA_REF_VALUES) return 0;
     const puna_type type = side == PUNA_REF_KEYS ? plan->limits.key_type : plan->limits.value_type;
     return puna_row_bytes(type, (size_t)g->kv_heads * (size_t)g->head_size);
 }
 
 static size_t page_bytes(const puna_plan *plan, int group) {
+    const size_t state_floats = plan->graph->groups[group].state_floats;
+    if (state_floats) return state_floats * sizeof(float);
     return PUNA_PAGE_TOKENS * (slot_bytes(plan, group, PUNA_REF_KEYS) + slot_bytes(plan, group, PUNA_REF_VALUES));
 }
 
@@ -55,8 +58,10 @@ static puna_footprint ref_footprint(const puna_device *device, const puna_plan *
         const puna_tensor *tensors[PUNA_MAX_PARTS];
         const int n_tensors = puna_op_tensors(op, tensors);
         for (int t = 0; t < n_tensors; t++) footprint.weights += puna_tensor_bytes(tensors[t]);
-        if (op->kind == PUNA_OP_ROPE_STORE) footprint.cache += layer_bytes(plan, op->rope_store.cache.group);
     }
+    for (int g = 0; g < plan->graph->n_groups; g++)
+        for (puna_cache_layer at = {g, 0}; at.layer < plan->graph->groups[g].layers; at.layer++)
+            if (puna_plan_holds(plan, at)) footprint.cache += layer_bytes(plan, g);
     return footprint;
 }
 
@@ -109,6 +114,10 @@ uint8_t *puna_ref_slot(const puna_ref *ref, puna_cache_layer layer, const puna_b
     uint8_t *slots = page_at(ref, layer, run->pages[layer.group][cache_index / PUNA_PAGE_TOKENS]);
     if (side == PUNA_REF_VALUES) slots += PUNA_PAGE_TOKENS * slot_bytes(ref->plan, layer.group, PUNA_REF_KEYS);
     return slots + (size_t)(cache_index % PUNA_PAGE_TOKENS) * slot_bytes(ref->plan, layer.group, side);
+}
+
+float *puna_ref_state(const puna_ref *ref, puna_cache_layer layer, const puna_batch_run *run) {
+    return (float *)page_at(ref, layer, run->pages[layer.group][0]);
 }
 
 static puna_status ref_copy_page(puna_program *program, int group, int32_t from, int32_t to, puna_error *err) {

@@ -42,4 +42,6 @@ typedef enum { PUNA_REF_KEYS, PUNA_REF_VALUES } puna_ref_side;
 uint8_t *puna_ref_slot(const puna_ref *ref, puna_cache_layer layer, const puna_batch_run *run, int32_t cache_index,
                        puna_ref_side side);
 
+float *puna_ref_state(const puna_ref *ref, puna_cache_layer layer, const puna_batch_run *run);
+
 void puna_ref_run_op(puna_ref *ref, const puna_op *op);

@@ -278,7 +278,7 @@ __global__ void __launch_bounds__(THREADS, PANELS <= 2 ? 3 : 1)
 constexpr int MERGE_DEPTH = 4;
 
 __global__ void merge_kernel(const __grid_constant__ Args args, int splits) {
-    __shared__ float2 shares[MERGE_DEPTH][PUNA_MAX_HEAD_SIZE / 2];
+    __shared__ float2 shares[MERGE_DEPTH][PUNA_CUDA_MAX_HEAD_SIZE / 2];
     admit_next();
     const int token = blockIdx.x, head = blockIdx.y, pairs = args.cache.head_size / 2,
               pair = min(threadIdx.x, pairs - 1);

@@ -38,7 +38,7 @@ DEVICE void hold_turns(Worker &worker, const puna_rope &rope) {
 
 /* A head in a warp's registers: a lane has two elements of each panel. */
 struct Head {
-    static constexpr int PANELS = PUNA_MAX_HEAD_SIZE / PUNA_CUDA_PANEL_COLS;
+    static constexpr int PANELS = PUNA_CUDA_MAX_HEAD_SIZE / PUNA_CUDA_PANEL_COLS;
     float2 pairs[PANELS];
 
     static DEVICE int col(int panel, int lane) { return panel * PUNA_CUDA_PANEL_COLS + 2 * lane; }

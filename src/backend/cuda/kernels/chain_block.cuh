@@ -141,8 +141,8 @@ struct alignas(128) Controls {
     alignas(16) float squares[WORKERS];
     float expert_weights[WARP];
     /* A rotated element is itself times turns.x, plus its partner times turns.y. */
-    alignas(16) float2 turns[PUNA_MAX_HEAD_SIZE];
-    uint8_t partners[PUNA_MAX_HEAD_SIZE];
+    alignas(16) float2 turns[PUNA_CUDA_MAX_HEAD_SIZE];
+    uint8_t partners[PUNA_CUDA_MAX_HEAD_SIZE];
     float score_units[8];
 };
 

@@ -22,6 +22,8 @@ typedef struct {
 /* Fails if the module holds no code that the current device can run. */
 cudaError_t puna_cuda_queue_describe(puna_cuda_queue *queue);
 
+enum { PUNA_CUDA_MAX_HEAD_SIZE = 256 };
+
 /* ---- Weights ---- */
 
 /* A matrix is strips of 16 rows, and a strip is tiles of 128 columns. formats.cuh has the inside of a tile. */

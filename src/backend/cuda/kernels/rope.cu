@@ -7,7 +7,7 @@ constexpr int WARPS = 8;
 
 /* A block takes heads of one token, a warp one at a time. */
 __global__ void __launch_bounds__(WARPS *WARP) rope_store_kernel(const __grid_constant__ puna_cuda_rope_args args) {
-    __shared__ float2 turns[PUNA_MAX_HEAD_SIZE / 2], heads[WARPS][PUNA_MAX_HEAD_SIZE / 2];
+    __shared__ float2 turns[PUNA_CUDA_MAX_HEAD_SIZE / 2], heads[WARPS][PUNA_CUDA_MAX_HEAD_SIZE / 2];
     admit_next();
     const size_t token = blockIdx.x;
     const int size = args.cache.head_size, kv_heads = args.cache.kv_heads, all_heads = args.heads + 2 * kv_heads;
@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(WARPS *WARP) rope_store_kernel(const __grid_co
     for (int h = blockIdx.y * WARPS + warp; h < all_heads; h += gridDim.y * WARPS) {
         const float2 *in = (const float2 *)(args.qkv + (token * all_heads + h) * size);
 #pragma unroll
-        for (int i = 0; i < PUNA_MAX_HEAD_SIZE / 2; i += WARP)
+        for (int i = 0; i < PUNA_CUDA_MAX_HEAD_SIZE / 2; i += WARP)
             if (i + lane_id() < size / 2) heads[warp][i + lane_id()] = in[i + lane_id()];
         sync_warp();
         const bool query = h < args.heads, value = h >= args.heads + kv_heads;

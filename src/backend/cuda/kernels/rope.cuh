@@ -22,7 +22,7 @@ DEVICE void norm_head(float *head, int size, const puna_norm &norm) {
         for (int i = lane_id(); i < size; i += WARP) mean += head[i];
         mean = lanes_sum(mean) / size;
     }
-    constexpr int PER_LANE = PUNA_MAX_HEAD_SIZE / WARP;
+    constexpr int PER_LANE = PUNA_CUDA_MAX_HEAD_SIZE / WARP;
     float gained[PER_LANE];
 #pragma unroll
     for (int j = 0; j < PER_LANE; j++) {

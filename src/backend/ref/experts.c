@@ -1,0 +1,92 @@
+/* Routing, and the experts that it chooses. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/ref/ops.h"
+
+static void score_experts(const puna_route_op *op, const float *logits, double *scores) {
+    const size_t n_experts = op->router->rows;
+    double highest = -INFINITY, sum = 0;
+    for (size_t e = 0; e < n_experts; e++) highest = fmax(highest, logits[e]);
+    for (size_t e = 0; e < n_experts; e++) sum += exp(logits[e] - highest);
+    for (size_t e = 0; e < n_experts; e++)
+        scores[e] = op->scoring == PUNA_SCORE_SIGMOID ? puna_ref_activate(PUNA_ACT_SIGMOID, logits[e])
+                                                      : exp(logits[e] - highest) / sum;
+}
+
+/* The highest merit that is not yet taken. */
+static size_t take_best(const double *merits, bool *taken, size_t count) {
+    size_t best = SIZE_MAX;
+    for (size_t i = 0; i < count; i++)
+        if (!taken[i] && (best == SIZE_MAX || merits[i] > merits[best])) best = i;
+    taken[best] = true;
+    return best;
+}
+
+/* Marks the experts outside the best groups as taken. */
+static void exclude_groups(const puna_route_op *op, const double *merits, bool *taken) {
+    const size_t groups = (size_t)op->groups, size = op->router->rows / groups;
+    double group_merits[PUNA_MAX_EXPERTS] = {0};
+    bool counted[PUNA_MAX_EXPERTS] = {false}, chosen[PUNA_MAX_EXPERTS] = {false};
+    for (size_t g = 0; g < groups; g++)
+        for (int k = 0; k < op->group_best; k++)
+            group_merits[g] += merits[g * size + take_best(merits + g * size, counted + g * size, size)];
+    for (int k = 0; k < op->groups_used; k++) take_best(group_merits, chosen, groups);
+    for (size_t e = 0; e < op->router->rows; e++) taken[e] = !chosen[e / size];
+}
+
+static void route_row(const puna_route_op *op, const float *logits, float *out) {
+    const size_t n_experts = op->router->rows, used = (size_t)op->used;
+    double scores[PUNA_MAX_EXPERTS], merits[PUNA_MAX_EXPERTS], chosen = 0;
+    bool taken[PUNA_MAX_EXPERTS] = {false};
+    score_experts(op, logits, scores);
+    /* Where nothing is added to scores, logits have the same order and never round to a tie. */
+    const bool by_logit = !op->selection_bias && (op->groups <= 1 || op->group_best == 1);
+    for (size_t e = 0; e < n_experts; e++)
+        merits[e] = by_logit ? logits[e] : scores[e] + (op->selection_bias ? op->selection_bias[e] : 0);
+    if (op->groups > 1) exclude_groups(op, merits, taken);
+    for (size_t k = 0; k < used; k++) {
+        out[k] = (float)take_best(merits, taken, n_experts);
+        chosen += scores[(size_t)out[k]];
+    }
+    for (size_t k = 0; k < used; k++) {
+        const size_t e = (size_t)out[k];
+        const double scale = puna_scale_of(op->scale) * (op->expert_scales ? op->expert_scales[e] : 1);
+        out[used + k] = (float)(scale * scores[e] / (op->normalize ? chosen + PUNA_LEAST_SCORES : 1));
+    }
+}
+
+void puna_ref_route(puna_ref *ref, const puna_route_op *op, puna_ref_operands io) {
+    for (size_t t = 0; t < io.rows; t++) {
+        puna_ref_project(ref, puna_ref_matrix_of(ref, op->router, 0), op->bias, io.in + t * io.in_width, 1, ref->gate,
+                         0);
+        route_row(op, ref->gate, io.out + t * io.out_width);
+    }
+}
+
+static void project_expert(puna_ref *ref, const puna_tensor *weights, const float *biases, size_t expert,
+                           const float *x, float *out) {
+    const float *bias = biases ? biases + expert * weights->rows : NULL;
+    puna_ref_project(ref, puna_ref_matrix_of(ref, weights, expert), bias, x, 1, out, 0);
+}
+
+static void add_expert(puna_ref *ref, const puna_experts_op *op, size_t expert, float weight, const float *x,
+                       float *out) {
+    if (op->gate) project_expert(ref, op->gate, op->gate_bias, expert, x, ref->gate);
+    project_expert(ref, op->up, op->up_bias, expert, x, ref->up);
+    for (size_t i = 0; i < op->up->rows; i++)
+        ref->gate[i] = op->gate ? puna_ref_gate(op->act, op->limit, ref->gate[i], ref->up[i])
+                                : (float)puna_ref_activate(op->act, ref->up[i]);
+    project_expert(ref, op->down, op->down_bias, expert, ref->gate, ref->up);
+    for (size_t i = 0; i < op->down->rows; i++) out[i] += weight * ref->up[i];
+}
+
+void puna_ref_experts(puna_ref *ref, const puna_experts_op *op, puna_ref_operands io) {
+    const size_t used = (size_t)op->used;
+    memset(io.out, 0, io.rows * io.out_width * sizeof *io.out);
+    for (size_t t = 0; t < io.rows; t++) {
+        const float *ids = io.second + t * 2 * used, *weights = ids + used;
+        for (size_t k = 0; k < used; k++)
+            add_expert(ref, op, (size_t)ids[k], weights[k], io.in + t * io.in_width, io.out + t * io.out_width);
+    }
+}
