@@ -60,6 +60,9 @@ class Block:
 BLOCKS = {
     "F32": Block(0, 1, 4),
     "F16": Block(1, 1, 2),
+    "BF16": Block(30, 1, 2),
+    "Q4_1": Block(3, 32, 20, 4.6, ((0, 1), (2, -7.5))),
+    "Q5_1": Block(7, 32, 24, 9.2, ((0, 1), (2, -15.5))),
     "Q4_0": Block(2, 32, 18, 4.6, ((0, 1),)),
     "Q5_0": Block(6, 32, 22, 9.2, ((0, 1),)),
     "Q8_0": Block(8, 32, 34, 74, ((0, 1),)),
@@ -73,10 +76,22 @@ BLOCKS = {
     "IQ1_S": Block(19, 256, 50, 7.2, ((0, 1),)),
     "IQ4_NL": Block(20, 32, 18, 67, ((0, 1),)),
     "IQ4_XS": Block(23, 256, 136, 1243, ((0, 1),)),
+    "IQ2_XS": Block(17, 256, 74, 56, ((0, 1),)),
+    "IQ2_S": Block(22, 256, 82, 56, ((0, 1),)),
+    "IQ3_S": Block(21, 256, 110, 142, ((0, 1),)),
+    "IQ1_M": Block(29, 256, 56, 7.2),
+    "TQ1_0": Block(34, 256, 54, 0.82, ((52, 1),)),
+    "TQ2_0": Block(35, 256, 66, 0.71, ((64, 1),)),
+    "MXFP4": Block(39, 32, 17, 5.9),
+    "NVFP4": Block(40, 64, 36, 5.9),
+    "Q1_0": Block(41, 128, 18, 1.0, ((0, 1),)),
+    "Q2_0": Block(42, 64, 18, 0.71, ((0, 1),)),
 }
 FILE_TYPES = {"F16": 1, "Q4_0": 2, "Q8_0": 7, "Q5_0": 8, "Q4_K_M": 15}
 FILE_TYPES |= {"Q2_K": 10, "Q3_K": 11, "Q5_K": 16, "Q6_K": 18}
 FILE_TYPES |= {"IQ2_XXS": 19, "IQ3_XXS": 23, "IQ1_S": 24, "IQ4_NL": 25, "IQ4_XS": 30}
+FILE_TYPES |= {"BF16": 32, "Q4_1": 3, "Q5_1": 9, "Q4_K": 14, "IQ2_XS": 20, "IQ2_S": 28, "IQ3_S": 26, "IQ1_M": 31}
+FILE_TYPES |= {"TQ1_0": 36, "TQ2_0": 37, "MXFP4": 38, "NVFP4": 39, "Q1_0": 40, "Q2_0": 41}
 ALIGNMENT = 32
 
 Tensor = tuple[str, tuple[int, ...], str]
@@ -85,7 +100,7 @@ Tensor = tuple[str, tuple[int, ...], str]
 def tensors(s: Shape, mix: str) -> Iterator[Tensor]:
     """Yield name, dimensions (fastest first) and block type. Q4_K_M is mixed as published."""
     base = "Q4_K" if mix == "Q4_K_M" else mix
-    head = mix if mix in ("F16", "Q8_0") else "Q6_K"
+    head = mix if mix in ("F16", "BF16", "Q8_0") else "Q6_K"
     yield "token_embd.weight", (s.width, s.vocab), head if s.tied else base
     yield "output_norm.weight", (s.width,), "F32"
     if not s.tied:
@@ -116,6 +131,22 @@ def tensors(s: Shape, mix: str) -> Iterator[Tensor]:
         yield from ((f"blk.{i}.{name}.weight", dims, kind) for name, dims, kind in layer)
 
 
+def finish_blocks(data: np.ndarray, kind: str, scale: np.ndarray) -> None:
+    """Store the scales that are not F16 fields, and make the weights of ternary models ternary."""
+    if kind == "MXFP4":
+        data[:, 0] = 128 + np.rint(np.log2(abs(scale)))
+    elif kind == "NVFP4":
+        sizes = [(bits if bits < 8 else (8 + bits % 8) << (bits // 8 - 1)) / 1024 for bits in range(1, 126)]
+        data[:, :4] = 1 + np.searchsorted(sizes, abs(scale))[:, None]
+    elif kind == "IQ1_M":
+        half = scale.astype(np.float16).view(np.uint16)
+        for i in range(4):
+            data[:, 49 + 2 * i] = data[:, 49 + 2 * i] & 15 | (half >> 4 * i & 15) << 4
+    elif kind in ("TQ2_0", "Q2_0"):
+        pairs = data[:, :64] if kind == "TQ2_0" else data[:, 2:]
+        pairs &= ~((pairs & 0x55) << 1)
+
+
 def weights(rng: np.random.Generator, tensor: Tensor, branch_gain: float) -> np.ndarray:
     name, dims, kind = tensor
     count, block = int(np.prod(dims)), BLOCKS[kind]
@@ -123,8 +154,10 @@ def weights(rng: np.random.Generator, tensor: Tensor, branch_gain: float) -> np.
         return rng.uniform(0.8, 1.2, count).astype(np.float32)
     residual = "attn_output" in name or "ffn_down" in name
     deviation = (branch_gain if residual else 1.0) * dims[0] ** -0.5
-    if not block.scales:
+    if block.weights == 1:
         values: np.ndarray = rng.standard_normal(count, np.float32) * deviation
+        if kind == "BF16":
+            return (values.view(np.uint32) >> 16).astype(np.uint16)
         return values.astype(np.float32 if kind == "F32" else np.float16)
     blocks = count // block.weights
     raw = rng.bit_generator.random_raw(-(-blocks * block.size // 8))
@@ -133,6 +166,7 @@ def weights(rng: np.random.Generator, tensor: Tensor, branch_gain: float) -> np.
     for offset, multiple in block.scales:
         field = (scale * multiple).astype(np.float16)
         data[:, offset : offset + 2] = field.view(np.uint8).reshape(blocks, 2)
+    finish_blocks(data, kind, scale)
     return data
 
 

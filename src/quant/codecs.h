@@ -3,6 +3,8 @@
 
 #include <stddef.h>
 
+#include "quant/encoding.h"
+
 typedef void puna_decoder(float *weights, const void *blocks, size_t count);
 typedef void puna_encoder(void *blocks, const float *weights, size_t count);
 
@@ -14,3 +16,12 @@ puna_encoder puna_encode_q4_0, puna_encode_q4_1, puna_encode_q5_0, puna_encode_q
 
 puna_decoder puna_decode_q4_k, puna_decode_q5_k, puna_decode_q6_k;
 puna_encoder puna_encode_q4_k, puna_encode_q5_k, puna_encode_q6_k;
+
+puna_decoder puna_decode_q2_k, puna_decode_q3_k, puna_decode_iq4_nl, puna_decode_iq4_xs, puna_decode_iq3_s,
+    puna_decode_iq3_xxs, puna_decode_iq2_s, puna_decode_iq2_xs, puna_decode_iq2_xxs, puna_decode_iq1_s,
+    puna_decode_iq1_m, puna_decode_mxfp4, puna_decode_nvfp4, puna_decode_tq1_0, puna_decode_tq2_0, puna_decode_q1_0,
+    puna_decode_q2_0;
+extern const puna_encoding puna_encoding_q2_k, puna_encoding_q3_k, puna_encoding_iq4_nl, puna_encoding_iq4_xs,
+    puna_encoding_iq3_s, puna_encoding_iq3_xxs, puna_encoding_iq2_s, puna_encoding_iq2_xs, puna_encoding_iq2_xxs,
+    puna_encoding_iq1_s, puna_encoding_iq1_m, puna_encoding_mxfp4, puna_encoding_nvfp4, puna_encoding_tq1_0,
+    puna_encoding_tq2_0, puna_encoding_q1_0, puna_encoding_q2_0;

@@ -4,28 +4,55 @@
 #include "quant/blocks.h"
 #include "quant/codecs.h"
 
+/* Name, name in lower case, weights in a block, fallback. */
+#define SEARCHED_TYPES(X) \
+    X(Q2_K, q2_k, 256, Q4_0) \
+    X(Q3_K, q3_k, 256, Q4_0) \
+    X(IQ4_NL, iq4_nl, 32, F16) \
+    X(IQ4_XS, iq4_xs, 256, IQ4_NL) \
+    X(IQ3_S, iq3_s, 256, IQ4_NL) \
+    X(IQ3_XXS, iq3_xxs, 256, IQ4_NL) \
+    X(IQ2_S, iq2_s, 256, IQ4_NL) \
+    X(IQ2_XS, iq2_xs, 256, IQ4_NL) \
+    X(IQ2_XXS, iq2_xxs, 256, IQ4_NL) \
+    X(IQ1_S, iq1_s, 256, IQ4_NL) \
+    X(IQ1_M, iq1_m, 256, IQ4_NL) \
+    X(MXFP4, mxfp4, 32, F16) \
+    X(NVFP4, nvfp4, 64, IQ4_NL) \
+    X(TQ1_0, tq1_0, 256, Q4_0) \
+    X(TQ2_0, tq2_0, 256, Q4_0) \
+    X(Q1_0, q1_0, 128, Q4_0) \
+    X(Q2_0, q2_0, 64, Q4_0)
+
+#define PLAIN_ENCODER(NAME, name, block, fallback) \
+    static void encode_##name(void *blocks, const float *weights, size_t count) { \
+        puna_encode_rows(puna_type_of(PUNA_##NAME), blocks, weights, 1, count, NULL); \
+    }
+SEARCHED_TYPES(PLAIN_ENCODER)
+
+#define ROW(NAME, name, block, fallback) \
+    {PUNA_##NAME,        #NAME,         block,           sizeof(puna_block_##name), \
+     puna_decode_##name, encode_##name, PUNA_##fallback, &puna_encoding_##name},
+
 static const puna_type_info types[] = {
-    {PUNA_F32, "F32", 1, 4, puna_decode_f32, puna_encode_f32, PUNA_F32},
-    {PUNA_F16, "F16", 1, 2, puna_decode_f16, puna_encode_f16, PUNA_F16},
-    {PUNA_BF16, "BF16", 1, 2, puna_decode_bf16, puna_encode_bf16, PUNA_BF16},
-    {PUNA_Q8_0, "Q8_0", 32, sizeof(puna_block_q8_0), puna_decode_q8_0, puna_encode_q8_0, PUNA_F16},
-    {PUNA_Q4_0, "Q4_0", 32, sizeof(puna_block_q4_0), puna_decode_q4_0, puna_encode_q4_0, PUNA_F16},
-    {PUNA_Q4_1, "Q4_1", 32, sizeof(puna_block_q4_1), puna_decode_q4_1, puna_encode_q4_1, PUNA_F16},
-    {PUNA_Q5_0, "Q5_0", 32, sizeof(puna_block_q5_0), puna_decode_q5_0, puna_encode_q5_0, PUNA_F16},
-    {PUNA_Q5_1, "Q5_1", 32, sizeof(puna_block_q5_1), puna_decode_q5_1, puna_encode_q5_1, PUNA_F16},
-    {PUNA_Q4_K, "Q4_K", 256, sizeof(puna_block_q4_k), puna_decode_q4_k, puna_encode_q4_k, PUNA_Q5_0},
-    {PUNA_Q5_K, "Q5_K", 256, sizeof(puna_block_q5_k), puna_decode_q5_k, puna_encode_q5_k, PUNA_Q5_1},
-    {PUNA_Q6_K, "Q6_K", 256, sizeof(puna_block_q6_k), puna_decode_q6_k, puna_encode_q6_k, PUNA_Q8_0},
-};
+    {PUNA_F32, "F32", 1, 4, puna_decode_f32, puna_encode_f32, PUNA_F32, NULL},
+    {PUNA_F16, "F16", 1, 2, puna_decode_f16, puna_encode_f16, PUNA_F16, NULL},
+    {PUNA_BF16, "BF16", 1, 2, puna_decode_bf16, puna_encode_bf16, PUNA_BF16, NULL},
+    {PUNA_Q8_0, "Q8_0", 32, sizeof(puna_block_q8_0), puna_decode_q8_0, puna_encode_q8_0, PUNA_F16, NULL},
+    {PUNA_Q4_0, "Q4_0", 32, sizeof(puna_block_q4_0), puna_decode_q4_0, puna_encode_q4_0, PUNA_F16, NULL},
+    {PUNA_Q4_1, "Q4_1", 32, sizeof(puna_block_q4_1), puna_decode_q4_1, puna_encode_q4_1, PUNA_F16, NULL},
+    {PUNA_Q5_0, "Q5_0", 32, sizeof(puna_block_q5_0), puna_decode_q5_0, puna_encode_q5_0, PUNA_F16, NULL},
+    {PUNA_Q5_1, "Q5_1", 32, sizeof(puna_block_q5_1), puna_decode_q5_1, puna_encode_q5_1, PUNA_F16, NULL},
+    {PUNA_Q4_K, "Q4_K", 256, sizeof(puna_block_q4_k), puna_decode_q4_k, puna_encode_q4_k, PUNA_Q5_0, NULL},
+    {PUNA_Q5_K, "Q5_K", 256, sizeof(puna_block_q5_k), puna_decode_q5_k, puna_encode_q5_k, PUNA_Q5_1, NULL},
+    {PUNA_Q6_K, "Q6_K", 256, sizeof(puna_block_q6_k), puna_decode_q6_k, puna_encode_q6_k, PUNA_Q8_0, NULL},
+    SEARCHED_TYPES(ROW)};
 
 /* The rest of GGUF's types, retired ones included. */
 static const char *const unimplemented[] = {
-    [4] = "Q4_2",     [5] = "Q4_3",        [9] = "Q8_1",        [10] = "Q2_K",       [11] = "Q3_K",     [15] = "Q8_K",
-    [16] = "IQ2_XXS", [17] = "IQ2_XS",     [18] = "IQ3_XXS",    [19] = "IQ1_S",      [20] = "IQ4_NL",   [21] = "IQ3_S",
-    [22] = "IQ2_S",   [23] = "IQ4_XS",     [24] = "I8",         [25] = "I16",        [26] = "I32",      [27] = "I64",
-    [28] = "F64",     [29] = "IQ1_M",      [31] = "Q4_0_4_4",   [32] = "Q4_0_4_8",   [33] = "Q4_0_8_8", [34] = "TQ1_0",
-    [35] = "TQ2_0",   [36] = "IQ4_NL_4_4", [37] = "IQ4_NL_4_8", [38] = "IQ4_NL_8_8", [39] = "MXFP4",    [40] = "NVFP4",
-    [41] = "Q1_0",    [42] = "Q2_0",
+    [4] = "Q4_2",      [5] = "Q4_3",      [9] = "Q8_1",        [15] = "Q8_K",       [24] = "I8",
+    [25] = "I16",      [26] = "I32",      [27] = "I64",        [28] = "F64",        [31] = "Q4_0_4_4",
+    [32] = "Q4_0_4_8", [33] = "Q4_0_8_8", [36] = "IQ4_NL_4_4", [37] = "IQ4_NL_4_8", [38] = "IQ4_NL_8_8",
 };
 
 const puna_type_info *puna_type_of(uint32_t id) {

@@ -5,6 +5,8 @@ from model.variants import noise
 
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
 BLOCK_TYPES = TYPES[3:]
+MORE_TYPES = "Q2_K Q3_K IQ4_NL IQ4_XS IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS".split()
+MORE_TYPES += "IQ1_S IQ1_M MXFP4 NVFP4 TQ1_0 TQ2_0".split()
 
 
 def samples():

@@ -6,14 +6,14 @@ import hashlib
 import gguf
 import numpy as np
 import pytest
-from quant.samples import BLOCK_TYPES, TYPES, decode, encode, rms_error, samples
+from quant.samples import BLOCK_TYPES, MORE_TYPES, TYPES, decode, encode, rms_error, samples
 
 from model import llama_cpp
 
 Kind = gguf.GGMLQuantizationType
 
 
-@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("kind", TYPES + MORE_TYPES)
 def test_any_bytes_decode_as_in_the_gguf_package(kind, tool):
     blocks = np.frombuffer(hashlib.shake_128(b"blocks").digest(2051 * gguf.GGML_QUANT_SIZES[Kind[kind]][1]), np.uint8)
     with np.errstate(all="ignore"):

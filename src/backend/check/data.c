@@ -101,6 +101,23 @@ static const block_layout *layout_of(puna_type type) {
         {PUNA_Q4_K, 370, 73, offsetof(puna_block_q4_k, scale), offsetof(puna_block_q4_k, offset)},
         {PUNA_Q5_K, 760, 73, offsetof(puna_block_q5_k, scale), offsetof(puna_block_q5_k, offset)},
         {PUNA_Q6_K, 1370, 0, offsetof(puna_block_q6_k, scale), 0},
+        {PUNA_Q2_K, 23, 17, offsetof(puna_block_q2_k, scale), offsetof(puna_block_q2_k, offset)},
+        {PUNA_Q3_K, 44, 0, offsetof(puna_block_q3_k, scale), 0},
+        {PUNA_IQ4_NL, 67, 0, offsetof(puna_block_iq4_nl, scale), 0},
+        {PUNA_IQ4_XS, 1240, 0, offsetof(puna_block_iq4_xs, scale), 0},
+        {PUNA_IQ3_S, 142, 0, offsetof(puna_block_iq3_s, scale), 0},
+        {PUNA_IQ3_XXS, 141, 0, offsetof(puna_block_iq3_xxs, scale), 0},
+        {PUNA_IQ2_S, 56, 0, offsetof(puna_block_iq2_s, scale), 0},
+        {PUNA_IQ2_XS, 56, 0, offsetof(puna_block_iq2_xs, scale), 0},
+        {PUNA_IQ2_XXS, 53, 0, offsetof(puna_block_iq2_xxs, scale), 0},
+        {PUNA_IQ1_S, 7.3f, 0, offsetof(puna_block_iq1_s, scale), 0},
+        {PUNA_TQ1_0, 0.82f, 0, offsetof(puna_block_tq1_0, scale), 0},
+        {PUNA_TQ2_0, 1.2f, 0, offsetof(puna_block_tq2_0, scale), 0},
+        {PUNA_Q1_0, 1, 0, offsetof(puna_block_q1_0, scale), 0},
+        {PUNA_Q2_0, 1.2f, 0, offsetof(puna_block_q2_0, scale), 0},
+        {PUNA_IQ1_M, 7.3f, 0, 0, 0},
+        {PUNA_MXFP4, 5.9f, 0, 0, 0},
+        {PUNA_NVFP4, 5.9f, 0, 0, 0},
     };
     for (size_t i = 0; i < PUNA_COUNT(layouts); i++)
         if (layouts[i].type == type) return &layouts[i];
@@ -110,6 +127,24 @@ static const block_layout *layout_of(puna_type type) {
 static void put_half(uint8_t *at, float value) {
     const uint16_t half = puna_f32_to_f16(value);
     memcpy(at, &half, sizeof half);
+}
+
+/* Three types keep their scale in a form of their own, and take the rest of it from the bits that are there. */
+static void put_scale(const block_layout *layout, uint8_t *block, float value) {
+    if (layout->type == PUNA_MXFP4) {
+        block[0] = (uint8_t)(127 + ilogbf(value) + block[0] % 3);
+    } else if (layout->type == PUNA_NVFP4) {
+        for (int g = 0; g < 4; g++) {
+            uint8_t bits = 1;
+            while (puna_nvfp4_scale(bits) < fabsf(value) / 2) bits++;
+            block[g] = (uint8_t)(bits + block[g] % 8);
+        }
+    } else if (layout->type == PUNA_IQ1_M) {
+        uint8_t *top = block + offsetof(puna_block_iq1_m, groups) + 1;
+        for (int i = 0; i < 4; i++, top += 2) *top = (uint8_t)((*top & 15) | puna_f32_to_f16(value) >> 4 * i << 4);
+    } else {
+        put_half(block + layout->scale_at, value);
+    }
 }
 
 /* From 0.7 to 1.3, of either sign. */
@@ -131,7 +166,7 @@ static void random_row(puna_scene *scene, const puna_type_info *type, size_t col
             const uint64_t bits = next_bits(scene);
             memcpy(row + i, &bits, PUNA_MIN(8, type->block_bytes - i));
         }
-        put_half(row + layout->scale_at, size / layout->scale_spread * random_factor(scene));
+        put_scale(layout, row, size / layout->scale_spread * random_factor(scene));
         if (layout->offset_spread > 0)
             put_half(row + layout->offset_at, size / layout->offset_spread * random_factor(scene));
     }
@@ -148,7 +183,7 @@ static void saturated_row(const puna_type_info *type, size_t index, size_t cols,
         }
         memset(row, patterns[index % 4], type->block_bytes);
         if (type->type == PUNA_Q6_K) memset(row + offsetof(puna_block_q6_k, group_scales), index & 4 ? 127 : 128, 16);
-        put_half(row + layout->scale_at, size / layout->scale_spread);
+        put_scale(layout, row, size / layout->scale_spread);
         if (layout->offset_spread > 0) put_half(row + layout->offset_at, size / layout->offset_spread / 4);
     }
 }

@@ -112,5 +112,5 @@ PUNA_INLINE void pack_panel(puna_type type, uint8_t *restrict panel, const uint8
 void puna_pack_panel(puna_type type, uint8_t *panel, const uint8_t *rows, size_t n_rows, size_t cols) {
 #define PACK_CASE(name, ...) \
     case name: pack_panel(name, panel, rows, n_rows, cols); break;
-    switch (type) { PUNA_EACH_LAYOUT(PACK_CASE) }
+    switch ((int)type) { PUNA_EACH_LAYOUT(PACK_CASE) }
 }

@@ -69,7 +69,7 @@ PUNA_INLINE puna_layout puna_layout_of(puna_type type) {
 #define LAYOUT_CASE(name, ...) \
     case name: return (puna_layout){__VA_ARGS__};
     /* NOLINTNEXTLINE(bugprone-branch-clone): types may share a layout */
-    switch (type) { PUNA_EACH_LAYOUT(LAYOUT_CASE) }
+    switch ((int)type) { PUNA_EACH_LAYOUT(LAYOUT_CASE) }
 #undef LAYOUT_CASE
     return (puna_layout){.block_cols = 1};
 }

@@ -81,7 +81,7 @@ PUNA_INLINE void quantize_row(puna_layout layout, uint8_t *inputs, const float *
 static void quantize(puna_type type, uint8_t *inputs, const float *x, size_t cols) {
 #define QUANTIZE_CASE(name, ...) \
     case name: quantize_row(puna_layout_of(name), inputs, x, cols); break;
-    switch (type) { PUNA_EACH_LAYOUT(QUANTIZE_CASE) }
+    switch ((int)type) { PUNA_EACH_LAYOUT(QUANTIZE_CASE) }
 }
 
 void puna_add_avx2_inputs(puna_kernels *kernels) { kernels->quantize = quantize; }

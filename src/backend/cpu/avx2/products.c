@@ -305,7 +305,7 @@ PUNA_EACH_LAYOUT(DEFINE_KERNELS)
 static void multiply(const puna_panel_product *product) {
 #define MULTIPLY_CASE(name, ...) \
     case name: (product->packed ? packed_##name : expanded_##name)(product); break;
-    switch (product->type) { PUNA_EACH_LAYOUT(MULTIPLY_CASE) }
+    switch ((int)product->type) { PUNA_EACH_LAYOUT(MULTIPLY_CASE) }
 }
 
 PUNA_INLINE void expand_blocks(puna_type type, uint8_t *expanded, const uint8_t *packed, size_t blocks) {
@@ -335,7 +335,7 @@ PUNA_INLINE void expand_blocks(puna_type type, uint8_t *expanded, const uint8_t 
 static void expand(puna_type type, uint8_t *expanded, const uint8_t *packed, size_t blocks) {
 #define EXPAND_CASE(name, ...) \
     case name: expand_blocks(name, expanded, packed, blocks); break;
-    switch (type) { PUNA_EACH_LAYOUT(EXPAND_CASE) }
+    switch ((int)type) { PUNA_EACH_LAYOUT(EXPAND_CASE) }
 }
 
 void puna_add_avx2_products(puna_kernels *kernels) {
