@@ -19,6 +19,8 @@ include(GNUInstallDirs)
 
 # A fused multiply-add that the compiler chose would round differently in a loop's body and its tail.
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wconversion;-Wshadow;-Wvla;-ffp-contract=off>")
+# Rows of tables leave out their last fields, which are then zero.
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-missing-field-initializers>)
 if(PUNA_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)
 endif()

@@ -9,6 +9,11 @@ typedef struct puna_bands puna_bands;
 puna_bands *puna_bands_create(void); /* NULL when out of memory */
 void puna_bands_free(puna_bands *bands);
 
-/* Gives `count` weights, from row `first` down, of a column of a two-dimensional tensor of floats. */
-puna_status puna_bands_read(puna_bands *bands, const puna_stored *matrix, size_t column, size_t first, size_t count,
-                            float *into, puna_error *err);
+/* One matrix within a stored tensor. */
+typedef struct {
+    const puna_stored *tensor;
+    uint64_t first_weight;
+    size_t width, height;
+} puna_matrix_place;
+
+puna_status puna_bands_read(puna_bands *bands, puna_matrix_place matrix, size_t column, float *into, puna_error *err);

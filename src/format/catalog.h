@@ -15,7 +15,18 @@ enum { PUNA_MAX_RANK = 4, PUNA_MAX_TENSORS = 1 << 20 };
 #define PUNA_DAMAGE_CURE "the file is damaged, so download or convert it again"
 #define PUNA_DAMAGED "; " PUNA_DAMAGE_CURE
 
-typedef struct {
+/* How the bytes of a safetensors file differ from blocks of the tensor's type. */
+typedef enum {
+    PUNA_ENCODING_PLAIN,
+    PUNA_ENCODING_E4M3, /* 8-bit floats, presented as F32 */
+    PUNA_ENCODING_E5M2,
+    PUNA_ENCODING_E8M0,
+    PUNA_ENCODING_MXFP4 /* 4-bit codes in order, with the exponents in `scales` */
+} puna_encoding;
+
+enum { PUNA_MXFP4_WEIGHTS = 32 };
+
+typedef struct puna_stored {
     const char *name;
     const puna_type_info *type; /* NULL: one that is not implemented, which matters only if the tensor is needed */
     const char *type_name;
@@ -23,7 +34,11 @@ typedef struct {
     const puna_file *file;        /* NULL: `computed` holds the bytes */
     const void *computed;
     uint64_t offset, bytes;
-    bool claimed; /* by the model, which must account for every tensor */
+    int rank;
+    puna_encoding encoding;
+    const struct puna_stored *scales; /* or NULL */
+    uint64_t tile[PUNA_MAX_RANK];     /* the 8-bit floats that share a scale */
+    bool claimed;                     /* by the model, which must account for every tensor */
 } puna_stored;
 
 /* A zeroed catalog is empty. */

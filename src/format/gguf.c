@@ -122,7 +122,7 @@ static puna_status read_tensor(reader *r, uint64_t alignment, puna_catalog *cata
     if (rank > PUNA_MAX_RANK)
         return puna_fail(err, PUNA_ERR_FORMAT, "tensor '%.*s' claims %" PRIu32 " dimensions" PUNA_DAMAGED,
                          PUNA_STR_ARG(name), rank);
-    puna_stored tensor = {.file = r->file};
+    puna_stored tensor = {.file = r->file, .rank = (int)rank};
     for (uint32_t i = 0; i < PUNA_MAX_RANK; i++) tensor.dims[i] = i < rank ? read_u64(r) : 1;
     const uint32_t type_id = read_u32(r);
     tensor.offset = read_u64(r);

@@ -1,13 +1,9 @@
 #include "format/metadata.h"
 
 #include <inttypes.h>
+#include <string.h>
 
-typedef struct puna_metadata_entry {
-    puna_key_type type; /* of the items, for an array */
-    bool is_array;
-    size_t count;
-    void *items;
-} entry;
+typedef puna_metadata_entry entry;
 
 static const struct {
     const char *name;
@@ -30,12 +26,15 @@ enum {
 
 size_t puna_key_type_size(puna_key_type type) { return key_types[type].size; }
 
+const char *puna_key_type_name(puna_key_type type) { return key_types[type].name; }
+
 static void *add(puna_metadata *m, puna_str key, entry e) {
-    key.data = puna_arena_text(&m->arena, key.data, key.length);
+    e.key = (puna_str){puna_arena_text(&m->arena, key.data, key.length), key.length};
     e.items = puna_arena_alloc(&m->arena, e.count, key_types[e.type].size);
-    if (!key.data || !e.items || !PUNA_RESERVE(m->entries, m->capacity, m->count + 1)) return NULL;
-    if (!puna_map_set(&m->by_key, key, (int32_t)m->count)) return NULL;
-    m->entries[m->count++] = e;
+    if (!e.key.data || !e.items || !PUNA_RESERVE(m->entries, m->capacity, m->count + 1)) return NULL;
+    const int32_t earlier = puna_map_get(&m->by_key, e.key);
+    if (earlier < 0 && !puna_map_set(&m->by_key, e.key, (int32_t)m->count)) return NULL;
+    m->entries[earlier < 0 ? m->count++ : (size_t)earlier] = e;
     return e.items;
 }
 
@@ -47,6 +46,28 @@ void *puna_metadata_add_array(puna_metadata *m, puna_str key, puna_key_type type
     return add(m, key, (entry){.type = type, .is_array = true, .count = count});
 }
 
+bool puna_metadata_set(puna_metadata *m, const char *key, puna_key_type type, const void *value) {
+    void *room = puna_metadata_add(m, puna_str_of(key), type);
+    if (room) memcpy(room, value, key_types[type].size);
+    return room != NULL;
+}
+
+bool puna_metadata_set_text(puna_metadata *m, const char *key, puna_str text) {
+    text.data = puna_arena_text(&m->arena, text.length ? text.data : "", text.length);
+    return text.data && puna_metadata_set(m, key, PUNA_KEY_STRING, &text);
+}
+
+bool puna_metadata_copy(puna_metadata *m, const entry *e) {
+    void *room = add(m, e->key, *e);
+    if (room) memcpy(room, e->items, e->count * key_types[e->type].size);
+    return room != NULL;
+}
+
+void puna_metadata_remove(puna_metadata *m, const char *key) {
+    const int32_t index = puna_map_get(&m->by_key, puna_str_of(key));
+    if (index >= 0) m->entries[index].key = (puna_str){0};
+}
+
 void puna_metadata_free(puna_metadata *m) {
     puna_free(m->entries);
     puna_map_free(&m->by_key);
@@ -54,17 +75,19 @@ void puna_metadata_free(puna_metadata *m) {
     *m = (puna_metadata){0};
 }
 
-bool puna_metadata_has(const puna_metadata *m, const char *key) {
-    return puna_map_get(&m->by_key, puna_str_of(key)) >= 0;
+const entry *puna_metadata_find(const puna_metadata *m, const char *key) {
+    const int32_t index = puna_map_get(&m->by_key, puna_str_of(key));
+    return index >= 0 && m->entries[index].key.data ? &m->entries[index] : NULL;
 }
+
+bool puna_metadata_has(const puna_metadata *m, const char *key) { return puna_metadata_find(m, key) != NULL; }
 
 /* Leaves *found NULL if the key is absent or its type is not among those `allowed`; only the second is a failure. */
 static puna_status find(const puna_metadata *m, const char *key, unsigned allowed, const char *expected,
                         const entry **found, puna_error *err) {
     *found = NULL;
-    const int32_t index = puna_map_get(&m->by_key, puna_str_of(key));
-    if (index < 0) return PUNA_OK;
-    const entry *e = &m->entries[index];
+    const entry *e = puna_metadata_find(m, key);
+    if (!e) return PUNA_OK;
     if (!(allowed >> e->type & 1) || e->is_array != ((allowed & IN_ARRAY) != 0))
         return puna_fail(err, PUNA_ERR_FORMAT, "the key '%s' holds %s %s, but must hold %s", key,
                          e->is_array ? "an array of" : "one", key_types[e->type].name, expected);
@@ -74,6 +97,7 @@ static puna_status find(const puna_metadata *m, const char *key, unsigned allowe
 
 static int64_t integer_of(const entry *e) {
     switch (e->type) {
+    case PUNA_KEY_BOOL:
     case PUNA_KEY_U8: return *(const uint8_t *)e->items;
     case PUNA_KEY_I8: return *(const int8_t *)e->items;
     case PUNA_KEY_U16: return *(const uint16_t *)e->items;
@@ -88,6 +112,10 @@ static int64_t integer_of(const entry *e) {
 static double number_of(const entry *e) {
     if (e->type == PUNA_KEY_F32) return *(const float *)e->items;
     return e->type == PUNA_KEY_F64 ? *(const double *)e->items : (double)integer_of(e);
+}
+
+double puna_metadata_number(const entry *e, size_t index) {
+    return number_of(&(entry){.type = e->type, .items = (char *)e->items + index * key_types[e->type].size});
 }
 
 puna_status puna_metadata_int(const puna_metadata *m, const char *key, int64_t min, int64_t max, int64_t *out,

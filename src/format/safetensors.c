@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/json.h"
+#include "format/scaled.h"
 
 enum { LENGTH_BYTES = 8, LARGEST_HEADER = 100 * 1000 * 1000 };
 
@@ -15,17 +15,27 @@ static bool read_size(const json_t *value, uint64_t *out) {
 static bool read_layout(const json_t *entry, puna_stored *tensor) {
     const json_t *shape = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
     const size_t rank = json_array_size(shape);
-    if (!json_is_array(shape) || rank > PUNA_MAX_RANK) return false;
-    for (size_t i = 0; i < PUNA_MAX_RANK; i++) {
-        tensor->dims[i] = 1;
-        if (i < rank && !read_size(json_array_get(shape, rank - 1 - i), &tensor->dims[i])) return false;
+    if (!json_is_array(shape)) return false;
+    for (size_t i = 0; i < PUNA_MAX_RANK; i++) tensor->dims[i] = 1;
+    for (size_t i = 0; i < rank; i++) {
+        uint64_t size, *dim = &tensor->dims[PUNA_MIN(i, PUNA_MAX_RANK - 1)]; /* the last takes those beyond it */
+        if (!read_size(json_array_get(shape, rank - 1 - i), &size) || size > PUNA_MAX_FILE_BYTES / PUNA_MAX(*dim, 1))
+            return false;
+        *dim *= size;
     }
+    tensor->rank = (int)PUNA_MIN(rank, PUNA_MAX_RANK);
     uint64_t end;
     if (json_array_size(offsets) != 2 || !read_size(json_array_get(offsets, 0), &tensor->offset) ||
         !read_size(json_array_get(offsets, 1), &end) || end < tensor->offset)
         return false;
     tensor->bytes = end - tensor->offset;
     return true;
+}
+
+static puna_encoding encoding_of(puna_str dtype) {
+    if (puna_str_is(dtype, "F8_E4M3")) return PUNA_ENCODING_E4M3;
+    if (puna_str_is(dtype, "F8_E5M2")) return PUNA_ENCODING_E5M2;
+    return puna_str_is(dtype, "F8_E8M0") ? PUNA_ENCODING_E8M0 : PUNA_ENCODING_PLAIN;
 }
 
 static puna_status read_tensor(const puna_file *file, puna_str name, const json_t *entry, puna_catalog *catalog,
@@ -35,11 +45,15 @@ static puna_status read_tensor(const puna_file *file, puna_str name, const json_
     if (!dtype.length || !read_layout(entry, &tensor))
         return puna_fail(err, PUNA_ERR_FORMAT, "tensor '%.*s' has no valid dtype, shape or data_offsets" PUNA_DAMAGED,
                          PUNA_STR_ARG(name));
-    const puna_type_info *type = puna_type_named(dtype);
+    tensor.encoding = encoding_of(dtype);
+    const bool has_bytes = tensor.encoding != PUNA_ENCODING_PLAIN || puna_str_is(dtype, "U8");
+    const puna_type_info *type = has_bytes ? puna_type_of(PUNA_F32) : puna_type_named(dtype);
     if (type && type->block_weights == 1) {
         const uint64_t claimed = tensor.bytes;
         tensor.type = type;
         PUNA_TRY(puna_stored_measure(&tensor, name, err));
+        if (has_bytes) tensor.bytes /= type->block_bytes;
+        if (puna_str_is(dtype, "U8")) tensor.type = NULL;
         if (tensor.bytes != claimed)
             return puna_fail(err, PUNA_ERR_FORMAT, "the shape and data_offsets of tensor '%.*s' disagree" PUNA_DAMAGED,
                              PUNA_STR_ARG(name));
@@ -157,5 +171,8 @@ puna_status puna_safetensors_read(const char *folder, puna_catalog *catalog, pun
         status = refuse_folder(folder, err);
     puna_free(whole);
     puna_free(index);
+    PUNA_TRY(status);
+    status = puna_scaled_join(catalog, err);
+    if (status != PUNA_OK) puna_error_prefix(err, "%s", folder);
     return status;
 }

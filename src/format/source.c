@@ -33,6 +33,7 @@ void puna_source_close(puna_source *source) {
     if (!source) return;
     puna_metadata_free(&source->metadata);
     puna_catalog_free(&source->catalog);
+    puna_free(source->claims);
     puna_bands_free(source->bands);
     puna_arena_free(&source->arena);
     puna_free(source);
@@ -67,23 +68,33 @@ static short_text spell(const puna_recipe *recipe, puna_tensor_name name, size_t
         else
             out.text[at++] = *c;
     }
-    snprintf(out.text + at, sizeof out.text - at, "%s.%s", recipe ? "" : name.stem, name.suffix);
+    snprintf(out.text + at, sizeof out.text - at, "%s%s%s", recipe ? "" : name.stem, *name.suffix ? "." : "",
+             name.suffix);
     return out;
 }
 
 static puna_stored *find_spelling(const puna_source *source, const puna_recipe *recipe, const char *spelling) {
     puna_stored *stored = puna_catalog_find(&source->catalog, spelling);
-    if (!stored && recipe && strchr(recipe->stored, '.'))
-        stored = puna_catalog_find(&source->catalog, strchr(spelling, '.') + 1);
-    return stored;
+    if (stored || !recipe) return stored;
+    char nested[sizeof(short_text) + 32];
+    snprintf(nested, sizeof nested, "language_model.%s", spelling);
+    stored = puna_catalog_find(&source->catalog, nested);
+    if (stored || !strchr(recipe->stored, '.')) return stored;
+    const char *rest = strchr(spelling, '.') + 1;
+    snprintf(nested, sizeof nested, "%.*slanguage_model.%s", (int)(rest - spelling), spelling, rest);
+    stored = puna_catalog_find(&source->catalog, nested);
+    return stored ? stored : puna_catalog_find(&source->catalog, rest);
 }
+
+static bool is_bias(puna_tensor_name name) { return strcmp(name.suffix, "bias") == 0; }
 
 static puna_stored *find_piece(const puna_source *source, const puna_recipe *recipe, puna_tensor_name name,
                                size_t expert) {
     short_text spelling = spell(recipe, name, expert);
     puna_stored *stored = find_spelling(source, recipe, spelling.text);
-    if (stored || !recipe || strcmp(name.suffix, "weight") != 0 || !strchr(recipe->stored, '.')) return stored;
-    *strrchr(spelling.text, '.') = 0; /* a bare parameter has no suffix */
+    if (stored || !recipe || !*name.suffix || !strchr(recipe->stored, '.')) return stored;
+    if (!is_bias(name) && strcmp(name.suffix, "weight") != 0) return NULL;
+    *strrchr(spelling.text, '.') = is_bias(name) ? '_' : '\0'; /* a bare parameter */
     return find_spelling(source, recipe, spelling.text);
 }
 
@@ -113,7 +124,7 @@ puna_status puna_source_skip_copy(puna_source *source, puna_tensor_name copy, pu
                                   puna_error *err) {
     puna_stored *a = find(source, copy);
     const puna_stored *b = find(source, original);
-    if (!a || !b || a->type != b->type || a->bytes != b->bytes) return PUNA_OK;
+    if (!a || !b || a->type != b->type || a->bytes != b->bytes || a->scales || b->scales) return PUNA_OK;
     char ours[16384], theirs[sizeof ours];
     for (uint64_t at = 0; at < a->bytes; at += sizeof ours) {
         const size_t length = PUNA_MIN(sizeof ours, a->bytes - at);
@@ -141,30 +152,42 @@ static const char *settings_of(const puna_source *source) {
     return source->is_folder ? "config.json" : "the file's header";
 }
 
+/* Dimensions of one count for nothing, and neighbouring dimensions may be stored as one. */
+static bool has_shape(const puna_stored *piece, const uint64_t dims[PUNA_MAX_RANK]) {
+    uint64_t stored = 1, wanted = 1;
+    int next = 0;
+    for (int i = 0; i < PUNA_MAX_RANK; i++) {
+        stored *= piece->dims[i];
+        while (wanted < stored && next < PUNA_MAX_RANK && dims[next] <= PUNA_MAX_FILE_BYTES / PUNA_MAX(wanted, 1))
+            wanted *= dims[next++];
+        if (wanted != stored) return false;
+    }
+    while (next < PUNA_MAX_RANK && dims[next] == 1) next++;
+    return next == PUNA_MAX_RANK;
+}
+
 static puna_status check_piece(const puna_source *source, const puna_view *view, const puna_stored *piece,
                                puna_error *err) {
     if (!piece->type)
         return puna_fail(err, PUNA_ERR_UNSUPPORTED,
-                         "tensor '%s' has the type %.40s, which is not implemented; use F32, F16 or BF16 weights",
+                         "tensor '%s' has the type %.40s, which is not implemented; use F32, F16, BF16 or FP8 weights",
                          piece->name, piece->type_name);
     if (piece->type != view->pieces[0]->type)
         return puna_fail(err, PUNA_ERR_UNSUPPORTED, "tensors '%s' and '%s' differ in type; save the model in one type",
                          view->pieces[0]->name, piece->name);
     uint64_t dims[PUNA_MAX_RANK];
     puna_view_stored_dims(view, dims);
-    if (memcmp(dims, piece->dims, sizeof dims) != 0)
+    if (!has_shape(piece, dims) || view->layout.stored_cols % piece->type->block_weights)
         return puna_fail(err, PUNA_ERR_FORMAT, "tensor '%s' is %s, but %s calls for %s; download the model again",
                          piece->name, describe_dims(piece->dims).text, settings_of(source), describe_dims(dims).text);
     return PUNA_OK;
 }
 
-/* Finds and checks the pieces of a view whose sizes and steps are set. */
-static puna_status claim(puna_source *source, const puna_recipe *recipe, puna_tensor_name name, puna_view *view,
-                         puna_error *err) {
+/* Finds and checks the pieces of a view whose sizes and layout are set. */
+static puna_status claim_pieces(puna_source *source, const puna_recipe *recipe, puna_tensor_name name, puna_view *view,
+                                puna_error *err) {
     view->n_pieces = recipe && strchr(recipe->stored, '*') ? view->tensor.count : 1;
     view->pieces = puna_arena_alloc(&source->arena, view->n_pieces, sizeof *view->pieces);
-    view->head_size = source->head_size;
-    view->bands = source->bands;
     if (!view->pieces) return puna_fail_memory(err);
     for (size_t i = 0; i < view->n_pieces; i++) {
         puna_stored *piece = find_piece(source, recipe, name, i);
@@ -174,45 +197,87 @@ static puna_status claim(puna_source *source, const puna_recipe *recipe, puna_te
                              spell(recipe, name, i).text, settings_of(source));
         view->pieces[i] = piece;
         piece->claimed = true;
+        /* Blocks run along a row, so a model that has them is stored the right way round. */
+        if (piece->encoding == PUNA_ENCODING_MXFP4) view->bands = NULL;
         PUNA_TRY(check_piece(source, view, piece, err));
     }
     return PUNA_OK;
 }
 
-puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const puna_tensor *shape,
-                               const puna_type_info *type, const puna_tensor **out, puna_error *err) {
+/* The elements of a vector are laid out as rows, and then read as the columns of one row. */
+static puna_status lay_out(puna_source *source, const puna_recipe *recipe, puna_tensor_name name, bool is_vector,
+                           puna_view *view, puna_error *err) {
+    const unsigned steps = recipe ? recipe->steps : 0;
+    puna_arrangement *layout = &view->layout;
+    *layout = (puna_arrangement){.rows = is_vector ? view->tensor.cols : view->tensor.rows,
+                                 .cols = is_vector ? 1 : view->tensor.cols,
+                                 .layer = name.layer,
+                                 .is_bias = is_bias(name),
+                                 .metadata = &source->metadata};
+    PUNA_TRY(
+        puna_arrangement_make(layout, steps, source->head_size, recipe ? recipe->arrange : NULL, &source->arena, err));
+    view->bands = steps & PUNA_TRANSPOSE && !is_vector ? source->bands : NULL;
+    if (!is_vector) return PUNA_OK;
+    layout->stored_cols = layout->stored_rows;
+    layout->col_from = layout->row_from;
+    layout->stored_rows = 1;
+    layout->row_from = NULL;
+    return PUNA_OK;
+}
+
+/* Leaves the view's type to be set. Several vectors are the rows of a table to GGUF. */
+static puna_status claim(puna_source *source, puna_tensor_name name, const puna_tensor *shape, bool is_vector,
+                         puna_view **out, puna_error *err) {
     const puna_recipe *recipe = recipe_for(source, name);
     const short_text canonical = spell(NULL, name, 0);
-    puna_view *view = puna_arena_alloc(&source->arena, 1, sizeof *view);
+    puna_view *view = *out = puna_arena_alloc(&source->arena, 1, sizeof *view);
     const char *own_name = puna_arena_text(&source->arena, canonical.text, strlen(canonical.text));
-    if (!view || !own_name) return puna_fail_memory(err);
-    view->tensor = (puna_tensor){.name = own_name, .cols = shape->cols, .rows = shape->rows, .count = shape->count};
-    view->steps = recipe ? recipe->steps : 0;
-    PUNA_TRY(claim(source, recipe, name, view, err));
-    view->tensor.type = (type ? puna_type_for_width(type, shape->cols) : view->pieces[0]->type)->type;
+    if (!view || !own_name || !PUNA_RESERVE(source->claims, source->claim_capacity, source->n_claims + 1))
+        return puna_fail_memory(err);
+    *view = (puna_view){.tensor = {.name = own_name, .cols = shape->cols, .rows = shape->rows, .count = shape->count},
+                        .dims = {shape->cols, is_vector ? shape->count : shape->rows, is_vector ? 1 : shape->count, 1}};
+    PUNA_TRY(lay_out(source, recipe, name, is_vector, view, err));
+    PUNA_TRY(claim_pieces(source, recipe, name, view, err));
+    source->claims[source->n_claims++] = view;
+    return PUNA_OK;
+}
+
+puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const puna_tensor *shape,
+                               const puna_type_info *type, const puna_tensor **out, puna_error *err) {
+    puna_view *view;
+    PUNA_TRY(claim(source, name, shape, false, &view, err));
+    /* Other blocks could only lose what MXFP4 holds. */
+    const bool keeps_type = !type || (view->pieces[0]->encoding == PUNA_ENCODING_MXFP4 && type->block_weights > 1);
+    view->tensor.type = (keeps_type ? puna_view_exact_type(view) : puna_type_for_width(type, shape->cols))->type;
     puna_view_finish(view);
     *out = &view->tensor;
     return PUNA_OK;
 }
 
+puna_status puna_source_table(puna_source *source, puna_tensor_name name, size_t rows, size_t cols, float *into,
+                              puna_error *err) {
+    const bool is_vector = rows == 1 || is_bias(name);
+    const puna_tensor shape = {.cols = cols, .rows = is_vector ? 1 : rows, .count = is_vector ? rows : 1};
+    puna_view *view;
+    PUNA_TRY(claim(source, name, &shape, is_vector, &view, err));
+    view->tensor.type = PUNA_F32;
+    puna_view_finish(view);
+    return view->tensor.read(&view->tensor, (puna_slice){.rows = rows, .cols = cols}, into, err);
+}
+
 puna_status puna_source_vector(puna_source *source, puna_tensor_name name, size_t count, float *into, puna_error *err) {
-    const puna_recipe *recipe = recipe_for(source, name);
-    puna_view view = {.tensor = {.type = PUNA_F32, .cols = count, .rows = 1, .count = 1}};
-    PUNA_TRY(claim(source, recipe, name, &view, err));
-    /* A bias has an element for each row of its matrix, and follows the rows when they move. */
-    if (recipe && (recipe->steps & PUNA_INTERLEAVE_HEADS)) {
-        view.tensor.rows = count;
-        view.tensor.cols = 1;
-        view.steps = PUNA_INTERLEAVE_HEADS;
-    }
-    puna_view_finish(&view);
-    return view.tensor.read(&view.tensor, (puna_slice){.rows = view.tensor.rows, .cols = view.tensor.cols}, into, err);
+    return puna_source_table(source, name, 1, count, into, err);
+}
+
+static bool passes_over(const char *pattern, const char *name) {
+    return puna_str_ends(puna_str_of(pattern), ".") ? strstr(name, pattern) != NULL
+                                                    : puna_str_ends(puna_str_of(name), pattern);
 }
 
 static bool is_passed_over(const puna_source *source, const char *stored_name) {
     for (int list = 0; list < PUNA_RECIPE_LISTS; list++)
         for (const puna_recipe *recipe = source->recipes[list]; recipe && recipe->stored; recipe++)
-            if (!recipe->name && puna_str_ends(puna_str_of(stored_name), recipe->stored)) return true;
+            if (!recipe->name && passes_over(recipe->stored, stored_name)) return true;
     return false;
 }
 

@@ -6,17 +6,20 @@
 
 /* Where a Hugging Face model keeps a tensor. Both names leave out ".weight" and ".bias". */
 typedef struct {
-    /* GGUF's, without "blk.N.". NULL: tensors whose names end in `stored` are not weights, and are passed over. */
+    /* GGUF's, without "blk.N.". NULL: tensors whose names end in `stored` are not weights, and are passed over; so are
+     * those that merely contain it, if it ends with a dot. */
     const char *name;
     /* '#' stands for the layer. '*' stands for an expert, and stacks them all. The first word ("model.") may be absent
-     * from the file. NULL ends a list. */
+     * from the file, or have "language_model." on either side. A weight may have no suffix, and a bias "_bias". NULL
+     * ends a list. */
     const char *stored;
-    unsigned steps; /* of view.h */
+    unsigned steps;                       /* of arrangement.h */
+    void (*arrange)(puna_arrangement *a); /* whatever the steps cannot say; may be left out */
 } puna_recipe;
 
-enum { PUNA_RECIPE_LISTS = 2, PUNA_NO_LAYER = -1 };
+enum { PUNA_RECIPE_LISTS = 3, PUNA_NO_LAYER = -1 };
 
-/* "blk.LAYER.STEM.SUFFIX", or "STEM.SUFFIX". */
+/* "blk.LAYER.STEM.SUFFIX", or "STEM.SUFFIX". An empty suffix leaves out its dot too. */
 typedef struct {
     int layer;
     const char *stem, *suffix;
@@ -30,6 +33,10 @@ typedef struct puna_source {
     puna_metadata metadata;
     const puna_recipe *recipes[PUNA_RECIPE_LISTS];
     size_t head_size; /* for PUNA_INTERLEAVE_HEADS */
+
+    /* All that has been claimed, in order. */
+    const puna_view **claims;
+    size_t n_claims, claim_capacity;
 
     puna_catalog catalog;
     puna_bands *bands;
@@ -57,6 +64,10 @@ puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const
                                const puna_type_info *type, const puna_tensor **out, puna_error *err);
 /* Claims and reads a vector. */
 puna_status puna_source_vector(puna_source *source, puna_tensor_name name, size_t count, float *into, puna_error *err);
+/* The same for a small table that GGUF keeps in F32 as {cols, rows}. A folder's may be flat, or have more dimensions of
+ * one. In a table of biases, each row is laid out as a vector is. */
+puna_status puna_source_table(puna_source *source, puna_tensor_name name, size_t rows, size_t cols, float *into,
+                              puna_error *err);
 
 /* Fails if a tensor is left over: the model would give wrong answers without it. */
 puna_status puna_source_check_all_claimed(const puna_source *source, puna_error *err);

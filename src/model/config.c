@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "format/scaled.h"
+
 json_t *puna_config_get(puna_config c, const char *name) {
     json_t *value = json_object_get(c.json, name);
     return json_is_null(value) ? NULL : value;
@@ -102,9 +104,7 @@ void puna_config_common(puna_config c, bool tied_by_default) {
     const puna_str arch = puna_str_of(c.b->arch);
     set_key(c.b, "general.architecture", PUNA_KEY_STRING, &arch);
 
-    if (puna_config_get(c, "quantization_config"))
-        puna_builder_fail(c.b, PUNA_ERR_UNSUPPORTED,
-                          "'quantization_config' is not implemented; use the unquantised model, or a GGUF file of it");
+    PUNA_BUILD(c.b, puna_scaled_check_config(puna_config_get(c, "quantization_config"), c.b->err));
     static const char *const features[] = {
         "add_cross_attention",         "attention_chunk_size", "attn_logit_softcapping", "dual_chunk_attention_config",
         "final_logit_softcapping",     "is_encoder_decoder",   "per_layer_config",       "pruned_heads",

@@ -117,11 +117,11 @@ def test_safetensors_cut_or_mislabelled(folder, refusal):
     [
         ({"dtype": 5}, "no valid dtype"),
         ({"dtype": "F16"}, "disagree"),
-        ({"dtype": "F8_E4M3"}, "F8_E4M3, which is not implemented"),
+        ({"dtype": "I32"}, "I32, which is not implemented"),
         ({"dtype": "Q8_0"}, "Q8_0, which is not implemented"),
         ({"shape": None}, "no valid"),
         ({"shape": [-128]}, "no valid"),
-        ({"shape": [128, 1, 1, 1, 1]}, "no valid"),
+        ({"shape": [2**40, 2**40, 1, 1, 1]}, "no valid"),
         ({"shape": [2**40, 2**40]}, "impossibly large"),
         ({"shape": [2, 64]}, "is 2 x 64, but config.json calls for 128"),
         ({"data_offsets": [512, 0]}, "no valid"),

@@ -1,0 +1,111 @@
+#include "format/scaled.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Claims the tensor called STEM + ENDING. The copy outlasts the growing of the catalog. NULL if there is none. */
+static puna_status take_scales(puna_catalog *catalog, puna_str stem, const char *ending, const puna_stored **out,
+                               puna_error *err) {
+    char name[320];
+    snprintf(name, sizeof name, "%.*s%s", (int)stem.length, stem.data, ending);
+    puna_stored *found = puna_catalog_find(catalog, name);
+    if (!found) return PUNA_OK;
+    puna_stored *copy = puna_arena_alloc(&catalog->text, 1, sizeof *copy);
+    if (!copy) return puna_fail_memory(err);
+    found->claimed = true;
+    *copy = *found;
+    copy->scales = NULL;
+    *out = copy;
+    return PUNA_OK;
+}
+
+static puna_status fail_scales(const puna_stored *tensor, puna_error *err) {
+    return puna_fail(err, PUNA_ERR_FORMAT, "tensor '%s' is %s, but has no scales that fit it; download the model again",
+                     tensor->name, tensor->type_name);
+}
+
+/* Scales leave out the fastest dimensions if one covers a whole row or matrix. Tiles are powers of two, and the last
+ * may be cut short. */
+static bool find_tile(puna_stored *tensor) {
+    const puna_stored *scales = tensor->scales;
+    const int skipped = PUNA_MAX(tensor->rank - scales->rank, 0);
+    for (int i = 0; i < PUNA_MAX_RANK; i++) {
+        const uint64_t size = tensor->dims[i], count = i < skipped ? 1 : scales->dims[i - skipped];
+        uint64_t tile = 1;
+        while (count && PUNA_CEIL_DIV(size, tile) > count) tile *= 2;
+        if (PUNA_CEIL_DIV(size, tile) != count) return false;
+        tensor->tile[i] = tile;
+    }
+    return tensor->dims[3] == 1;
+}
+
+/* Despite its name, weight_scale_inv multiplies too. */
+static puna_status join_fp8(puna_catalog *catalog, puna_stored *tensor, puna_error *err) {
+    PUNA_TRY(take_scales(catalog, puna_str_of(tensor->name), "_scale", &tensor->scales, err));
+    PUNA_TRY(take_scales(catalog, puna_str_of(tensor->name), "_scale_inv", &tensor->scales, err));
+    return tensor->scales && tensor->scales->type && find_tile(tensor) ? PUNA_OK : fail_scales(tensor, err);
+}
+
+/* NAME_blocks is [..., blocks, 16] bytes and NAME_scales [..., blocks]. They are presented as NAME. */
+static puna_status join_mxfp4(puna_catalog *catalog, puna_stored *codes, puna_error *err) {
+    const puna_str stem = {codes->name, strlen(codes->name) - strlen("_blocks")};
+    puna_stored joined = *codes;
+    PUNA_TRY(take_scales(catalog, stem, "_scales", &joined.scales, err));
+    const puna_stored *scales = joined.scales;
+    if (!scales || strcmp(scales->type_name, "U8") != 0 || codes->dims[0] != PUNA_MXFP4_WEIGHTS / 2 ||
+        memcmp(scales->dims, codes->dims + 1, (PUNA_MAX_RANK - 1) * sizeof *codes->dims) != 0 ||
+        scales->bytes * codes->dims[0] != codes->bytes)
+        return fail_scales(codes, err);
+    memcpy(joined.dims, scales->dims, sizeof joined.dims);
+    joined.dims[0] *= PUNA_MXFP4_WEIGHTS;
+    joined.encoding = PUNA_ENCODING_MXFP4;
+    joined.type_name = "MXFP4";
+    joined.type = puna_type_named(puna_str_of(joined.type_name));
+    codes->claimed = true;
+    return puna_catalog_add(catalog, stem, joined, err);
+}
+
+/* Activations and the cache stay more precise here than these scales would make them. */
+static void skip_activation_scales(puna_catalog *catalog) {
+    static const char *const endings[] = {".input_scale",  ".input_scale_ub", "activation_scale",
+                                          ".output_scale", ".k_scale",        ".v_scale",
+                                          ".kv_scale",     ".q_scale",        ".prob_scale"};
+    for (size_t i = 0; i < catalog->n_tensors; i++)
+        for (size_t k = 0; k < PUNA_COUNT(endings); k++)
+            catalog->tensors[i].claimed |= puna_str_ends(puna_str_of(catalog->tensors[i].name), endings[k]);
+}
+
+puna_status puna_scaled_join(puna_catalog *catalog, puna_error *err) {
+    bool has_fp8 = false;
+    for (size_t i = 0, count = catalog->n_tensors; i < count; i++) {
+        puna_stored *tensor = &catalog->tensors[i];
+        const bool is_fp8 = tensor->encoding == PUNA_ENCODING_E4M3 || tensor->encoding == PUNA_ENCODING_E5M2;
+        has_fp8 |= is_fp8;
+        if (is_fp8 && !puna_str_ends(puna_str_of(tensor->name), "_scale"))
+            PUNA_TRY(join_fp8(catalog, tensor, err));
+        else if (strcmp(tensor->type_name, "U8") == 0 && puna_str_ends(puna_str_of(tensor->name), "_blocks"))
+            PUNA_TRY(join_mxfp4(catalog, tensor, err));
+    }
+    if (has_fp8) skip_activation_scales(catalog);
+    return PUNA_OK;
+}
+
+static puna_str member_text(const json_t *object, const char *key) {
+    return puna_json_str(json_object_get(object, key));
+}
+
+/* Tensors say the rest themselves: those of other types, and rotations or masks, are refused when they are met. */
+puna_status puna_scaled_check_config(const json_t *scheme, puna_error *err) {
+    const puna_str method = member_text(scheme, "quant_method"), format = member_text(scheme, "format");
+    if (!scheme || puna_str_is(method, "fp8") || puna_str_is(method, "fbgemm_fp8") || puna_str_is(method, "mxfp4"))
+        return PUNA_OK;
+    if (puna_str_is(method, "modelopt") && puna_str_is(member_text(scheme, "quant_algo"), "FP8")) return PUNA_OK;
+    if (puna_str_is(method, "compressed-tensors") && !json_object_size(json_object_get(scheme, "transform_config")) &&
+        (puna_str_is(format, "float-quantized") || puna_str_is(format, "naive-quantized")))
+        return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_UNSUPPORTED,
+                     "'quantization_config' names %.*s%s%.*s, which is not implemented; "
+                     "use the unquantised, FP8 or MXFP4 model, or a GGUF file",
+                     PUNA_STR_ARG(method.length ? method : puna_str_of("no method")), format.length ? " " : "",
+                     PUNA_STR_ARG(format.length ? format : puna_str_of("")));
+}
