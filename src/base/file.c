@@ -108,6 +108,14 @@ puna_status puna_file_read(const puna_file *file, uint64_t offset, void *into, s
     return PUNA_OK;
 }
 
+void puna_file_uncache(const puna_file *file) {
+#ifdef POSIX_FADV_DONTNEED
+    posix_fadvise((int)file->handle, 0, 0, POSIX_FADV_DONTNEED);
+#else
+    (void)file;
+#endif
+}
+
 void puna_file_close(puna_file *file) {
     if (!file) return;
     if (file->data) munmap((void *)file->data, file->size);

@@ -26,4 +26,6 @@ typedef struct {
 puna_status puna_file_open(const char *path, puna_file **out, puna_error *err);
 /* Copies without touching the mapping, so the bytes never count as resident. Safe from any thread. */
 puna_status puna_file_read(const puna_file *file, uint64_t offset, void *into, size_t length, puna_error *err);
+/* Lets the system drop the file from its cache. */
+void puna_file_uncache(const puna_file *file);
 void puna_file_close(puna_file *file);

@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 #include "base/system.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -163,4 +164,14 @@ void *puna_pages_alloc(size_t bytes, bool prefer_huge) {
 
 void puna_pages_free(void *pages, size_t bytes) {
     if (pages) munmap(pages, PUNA_MAX(bytes, 1));
+}
+
+puna_status puna_lock_memory(puna_error *err) {
+#ifdef MCL_ONFAULT
+    if (mlockall(MCL_CURRENT | MCL_ONFAULT) == 0) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_MEMORY, "cannot lock the model in RAM: %s; 'ulimit -l unlimited' allows it",
+                     strerror(errno));
+#else
+    return puna_fail(err, PUNA_ERR_UNSUPPORTED, "locking the model in RAM is not implemented on this system");
+#endif
 }

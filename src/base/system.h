@@ -33,6 +33,8 @@ puna_memory puna_host_memory(void);
 /* Zeroed, page-aligned memory that takes no RAM until it is touched; NULL on failure. */
 void *puna_pages_alloc(size_t bytes, bool prefer_huge);
 void puna_pages_free(void *pages, size_t bytes);
+/* Keeps the process's present memory from swap. What has not been touched still takes no RAM. */
+puna_status puna_lock_memory(puna_error *err);
 
 /* Loads the run-time module libpuna-NAME, from beside this binary or its library folder, and finds
  * `symbol` in it. Modules stay loaded. */

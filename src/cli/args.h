@@ -30,6 +30,12 @@ typedef struct {
     bool offline;
     puna_int_arg batch_threads, context, parallel;
 
+    struct {
+        const char *mode, *fit;
+        puna_int_arg least_context;
+        bool maps, locks, is_direct;
+    } load;
+
     puna_text_list key_overrides;
     struct {
         const char *scaling;

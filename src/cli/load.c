@@ -99,6 +99,13 @@ static int32_t chunk_tokens(const puna_args *args) {
     return args->batch.given ? args->batch.value : args->ubatch.value;
 }
 
+static puna_load_mode load_mode(const puna_args *args) {
+    const char *older = args->load.locks ? "mlock" : args->load.is_direct ? "dio" : args->load.maps ? "mmap" : "none";
+    const puna_str mode = puna_str_of(args->load.mode ? args->load.mode : older);
+    if (puna_str_ends(mode, "mlock")) return PUNA_LOAD_LOCKED;
+    return puna_str_is(mode, "dio") ? PUNA_LOAD_UNCACHED : puna_str_is(mode, "none") ? PUNA_LOAD_READ : PUNA_LOAD_AUTO;
+}
+
 puna_load_options puna_load_options_of(const puna_args *args) {
     puna_engine_options engine = PUNA_ENGINE_OPTIONS_INIT;
     if (args->device && !puna_is_among(puna_str_of(args->device), "auto")) engine.device = args->device;
@@ -108,13 +115,17 @@ puna_load_options puna_load_options_of(const puna_args *args) {
     engine.context = args->context.value;
     engine.max_sequences = PUNA_MAX(args->parallel.value, 1);
     engine.chunk_tokens = chunk_tokens(args);
+    const bool is_exact = args->load.fit && puna_is_among(puna_str_of(args->load.fit), "off|0|false|disabled");
     const puna_placement_options placement = {.has_gpu_layers = args->gpu_layers.given && args->gpu_layers.value >= 0,
                                               .gpu_layers = PUNA_MAX(args->gpu_layers.value, 0),
                                               .cpu_expert_layers = args->cpu_expert_layers.value,
                                               .tensor_overrides = args->tensor_overrides,
                                               .batch_threads = PUNA_MAX(args->batch_threads.value, 0),
                                               .has_margin = args->fit_target.given,
-                                              .margin_bytes = (uint64_t)args->fit_target.value << 20};
+                                              .margin_bytes = (uint64_t)args->fit_target.value << 20,
+                                              .least_context = args->load.least_context.value,
+                                              .is_exact = is_exact,
+                                              .load_mode = load_mode(args)};
     return (puna_load_options){engine, placement};
 }
 

@@ -74,6 +74,18 @@ static const puna_option placement_options[] = {
      .swept = true, .help = "Put the weights whose names match on a device; may be repeated"},
     {"-fitt --fit-target", "MIB", ENGINE, RANGE(INT, fit_target, 0, INT32_MAX), .env = "FIT_TARGET", .swept = true,
      .help = "GPU memory to leave free (default: 1024)"},
+    {"-fitc --fit-ctx", "N", ENGINE & ~BENCH, RANGE(INT, load.least_context, 0, INT32_MAX), .env = "FIT_CTX",
+     .help = "Shorten an unset context no further than this to keep weights on the GPU (default: 4096)"},
+    {"-fit --fit", "on|off|1|0|true|false|enabled|disabled", ENGINE, FIELD(CHOICE, load.fit), .bare = true,
+     .env = "FIT", .help = "Lower what no flag has set until the model fits in memory (default: on)"},
+    {"-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", ENGINE & ~BENCH, FIELD(CHOICE, load.mode),
+     .env = "LOAD_MODE", .help = "The next three flags in one, which overrides them (default: auto, the same as mmap)"},
+    {"--mmap", NULL, ENGINE & ~BENCH, FIELD(SWITCH, load.maps), .negative = "--no-mmap", .env = "MMAP",
+     .help = "Run weights from their files if they do not fit in RAM (default: on)"},
+    {"--mlock", NULL, ENGINE & ~BENCH, FIELD(SWITCH, load.locks), .env = "MLOCK",
+     .help = "Keep the weights and the cache from being swapped out"},
+    {"-dio --direct-io", NULL, ENGINE & ~BENCH, FIELD(SWITCH, load.is_direct), .negative = "-ndio --no-direct-io",
+     .env = "DIO", .help = "Drop the files from the system's cache once they are read (default: off)"},
     {"--list-devices", NULL, ENGINE, FIELD(SWITCH, list_devices), .help = "List the GPUs and exit"},
 };
 
@@ -119,14 +131,12 @@ static const puna_option ignored_options[] = {
      "--no-mmproj-offload",
      NULL, ENGINE, IGNORED(TUNED)},
     {"-nkvo --no-kv-offload --no-host --no-op-offload", NULL, ENGINE & ~BENCH, IGNORED(TUNED)},
-    {"-dt --defrag-thold -fitc --fit-ctx -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints "
+    {"-dt --defrag-thold -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints "
      "-cms --checkpoint-min-step",
      "N", ENGINE, IGNORED(TUNED)},
-    {"-fit --fit", "on|off", ENGINE, .bare = true, IGNORED("fitting changes only what no flag has set"), .env = "FIT"},
     {"-np --parallel", "N", RUN | BATCHED, IGNORED("the number of sequences follows from the work")},
-    {"--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io", NULL, ENGINE & ~BENCH, IGNORED(LOADING),
-     .env = "MLOCK NO_MMAP DIO"},
-    {"-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", ENGINE, IGNORED(LOADING), .env = "LOAD_MODE"},
+    {"-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", BENCH, IGNORED(LOADING)},
+    {"-fitc --fit-ctx", "N", BENCH, IGNORED("each test sets the context")},
     {"--numa -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch -Crb --cpu-range-batch "
      "--cpu-strict-batch --prio-batch --poll-batch",
      "VALUE", ENGINE, IGNORED(scheduling), .env = "NUMA"},
@@ -149,7 +159,7 @@ static const puna_option refused_options[] = {
 };
 
 static void set_defaults(puna_args *args) {
-    args->tokenize.expand_escapes = true;
+    args->tokenize.expand_escapes = args->load.maps = true;
     args->verbosity.value = PUNA_LOG_INFO;
 }
 

@@ -1,6 +1,7 @@
 /* An engine's life, and the requests and events that cross its border. */
 #include "base/system.h"
 #include "engine/state.h"
+#include "format/source.h"
 
 /* Enough for any token of a real vocabulary, so that the buffer does not grow while generating. */
 enum { TEXT_RESERVE = 4096 };
@@ -16,6 +17,15 @@ static puna_cache *create_cache(const puna_engine *engine) {
         options.window[g] = graph->groups[g].window;
     }
     return puna_cache_create(&options);
+}
+
+static void settle_weights(const puna_engine *engine) {
+    const puna_catalog *catalog = &engine->model->network->source->catalog;
+    for (size_t i = 0; engine->layout.load_mode == PUNA_LOAD_UNCACHED && i < catalog->n_files; i++)
+        puna_file_uncache(catalog->files[i]);
+    puna_error why;
+    if (engine->layout.load_mode == PUNA_LOAD_LOCKED && puna_lock_memory(&why) != PUNA_OK)
+        puna_log(&engine->model->reporter, PUNA_LOG_WARNING, "%s", why.message);
 }
 
 static puna_status start(puna_engine *engine, puna_error *err) {
@@ -34,6 +44,8 @@ static puna_status start(puna_engine *engine, puna_error *err) {
                     PUNA_RESERVE(engine->text.data, engine->text.capacity, TEXT_RESERVE);
     if (!ok) return puna_fail_memory(err);
     engine->text.data[0] = '\0';
+    engine->scheduler.shared_tokens = engine->layout.shared_tokens;
+    settle_weights(engine);
     return PUNA_OK;
 }
 
@@ -80,6 +92,27 @@ void puna_engine_free(puna_engine *engine) {
     puna_free(engine->notices);
     puna_buf_free(&engine->text);
     puna_free(engine);
+}
+
+puna_status puna_engine_describe_flags(const puna_model *model, const puna_engine_options *options,
+                                       const puna_placement_options *placement, puna_buf *out, puna_error *err) {
+    puna_layout layout;
+    const puna_status status = puna_layout_make(model, options, placement, NULL, &layout, err);
+    const puna_fit *fit = &layout.fit;
+    if (status == PUNA_OK) {
+        puna_buf_printf(out, "-c %d -ngl %d", fit->context, fit->gpu_layers);
+        if (fit->cpu_expert_layers > 0) puna_buf_printf(out, " -ncmoe %d", fit->cpu_expert_layers);
+        if (fit->chunk_tokens < layout.wish.chunk_tokens) puna_buf_printf(out, " -ub %d", fit->chunk_tokens);
+        puna_buf_add_text(out, "\n");
+    }
+    puna_layout_free(&layout);
+    return out->failed ? puna_fail_memory(err) : status;
+}
+
+const puna_engine_record *puna_engine_history(const puna_engine *engine) { return &engine->record; }
+
+bool puna_engine_has_event(const puna_engine *engine) {
+    return engine->next_notice < engine->n_notices || engine->first_ended;
 }
 
 const puna_engine_options *puna_engine_settings(const puna_engine *engine) { return &engine->layout.settings; }

@@ -5,6 +5,14 @@
 #include "engine/model.h"
 #include "grammar/grammar.h"
 
+/* How weights come into host memory. All but the first refuse a model that does not fit there. */
+typedef enum {
+    PUNA_LOAD_AUTO,    /* read into memory, or used from the mapped file if RAM is short */
+    PUNA_LOAD_READ,    /* read into memory */
+    PUNA_LOAD_LOCKED,  /* and kept from swap, with all else that the process holds by then */
+    PUNA_LOAD_UNCACHED /* and dropped from the system's file cache */
+} puna_load_mode;
+
 /* llama.cpp's placement flags. Zeroed: fit everything automatically. */
 typedef struct {
     bool has_gpu_layers;
@@ -14,6 +22,9 @@ typedef struct {
     int32_t batch_threads;        /* -tb; zero: as many as for one token */
     bool has_margin;
     uint64_t margin_bytes; /* --fit-target: left free on a GPU */
+    int32_t least_context; /* --fit-ctx; zero: the default */
+    bool is_exact;         /* --fit off: lower nothing to fit in memory */
+    puna_load_mode load_mode;
 } puna_placement_options;
 
 /* puna_engine_create with placement flags. */
@@ -35,9 +46,22 @@ puna_status puna_engine_create_on(const puna_machine *machine, const puna_model 
 puna_status puna_engine_describe_fit(const puna_model *model, const puna_engine_options *options,
                                      const puna_placement_options *placement, puna_buf *out, puna_error *err);
 
+/* The same plan as one line of flags. */
+puna_status puna_engine_describe_flags(const puna_model *model, const puna_engine_options *options,
+                                       const puna_placement_options *placement, puna_buf *out, puna_error *err);
+
 /* The options in force, with no default left open. `device` is the GPU if one is used. */
 const puna_engine_options *puna_engine_settings(const puna_engine *engine);
 const puna_device *puna_engine_device(const puna_engine *engine);
+
+typedef struct {
+    uint64_t steps, sequences; /* the second is the sum over all steps */
+    puna_error failure;        /* of the last step or measurement, if it failed */
+} puna_engine_record;
+
+/* Both are for the thread that takes the events. The second says whether the next event comes without a step. */
+const puna_engine_record *puna_engine_history(const puna_engine *engine);
+bool puna_engine_has_event(const puna_engine *engine);
 
 /* What a request may have besides its public options. Both are copied, and may be NULL. */
 typedef struct {

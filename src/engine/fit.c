@@ -40,6 +40,10 @@ static bool shorten_context(const trial *t, int32_t least) {
     return t->fit->context > least && give_way(t, &t->fit->context, least, CONTEXT_STEP);
 }
 
+static bool shorten_to_useful(const trial *t) {
+    return shorten_context(t, t->problem->least_context ? t->problem->least_context : USEFUL_CONTEXT);
+}
+
 static bool move_experts(const trial *t) {
     return t->problem->has_experts && give_way(t, &t->fit->cpu_expert_layers, t->problem->layers, 1);
 }
@@ -65,7 +69,7 @@ static puna_status refuse_gpu(const puna_fit_problem *problem, const puna_fit *r
     const trial t = {problem, &fit, true, budget};
     const puna_footprint needed = footprint(&t);
     char cure[48] = "--device none";
-    if (shorten_context(&t, USEFUL_CONTEXT)) {
+    if (shorten_to_useful(&t)) {
         snprintf(cure, sizeof cure, "-c %d", fit.context);
     } else if (fit = *refused, move_experts(&t)) {
         snprintf(cure, sizeof cure, "--n-cpu-moe %d", fit.cpu_expert_layers);
@@ -80,7 +84,7 @@ static puna_status refuse_gpu(const puna_fit_problem *problem, const puna_fit *r
 static puna_status fit_gpu(const puna_fit_problem *p, puna_fit *fit, puna_error *err) {
     const uint64_t budget = p->gpu_free - PUNA_MIN(p->gpu_margin, p->gpu_free);
     trial t = {p, fit, true, budget};
-    if (fits(&t) || (p->open_context && shorten_context(&t, USEFUL_CONTEXT))) return PUNA_OK;
+    if (fits(&t) || (p->open_context && shorten_to_useful(&t))) return PUNA_OK;
     const puna_fit as_placed = *fit;
     if ((p->open_experts && move_experts(&t)) || (p->open_chunk && shorten_chunk(&t))) return PUNA_OK;
     if (p->open_layers) move_layers(&t);
@@ -101,7 +105,7 @@ static puna_status refuse_host(const trial *t, puna_error *err) {
 
 static puna_status fit_host(const puna_fit_problem *p, puna_fit *fit, puna_error *err) {
     trial t = {p, fit, false, p->host_free - p->host_free / 8};
-    if (fits(&t) || (p->open_context && shorten_context(&t, USEFUL_CONTEXT))) return PUNA_OK;
+    if (fits(&t) || (p->open_context && shorten_to_useful(&t))) return PUNA_OK;
     t.budget = p->host_free;
     if (fits(&t)) return PUNA_OK;
     fit->keep_mapped = true;

@@ -21,6 +21,7 @@ typedef struct {
     bool open_context, open_chunk, open_layers, open_experts;
     bool needs_gpu; /* the user named one, so leaving it unused is an error */
     int32_t layers;
+    int32_t least_context; /* down to which it gives way first; zero: 4096 */
     bool has_experts;
     uint64_t gpu_free, gpu_margin, host_free;
     puna_demand (*demand)(void *user, const puna_fit *fit);

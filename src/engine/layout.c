@@ -9,6 +9,8 @@ enum {
     DEFAULT_SEQUENCES = 8,
     CPU_CHUNK = 512,
     GPU_CHUNK = 4096,
+    SHARED_CHUNK = 96, /* where a CPU's speed on a dense model levels off */
+    SHARED_PER_THREAD = 8,
     MIN_OUTPUTS = 32,       /* rows of logits are large, so a prompt that wants them all takes short steps */
     CHECKPOINT_WINDOWS = 2, /* room in a windowed group beyond what running sequences need */
     MAX_SEQUENCES = 4096,
@@ -55,6 +57,7 @@ static puna_status read_options(const puna_graph *graph, const puna_engine_optio
     PUNA_TRY(read_cache_type(graph, &s->cache_type_v, &layout->limits.value_type, err));
     if (s->threads == 0) s->threads = PUNA_MIN(puna_default_threads(), PUNA_MAX_THREADS);
     layout->batch_threads = placement->batch_threads ? placement->batch_threads : s->threads;
+    layout->load_mode = placement->load_mode;
     if (s->max_sequences == 0) s->max_sequences = DEFAULT_SEQUENCES;
     return PUNA_OK;
 }
@@ -156,7 +159,14 @@ static puna_demand plan_fit(void *user, const puna_fit *fit) {
     const puna_footprint gpu = plan_side(p, PUNA_SIDE_GPU, false);
     for (size_t i = 0; i < p->placer.graph->n_ops; i++)
         p->sites[i] = p->sites[i] == PUNA_RUNS_HERE ? PUNA_RUNS_ELSEWHERE : PUNA_RUNS_HERE;
-    return (puna_demand){.gpu = gpu, .host = plan_side(p, PUNA_SIDE_HOST, fit->keep_mapped)};
+    const bool keep_mapped = fit->keep_mapped && layout->load_mode == PUNA_LOAD_AUTO;
+    return (puna_demand){.gpu = gpu, .host = plan_side(p, PUNA_SIDE_HOST, keep_mapped)};
+}
+
+static bool has_experts(const puna_graph *graph) {
+    for (size_t i = 0; i < graph->n_ops; i++)
+        if (graph->ops[i].kind == PUNA_OP_EXPERTS) return true;
+    return false;
 }
 
 static puna_fit_problem pose_problem(planner *p, const puna_placement_options *placement) {
@@ -164,17 +174,20 @@ static puna_fit_problem pose_problem(planner *p, const puna_placement_options *p
     const puna_engine_options *s = &p->layout->settings;
     const puna_device *gpu = p->placer.gpu;
     const int32_t all_layers = gpu ? network->layers + 1 : 0;
+    const bool may_fit = !placement->is_exact;
     puna_fit_problem problem = {
         .wish = {.context = s->context ? s->context : PUNA_MIN(network->trained_context, MAX_CONTEXT),
                  .chunk_tokens = s->chunk_tokens ? s->chunk_tokens : (gpu ? GPU_CHUNK : CPU_CHUNK),
                  .gpu_layers = placement->has_gpu_layers ? PUNA_MIN(placement->gpu_layers, all_layers) : all_layers,
                  .cpu_expert_layers = PUNA_MIN(placement->cpu_expert_layers, network->layers)},
-        .open_context = s->context == 0,
-        .open_chunk = s->chunk_tokens == 0,
-        .open_layers = !placement->has_gpu_layers,
-        .open_experts = !placement->has_gpu_layers && placement->cpu_expert_layers == 0,
+        .open_context = may_fit && s->context == 0,
+        .open_chunk = may_fit && s->chunk_tokens == 0,
+        .open_layers = may_fit && !placement->has_gpu_layers,
+        .open_experts = may_fit && !placement->has_gpu_layers && placement->cpu_expert_layers == 0,
         .needs_gpu = gpu && s->device,
         .layers = network->layers,
+        .least_context = placement->least_context,
+        .has_experts = has_experts(&network->graph),
         .gpu_free = gpu ? gpu->free_bytes : 0,
         .host_free = p->layout->host_free,
         .demand = plan_fit,
@@ -182,8 +195,6 @@ static puna_fit_problem pose_problem(planner *p, const puna_placement_options *p
     };
     problem.gpu_margin =
         placement->has_margin ? placement->margin_bytes : PUNA_MIN(DEFAULT_GPU_MARGIN, problem.gpu_free / 4);
-    for (size_t i = 0; i < network->graph.n_ops; i++)
-        problem.has_experts |= network->graph.ops[i].kind == PUNA_OP_EXPERTS;
     return problem;
 }
 
@@ -192,7 +203,10 @@ static puna_status fit_and_plan(planner *p, const puna_placement_options *placem
     const puna_fit_problem problem = pose_problem(p, placement);
     layout->wish = problem.wish;
     const puna_status status = puna_fit_solve(&problem, &layout->fit, err);
+    layout->fit.keep_mapped &= layout->load_mode == PUNA_LOAD_AUTO;
     if (status == PUNA_OK) layout->demand = plan_fit(p, &layout->fit);
+    if (status != PUNA_OK && layout->load_mode != PUNA_LOAD_AUTO)
+        puna_error_advise(err, "--load-mode auto also lets weights stay in their files");
     return p->out_of_memory ? puna_fail_memory(err) : status;
 }
 
@@ -244,6 +258,9 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
     layout->settings.device = puna_layout_device(layout)->name;
     layout->settings.context = layout->limits.context;
     layout->settings.chunk_tokens = layout->fit.chunk_tokens;
+    /* A GPU and experts need long steps to be fast. */
+    if (!puna_layout_uses(layout, PUNA_SIDE_GPU) && !has_experts(layout->graph))
+        layout->shared_tokens = PUNA_MAX(SHARED_CHUNK, SHARED_PER_THREAD * layout->batch_threads);
     return check_host_support(layout, err);
 }
 

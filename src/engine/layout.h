@@ -11,6 +11,8 @@ typedef struct {
     const puna_graph *graph;
     puna_engine_options settings;
     int32_t batch_threads;
+    int32_t shared_tokens; /* for the scheduler */
+    puna_load_mode load_mode;
     puna_fit wish, fit;
     puna_limits limits;
     puna_device devices[PUNA_SIDES]; /* the GPU's has no back end if there is none */

@@ -50,7 +50,9 @@ static puna_status feed(measurement *m, int32_t first_task, int32_t n_tasks, int
     while (puna_scheduler_plan(scheduler)) {
         const puna_candidates *picked;
         puna_executor_launch(m->engine->executor, &scheduler->batch);
-        PUNA_TRY(puna_executor_finish(m->engine->executor, &picked, err));
+        puna_error *failure = &m->engine->record.failure;
+        failure->status = puna_executor_finish(m->engine->executor, &picked, failure);
+        if (failure->status != PUNA_OK) return puna_fail(err, failure->status, "%s", failure->message);
         puna_scheduler_commit(scheduler);
     }
     return PUNA_OK;
@@ -96,7 +98,9 @@ puna_status puna_engine_measure(puna_engine *engine, const puna_workload *worklo
     for (int32_t t = 0; t < workload->sequences; t++)
         ok = ok && puna_task_init(&m.tasks[t], engine->model->network->graph.n_groups, length);
     puna_cache_forget(engine->cache);
+    engine->scheduler.shared_tokens = 0; /* nobody waits for a token */
     const puna_status status = ok ? run_workload(&m, out, err) : puna_fail_memory(err);
+    engine->scheduler.shared_tokens = engine->layout.shared_tokens;
 
     for (int32_t t = 0; t < m.n_added; t++) puna_scheduler_remove(&engine->scheduler, &m.tasks[t]);
     for (int32_t t = 0; t < workload->sequences; t++) puna_task_free(&m.tasks[t]);

@@ -70,10 +70,16 @@ static void pause_task(puna_scheduler *s, puna_task *task) {
     s->pauses++;
 }
 
+static int32_t free_tokens(const puna_scheduler *s) {
+    const bool is_shared = s->shared_tokens > 0 && s->batch.n_outputs > 0;
+    const int32_t most = is_shared ? PUNA_MIN(s->shared_tokens + s->batch.n_runs, s->limits.tokens) : s->limits.tokens;
+    return PUNA_MAX(most - s->batch.n_tokens, 0);
+}
+
 /* As many of the task's tokens as the batch has room for. */
 static int32_t tokens_that_fit(const puna_scheduler *s, const puna_task *task) {
     const int32_t start = task->sequence.length;
-    const int32_t count = PUNA_MIN(task->n_tokens - start, s->limits.tokens - s->batch.n_tokens);
+    const int32_t count = PUNA_MIN(task->n_tokens - start, free_tokens(s));
     const int32_t n_outputs = start + count - task->first_output, free_outputs = s->limits.outputs - s->batch.n_outputs;
     return n_outputs > free_outputs ? count - (n_outputs - free_outputs) : count;
 }
@@ -125,7 +131,7 @@ static bool is_being_computed(const puna_scheduler *s, const puna_task *task, in
 static puna_task *admit(puna_scheduler *s) {
     puna_task *task = s->waiting.first;
     if (!task || s->running.count == s->limits.runs) return NULL;
-    if (s->batch.n_tokens == s->limits.tokens || s->batch.n_outputs == s->limits.outputs) return NULL;
+    if (free_tokens(s) == 0 || s->batch.n_outputs == s->limits.outputs) return NULL;
 
     const int32_t reusable = task->reuse_prefix ? PUNA_MIN(task->first_output, task->n_tokens - 1) : 0;
     if (reusable > 0) puna_cache_reuse(s->cache, &task->sequence, task->tokens, reusable);

@@ -33,6 +33,8 @@ typedef struct {
 typedef struct {
     puna_cache *cache;
     puna_limits limits;
+    /* If not zero, a step that yields a token reads no more than about so many of prompts, so that it comes soon. */
+    int32_t shared_tokens;
     puna_task_list running, waiting;
     uint64_t pauses;
 

@@ -33,6 +33,7 @@ struct puna_engine {
     size_t n_notices, next_notice;
     puna_request *first_ended, *last_ended; /* their ENDs follow the notices */
 
+    puna_engine_record record;
     puna_event event;
     puna_buf text;
     puna_request *spent; /* the event still points into it */

@@ -149,6 +149,9 @@ static puna_status conclude_step(puna_engine *engine, puna_error *err) {
 void puna_step_finish(puna_engine *engine) {
     engine->in_flight = false;
     engine->n_notices = engine->next_notice = 0;
-    puna_error error;
-    if (conclude_step(engine, &error) != PUNA_OK) fail_running_requests(engine, &error);
+    puna_engine_record *record = &engine->record;
+    record->steps++;
+    record->sequences += (uint64_t)engine->scheduler.batch.n_runs;
+    record->failure.status = conclude_step(engine, &record->failure);
+    if (record->failure.status != PUNA_OK) fail_running_requests(engine, &record->failure);
 }

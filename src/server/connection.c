@@ -127,6 +127,7 @@ bool puna_connection_send_next(puna_httpd *http) {
     puna_exchange *x = puna_exchanges_pop(&server->for_sending, PUNA_LINK_SENDER);
     puna_buf bytes = x ? x->outbox : (puna_buf){0};
     const bool is_last = x && x->is_finished;
+    server->is_sender_woken = x;
     if (x) {
         x->outbox = (puna_buf){0};
         x->is_queued = false;

@@ -104,6 +104,14 @@ void puna_exchange_handle(puna_exchange *x) {
     puna_reply_error(x, &error);
 }
 
+void puna_exchanges_send(puna_server *server) {
+    puna_mutex_lock(server->lock);
+    const bool must_wake = server->for_sending.first && !server->is_sender_woken;
+    server->is_sender_woken |= must_wake;
+    puna_mutex_unlock(server->lock);
+    if (must_wake) puna_httpd_wake(server->http);
+}
+
 static void publish(puna_exchange *x, bool is_last) {
     puna_server *server = x->server;
     puna_mutex_lock(server->lock);
@@ -116,16 +124,18 @@ static void publish(puna_exchange *x, bool is_last) {
         x->pending = (puna_buf){0};
     }
     x->is_finished = is_last;
-    const bool is_first = !server->for_sending.first;
     if (!x->is_queued) puna_exchanges_push(&server->for_sending, PUNA_LINK_SENDER, x);
     x->is_queued = true;
     puna_mutex_unlock(server->lock);
-    if (is_first) puna_httpd_wake(server->http);
 }
 
 void puna_exchange_flush(puna_exchange *x) { publish(x, false); }
 
-void puna_exchange_finish(puna_exchange *x) { publish(x, true); }
+void puna_exchange_finish(puna_exchange *x) {
+    puna_server *server = x->server;
+    publish(x, true);
+    puna_exchanges_send(server);
+}
 
 void puna_exchange_free(puna_exchange *x) {
     puna_job_free(x->job);

@@ -83,6 +83,8 @@ void puna_note_ignored_among(puna_exchange *x, const json_t *object, const char 
 
 /* Parses the body and calls the route's handler. The exchange then has a job, or its whole reply. */
 void puna_exchange_handle(puna_exchange *x);
+/* What is flushed may wait for puna_exchanges_send, so that a step wakes the HTTP thread once for all its streams. */
 void puna_exchange_flush(puna_exchange *x);
+void puna_exchanges_send(puna_server *server);
 void puna_exchange_finish(puna_exchange *x);
 void puna_exchange_free(puna_exchange *x);

@@ -4,11 +4,14 @@
 #include "base/system.h"
 #include "server/job.h"
 
+enum { RETRY_NS = 1000000000 };
+
 typedef struct {
     puna_server *server;
     puna_engine *engine;
     puna_job *jobs;
     int32_t sequences;
+    bool has_garbage; /* requests have ended since the heap was trimmed */
 } runner;
 
 /* ---- Slots and totals ---- */
@@ -53,6 +56,16 @@ static void retire(runner *r, puna_choice *choice) {
     totals->prompt_seconds += choice->prompt_seconds;
     totals->generation_seconds += choice->generation_seconds;
     totals->longest_sequence = PUNA_MAX(totals->longest_sequence, choice->read_tokens + generated);
+    puna_mutex_unlock(server->lock);
+}
+
+static void note_history(const runner *r) {
+    puna_server *server = r->server;
+    const puna_engine_record *record = puna_engine_history(r->engine);
+    puna_mutex_lock(server->lock);
+    server->totals.steps = record->steps;
+    server->totals.stepped_sequences = record->sequences;
+    if (record->failure.status != server->fault.status) server->fault = record->failure;
     puna_mutex_unlock(server->lock);
 }
 
@@ -103,6 +116,7 @@ static void conclude(runner *r, puna_job *job) {
              (double)(puna_now_ns() - job->received_ns) * 1e-9, job->has_failed ? ", not completed" : "");
     *(job->previous ? &job->previous->next : &r->jobs) = job->next;
     if (job->next) job->next->previous = job->previous;
+    r->has_garbage = true;
     puna_exchange_finish(job->exchange);
 }
 
@@ -124,6 +138,7 @@ static void start(runner *r, puna_job *job, bool client_left) {
     } else if (job->is_stream && !job->has_failed) {
         puna_stream_begin(job->exchange);
         puna_exchange_flush(job->exchange);
+        puna_exchanges_send(r->server);
     }
 }
 
@@ -194,6 +209,9 @@ static puna_status resume_shifted(runner *r, puna_choice *choice, puna_error *er
 static puna_status on_end(runner *r, puna_choice *choice, const puna_event *event, puna_error *err) {
     if (event->reason == PUNA_END_ERROR) {
         puna_log(&r->server->reporter, PUNA_LOG_WARNING, "%s", event->error->message);
+        const bool is_unrestricted = !choice->job->grammar && choice->job->options.n_logit_bias == 0;
+        if (is_unrestricted || puna_engine_history(r->engine)->failure.status != PUNA_OK)
+            choice->job->exchange->error_status = 500;
         return puna_fail(err, event->error->status, "%s", event->error->message);
     }
     if (event->reason == PUNA_END_CANCELLED && choice->is_over_budget)
@@ -231,6 +249,28 @@ static void on_event(runner *r, const puna_event *event) {
     if (job->n_running == 0) conclude(r, job);
 }
 
+/* Waits for news, or does a chore. The server's lock is held before and after. */
+static void idle(runner *r) {
+    puna_server *server = r->server;
+    if (r->has_garbage) {
+        /* The allocator would keep the memory of the largest burst of requests for ever. */
+        r->has_garbage = false;
+        puna_mutex_unlock(server->lock);
+        puna_trim_heap();
+        puna_mutex_lock(server->lock);
+    } else if (server->fault.status == PUNA_OK) {
+        puna_condition_wait(server->engine_news, server->lock);
+    } else {
+        /* A balancer sends nothing while /health fails, so no request would show that the fault has passed. */
+        puna_condition_wait_until(server->engine_news, server->lock, puna_now_ns() + RETRY_NS);
+        if (server->for_engine.first || server->is_stopping) return;
+        puna_mutex_unlock(server->lock);
+        puna_engine_measure(r->engine, &(puna_workload){.sequences = 1, .generated = 1}, &(puna_timing){0}, NULL);
+        note_history(r);
+        puna_mutex_lock(server->lock);
+    }
+}
+
 /* Starts new jobs and cancels deserted ones, waiting while there are none. False when the server stops. */
 static bool take_news(runner *r) {
     puna_server *server = r->server;
@@ -239,7 +279,7 @@ static bool take_news(runner *r) {
         puna_exchange *x = puna_exchanges_pop(&server->for_engine, PUNA_LINK_PRODUCER);
         server->waiting_since_ns = 0;
         if (!x) {
-            puna_condition_wait(server->engine_news, server->lock);
+            idle(r);
             continue;
         }
         const bool client_left = x->client_left;
@@ -261,6 +301,8 @@ void puna_runner_run(puna_server *server) {
     runner r = {.server = server, .engine = server->served.engine};
     while (take_news(&r)) {
         const puna_event *event = puna_next_event(r.engine);
-        if (event) on_event(&r, event);
+        note_history(&r);
+        for (; event; event = puna_engine_has_event(r.engine) ? puna_next_event(r.engine) : NULL) on_event(&r, event);
+        puna_exchanges_send(server);
     }
 }

@@ -25,6 +25,7 @@ typedef struct {
     uint64_t prompt_tokens, generated_tokens;
     uint64_t timed_tokens; /* a reply's first token takes none of its generation time */
     double prompt_seconds, generation_seconds;
+    uint64_t steps, stepped_sequences;
     int32_t longest_sequence;
     int32_t sequences; /* running or waiting */
 } puna_totals;
@@ -44,8 +45,10 @@ struct puna_server {
     puna_condition *work_came, *engine_news, *thread_ended;
     puna_exchanges for_workers, for_engine, for_sending;
     bool is_ready, is_stopping, has_departures;
+    bool is_sender_woken; /* and has not yet emptied `for_sending` */
     int n_threads;
     puna_error load_error;
+    puna_error fault;         /* of the engine's last step, if that failed */
     int64_t waiting_since_ns; /* for the engine's next event; zero while it is idle */
     puna_slot *slots;
     puna_totals totals;

@@ -9,7 +9,9 @@ puna_status puna_status_health(puna_exchange *x, json_t *body, puna_error *err) 
     puna_server *server = x->server;
     puna_mutex_lock(server->lock);
     const double waited = server->waiting_since_ns ? (double)(puna_now_ns() - server->waiting_since_ns) * 1e-9 : 0;
+    const puna_error fault = server->fault;
     puna_mutex_unlock(server->lock);
+    if (fault.status != PUNA_OK) return puna_fail_with(x, 503, err, "the engine has failed: %.900s", fault.message);
     if (server->config->stall_seconds > 0 && waited > server->config->stall_seconds)
         return puna_fail_with(x, 503, err, "the engine has stalled: no progress for %.1f s", waited);
     return puna_reply(x, json_pack("{s:s}", "status", "ok"));
@@ -47,10 +49,21 @@ puna_status puna_status_props(puna_exchange *x, json_t *body, puna_error *err) {
     puna_put(&props, "model_ftype", puna_value_text(puna_str_of(type ? type + 1 : "")));
     puna_put(&props, "chat_template", puna_value_text(format ? puna_jinja_source(format->jinja) : puna_str_of("")));
     puna_put(&props, "chat_template_caps", describe_template(format));
+    puna_put(&props, "media_marker", json_string("<__media__>"));
     puna_put(&props, "bos_token", special_piece(server, puna_tokenizer_bos(model->tokenizer)));
     puna_put(&props, "eos_token", special_piece(server, puna_tokenizer_eos(model->tokenizer)));
     puna_put(&props, "build_info", puna_part_build(server));
     return puna_reply(x, props);
+}
+
+/* llama.cpp's number for the kind of tokenizer. Those that are not listed are byte-pair encodings. */
+static int vocabulary_type(const puna_network *network) {
+    static const char *const names[] = {"none", "llama", "gpt2", "bert", "t5", "rwkv", "plamo2"};
+    puna_str name = {0};
+    puna_metadata_string(network->metadata, "tokenizer.ggml.model", &name, NULL);
+    for (size_t i = 0; i < PUNA_COUNT(names); i++)
+        if (puna_str_is(name, names[i])) return (int)i;
+    return 2;
 }
 
 puna_status puna_status_models(puna_exchange *x, json_t *body, puna_error *err) {
@@ -64,6 +77,7 @@ puna_status puna_status_models(puna_exchange *x, json_t *body, puna_error *err) 
         json_pack("{s:i, s:i, s:I, s:I, s:I, s:I}", "n_ctx", server->context, "n_ctx_train", network->trained_context,
                   "n_vocab", (json_int_t)network->vocab_size, "n_embd", puna_part_width(network), "n_params",
                   (json_int_t)network->parameters, "size", (json_int_t)network->weight_bytes);
+    puna_put(&meta, "vocab_type", json_integer(vocabulary_type(network)));
     /* Clients turn on llama.cpp's extensions by the owner. */
     json_t *model =
         json_pack("{s:o, s:o, s:s, s:I, s:s, s:o}", "id", puna_part_model(server), "aliases", aliases, "object",
@@ -110,7 +124,7 @@ puna_status puna_status_slots(puna_exchange *x, json_t *body, puna_error *err) {
     return is_full && minds ? puna_fail_with(x, 503, err, "no slot available") : PUNA_OK;
 }
 
-static double rate(uint64_t tokens, double seconds) { return seconds > 0 ? (double)tokens / seconds : 0; }
+static double rate(uint64_t count, double per) { return per > 0 ? (double)count / per : 0; }
 
 puna_status puna_status_metrics(puna_exchange *x, json_t *body, puna_error *err) {
     (void)body;
@@ -129,12 +143,17 @@ puna_status puna_status_metrics(puna_exchange *x, json_t *body, puna_error *err)
         {"prompt_seconds_total", "counter", "Time that requests spent on prompts", t.prompt_seconds},
         {"tokens_predicted_total", "counter", "Tokens generated", (double)t.generated_tokens},
         {"tokens_predicted_seconds_total", "counter", "Time that requests spent generating", t.generation_seconds},
+        {"n_decode_total", "counter", "Steps of the engine", (double)t.steps},
         {"n_tokens_max", "counter", "Tokens in the longest sequence", t.longest_sequence},
         {"prompt_tokens_seconds", "gauge", "Mean prompt speed of a request", rate(t.prompt_tokens, t.prompt_seconds)},
         {"predicted_tokens_seconds", "gauge", "Mean generation speed of a request",
          rate(t.timed_tokens, t.generation_seconds)},
         {"requests_processing", "gauge", "Sequences that are running", busy},
         {"requests_deferred", "gauge", "Sequences that wait", PUNA_MAX(t.sequences - busy, 0)},
+        {"n_busy_slots_per_decode", "gauge", "Mean sequences in a step", rate(t.stepped_sequences, (double)t.steps)},
+        {"spec_decode_num_drafts_total", "counter", "Drafts; none without speculation", 0},
+        {"spec_decode_num_draft_tokens_total", "counter", "Tokens in those drafts", 0},
+        {"spec_decode_num_accepted_tokens_total", "counter", "Drafted tokens that were accepted", 0},
     };
     for (size_t i = 0; i < PUNA_COUNT(rows); i++)
         puna_buf_printf(&x->pending, "# HELP llamacpp:%s %s\n# TYPE llamacpp:%s %s\nllamacpp:%s %.15g\n", rows[i].name,

@@ -162,30 +162,47 @@ json_t *puna_value_float(float number) {
     return json_real(strtod(text, NULL));
 }
 
-static int add_piece(const char *piece, size_t length, void *out) {
-    puna_buf_add(out, piece, length);
-    return 0;
+/* Jansson's own writer allocates for every value, and a stream writes dozens of them for each token. */
+static void write_text(puna_str text, puna_buf *out) {
+    static const char plain[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
+    size_t done = 0;
+    puna_buf_add(out, "\"", 1);
+    for (size_t at = 0; at < text.length; at++) {
+        const uint8_t c = (uint8_t)text.data[at];
+        if (c >= ' ' && c != '"' && c != '\\') continue;
+        puna_buf_add(out, text.data + done, at - done);
+        done = at + 1;
+        const char *known = c ? strchr(plain, c) : NULL;
+        if (known)
+            puna_buf_add(out, (char[]){'\\', letters[known - plain]}, 2);
+        else
+            puna_buf_printf(out, "\\u%04X", c);
+    }
+    puna_buf_add(out, text.data + done, text.length - done);
+    puna_buf_add(out, "\"", 1);
 }
 
-static void write_scalar(const json_t *value, puna_buf *out) {
-    if (!json_is_real(value)) {
-        out->failed |= json_dump_callback(value, add_piece, out, JSON_ENCODE_ANY) != 0;
-        return;
-    }
+static void write_real(double number, puna_buf *out) {
     char text[32];
     for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, json_real_value(value));
-        if (strtod(text, NULL) == json_real_value(value)) break;
+        snprintf(text, sizeof text, "%.*g", digits, number);
+        if (strtod(text, NULL) == number) break;
     }
     puna_buf_add_text(out, text);
     if (!strpbrk(text, ".e")) puna_buf_add_text(out, ".0");
 }
 
-static void write_key(puna_str key, puna_buf *out) {
-    json_t *text = puna_value_text(key);
-    write_scalar(text, out);
-    json_decref(text);
-    puna_buf_add_text(out, ":");
+static void write_scalar(const json_t *value, puna_buf *out) {
+    if (!value)
+        out->failed = true;
+    else if (json_is_string(value))
+        write_text(puna_json_str(value), out);
+    else if (json_is_integer(value))
+        puna_buf_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else if (json_is_real(value))
+        write_real(json_real_value(value), out);
+    else
+        puna_buf_add_text(out, json_is_null(value) ? "null" : json_is_true(value) ? "true" : "false");
 }
 
 void puna_value_write(const json_t *value, puna_buf *out) {
@@ -201,7 +218,8 @@ void puna_value_write(const json_t *value, puna_buf *out) {
         puna_buf_add_text(out, "{");
         for (void *first = json_object_iter(object), *at = first; at; at = json_object_iter_next(object, at)) {
             if (at != first) puna_buf_add_text(out, ",");
-            write_key((puna_str){json_object_iter_key(at), json_object_iter_key_len(at)}, out);
+            write_text((puna_str){json_object_iter_key(at), json_object_iter_key_len(at)}, out);
+            puna_buf_add_text(out, ":");
             puna_value_write(json_object_iter_value(at), out);
         }
         puna_buf_add_text(out, "}");

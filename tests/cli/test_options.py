@@ -123,7 +123,7 @@ def test_a_typical_llama_cpp_command_runs(run):
     flags = "-ngl 99 -fa on --no-mmap -fa -ctk Q8_0 -ctv q8_0 -b 2048 -ub 512 -mg 0 -sm layer --spec-ngram-x 1"
     done = run(*flags.split(), "-p", "!")
     assert done.out == "Hello world\n"
-    assert re.findall(r"^ignoring (\S+):", done.err, re.M) == ["-fa", "--no-mmap", "-fa", "--spec-ngram-x"]
+    assert re.findall(r"^ignoring (\S+):", done.err, re.M) == ["-fa", "-fa", "--spec-ngram-x"]
 
 
 def test_logging(run, tmp_path):

@@ -76,6 +76,12 @@ TEST(experts_leave_the_gpu_before_anything_else_but_context) {
     expect(open_model(100 + 5 * 116 + 64 + 100, 9999, true), (puna_fit){4096, 512, 6, 10, false});
 }
 
+TEST(the_least_context_can_be_raised) {
+    model m = open_model(1100 + 320 + 200 + 100, 9999, false);
+    m.problem.least_context = 8192;
+    expect(m, (puna_fit){8192, 1536, 11, 0, false});
+}
+
 TEST(what_the_user_set_is_kept) {
     model m = open_model(100 + 2 * 228 + 512 + 100, 9999, false);
     m.problem.open_context = m.problem.open_chunk = false;
@@ -123,6 +129,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_gpu_gives_up_context_then_chunk_then_layers),
         cmocka_unit_test(experts_leave_the_gpu_before_anything_else_but_context),
+        cmocka_unit_test(the_least_context_can_be_raised),
         cmocka_unit_test(what_the_user_set_is_kept),
         cmocka_unit_test(too_little_gpu_memory_names_the_sizes_and_a_flag),
         cmocka_unit_test(ram_gives_up_context_and_then_runs_from_the_mapping),

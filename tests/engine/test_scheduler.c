@@ -116,6 +116,20 @@ TEST(a_long_prompt_does_not_hold_up_generation) {
     close_world(&w);
 }
 
+TEST(a_step_that_yields_a_token_reads_little_of_a_prompt) {
+    world w;
+    open_world(&w, (puna_limits){.tokens = 128, .runs = 2, .outputs = 2}, 0);
+    w.scheduler.shared_tokens = 16;
+    add_job(&w, 100, 0, 3);
+    const job *reader = add_job(&w, 300, 0, 1);
+    const int32_t read_after[] = {0, 16, 32, 160, 288, 300};
+    for (size_t i = 0; i < PUNA_COUNT(read_after); i++) {
+        assert_true(step(&w));
+        assert_int_equal(reader->computed, read_after[i]);
+    }
+    close_world(&w);
+}
+
 TEST(prompts_that_arrive_together_compute_their_common_pages_once) {
     world w;
     open_world(&w, (puna_limits){.tokens = 512, .runs = 4, .outputs = 4}, 0);
@@ -187,6 +201,7 @@ TEST(every_task_finishes_with_each_of_its_logits_once) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_long_prompt_does_not_hold_up_generation),
+        cmocka_unit_test(a_step_that_yields_a_token_reads_little_of_a_prompt),
         cmocka_unit_test(prompts_that_arrive_together_compute_their_common_pages_once),
         cmocka_unit_test(a_task_that_reuses_no_prefix_leaves_none),
         cmocka_unit_test(a_window_is_kept_at_checkpoints_and_at_the_end),

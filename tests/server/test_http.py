@@ -136,6 +136,24 @@ def test_metrics_count_tokens(server):
     assert (after[0] - before[0], after[1] - before[1]) == (5, 3)
 
 
+def test_metrics_count_steps(serve):
+    with serve("--metrics") as server:
+        server.call("/completion", ENDLESS | {"n_predict": 5, "n": 2})
+        assert [metric(server, name) for name in ("n_decode_total", "n_busy_slots_per_decode")] == [5, 2]
+
+
+def test_load_modes(serve, model):
+    def locked_kib(server):
+        return int(re.search(r"VmLck:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
+
+    for flags in ["--mlock"], ["-lm", "mmap+mlock"], ["--mlock", "-lm", "dio"], ["--no-mmap", "-fit", "off"]:
+        with serve("-c", "512", *flags) as server:
+            assert server.call("/completion", HELLO)["content"] == "Hello world"
+            is_locked = locked_kib(server) > model.stat().st_size // 1024 or "ulimit -l" in server.log()
+            has_sanitizer = "san.so" in Path(f"/proc/{server.process.pid}/maps").read_text()  # which fakes mlockall
+            assert is_locked == flags[-1].endswith("mlock") or has_sanitizer
+
+
 def test_health_reports_a_stall_and_sigterm_does_not_wait_for_it(serve, tiny):
     with serve("-m", tiny, "-c", "32768", "-ub", "32768", "--stall-timeout", "0.05") as server:
         server.enter_context(server.connect()).sendall(raw_request("/completion", {"prompt": [300] * 32000}))
