@@ -31,6 +31,13 @@ void puna_trim_heap(void) {
 #endif
 }
 
+void puna_return_large_blocks(void) {
+#ifdef __GLIBC__
+    /* This is the default, but setting it stops glibc from raising it to the size of the largest block yet freed. */
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+#endif
+}
+
 bool puna_reserve(void *items_address, size_t *capacity, size_t needed, size_t item_size) {
     if (needed <= *capacity) return true;
     const size_t grown = PUNA_MAX(needed, *capacity + *capacity / 2 + 8);

@@ -17,6 +17,8 @@ void puna_free(void *memory);
 char *puna_strdup(const char *text);
 /* Gives freed memory back to the system, where the C library would keep it. */
 void puna_trim_heap(void);
+/* From now on, the whole process gives each large block back to the system as it is freed. */
+void puna_return_large_blocks(void);
 
 /* Grows the array whose pointer is at `items_address` to hold `needed` items. On failure it is unchanged. */
 bool puna_reserve(void *items_address, size_t *capacity, size_t needed, size_t item_size);

@@ -110,6 +110,7 @@ puna_status puna_server_run(const puna_server_config *config, bool *is_stuck, pu
     *is_stuck = false;
     puna_server *server = puna_malloc(1, sizeof *server);
     if (!server) return puna_fail_memory(err);
+    puna_return_large_blocks();
     json_object_seed(0); /* before there are threads to race for it */
     *server = (puna_server){.config = config,
                             .reporter = {.log = log_in_turn, .user = server},
