@@ -37,19 +37,21 @@ static float temperature_for(const puna_sampler *s, const puna_choices *c) {
 
 /* `total` is the weight of all choices if the list holds only the best of them, and otherwise zero. */
 static void apply(const puna_sampler *s, puna_stage stage, puna_choices *c, double total) {
+    const int32_t least = PUNA_MIN(s->more.min_keep, c->count);
     switch (stage) {
     case PUNA_STAGE_PENALTIES: puna_choices_adjust(c, s->penalties.adjustments, s->penalties.count); break;
     case PUNA_STAGE_DRY: puna_choices_adjust(c, s->dry.adjustments, s->dry.count); break;
     case PUNA_STAGE_TOP_N_SIGMA: puna_choices_keep_within(c, s->more.top_n_sigma); break;
     case PUNA_STAGE_TOP_K: c->count = PUNA_MIN(c->count, s->top_k); break;
-    case PUNA_STAGE_TYPICAL: puna_choices_keep_typical(c, s->more.typical_p); break;
+    case PUNA_STAGE_TYPICAL: puna_choices_keep_typical(c, s->more.typical_p, least); break;
     case PUNA_STAGE_TOP_P: puna_choices_keep_weight(c, s->top_p * (total > 0 ? total : puna_choices_total(c))); break;
     case PUNA_STAGE_MIN_P: puna_choices_keep_from(c, c->list[0].logit + logf(s->min_p)); break;
     case PUNA_STAGE_XTC:
-        if (!is_xtc_idle(s)) puna_choices_drop_likely(c, s->more.xtc_threshold);
+        if (!is_xtc_idle(s)) puna_choices_drop_likely(c, s->more.xtc_threshold, s->more.min_keep);
         break;
     default: puna_choices_scale(c, temperature_for(s, c));
     }
+    if (stage == PUNA_STAGE_TOP_P || stage == PUNA_STAGE_MIN_P) c->count = PUNA_MAX(c->count, least);
 }
 
 static puna_token draw_adaptively(puna_sampler *s, puna_choices c, puna_choices aimed) {
@@ -135,7 +137,7 @@ static bool apply_to_row(row *r, puna_stage stage) {
     if (stage == PUNA_STAGE_TOP_N_SIGMA) {
         const double deviation = puna_row_spread(r->logits, r->count, r->weighting).deviation;
         raise_floor(r, r->weighting.top - s->more.top_n_sigma * (float)deviation);
-    } else if (stage == PUNA_STAGE_MIN_P) {
+    } else if (stage == PUNA_STAGE_MIN_P && s->more.min_keep <= 1) {
         raise_floor_to_weight(r, s->min_p);
     } else if (is_fixed_temperature(s, stage) && s->temperature >= PUNA_MIN_TEMPERATURE) {
         r->weighting.temperature = s->temperature;
@@ -188,7 +190,7 @@ static bool passes_top_p(const row *r, const puna_candidates *candidates, float 
  * until a token passes gives the same distribution, and each failure rules out everything below it. */
 static puna_token draw_by_rejection(row r, const puna_candidates *candidates) {
     const puna_sampler *s = r.s;
-    if (s->more.adaptive_target >= 0 || s->more.final_logprobs) return -1;
+    if (s->more.adaptive_target >= 0 || s->more.final_logprobs || s->more.min_keep > 1) return -1;
     for (int i = 1; i < s->chain.count; i++)
         if (s->chain.stages[i] == PUNA_STAGE_TOP_N_SIGMA || !apply_to_row(&r, s->chain.stages[i])) return -1;
     for (uint32_t attempt = 0;; attempt++) {
@@ -214,7 +216,7 @@ puna_token puna_sample_row(puna_sampler *s, const puna_candidates *candidates, f
     if (stage == PUNA_STAGE_TOP_P) {
         /* All the tokens lighter than this do not add up to what top-p leaves out. */
         total = puna_row_weigh(logits, r.count, r.weighting, NULL);
-        raise_floor_to_weight(&r, (1 - s->top_p) * total / r.count);
+        if (s->more.min_keep <= 1) raise_floor_to_weight(&r, (1 - s->top_p) * total / r.count);
     }
     puna_choices c = list_of(&r, stage == PUNA_STAGE_TOP_K ? s->top_k : 0);
     apply(s, stage, &c, total);

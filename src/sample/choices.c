@@ -63,23 +63,23 @@ void puna_choices_keep_within(puna_choices *c, float deviations) {
 }
 
 /* The choices whose surprise is nearest the entropy lie side by side, so the kept ones grow from there. */
-void puna_choices_keep_typical(puna_choices *c, float share) {
+void puna_choices_keep_typical(puna_choices *c, float share, int32_t least) {
     const double total = puna_choices_total(c), typical = mean_gap(c, total);
     int32_t first = 0;
     while (first < c->count && gap(c, first) > typical) first++;
     int32_t end = first;
-    for (double sum = 0; sum <= share * total && end - first < c->count;) {
+    for (double sum = 0; (sum <= share * total || end - first < least) && end - first < c->count;) {
         const bool up = end == c->count || (first > 0 && gap(c, first - 1) - typical <= typical - gap(c, end));
         sum += puna_choices_weight(c, up ? --first : end++);
     }
     *c = (puna_choices){c->list + first, end - first};
 }
 
-void puna_choices_drop_likely(puna_choices *c, float threshold) {
+void puna_choices_drop_likely(puna_choices *c, float threshold, int32_t least_kept) {
     const double least = threshold * puna_choices_total(c);
     int32_t last = 0;
     while (last + 1 < c->count && puna_choices_weight(c, last + 1) >= least) last++;
-    *c = (puna_choices){c->list + last, c->count - last};
+    if (c->count - last >= least_kept) *c = (puna_choices){c->list + last, c->count - last};
 }
 
 void puna_choices_scale(puna_choices *c, float temperature) {

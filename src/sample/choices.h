@@ -24,9 +24,9 @@ void puna_choices_adjust(puna_choices *c, const puna_adjustment *by_token, int32
 void puna_choices_keep_from(puna_choices *c, float floor);
 void puna_choices_keep_weight(puna_choices *c, double enough);
 void puna_choices_keep_within(puna_choices *c, float deviations);
-void puna_choices_keep_typical(puna_choices *c, float share);
+void puna_choices_keep_typical(puna_choices *c, float share, int32_t least);
 /* Drops all that are at least so probable, but the last of them. */
-void puna_choices_drop_likely(puna_choices *c, float threshold);
+void puna_choices_drop_likely(puna_choices *c, float threshold, int32_t least_kept);
 void puna_choices_scale(puna_choices *c, float temperature);
 /* From 0 for a certain choice to 1 for even odds. */
 double puna_choices_evenness(const puna_choices *c);

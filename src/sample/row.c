@@ -19,10 +19,26 @@ static inline uint32_t exp2_bits(float x) {
     return puna_float_bits(power) + (puna_float_bits(shifted) << 23);
 }
 
-/* Fills a block's weights and returns their sum. The loops have fixed lengths and no branches, to vectorise. */
+static inline __attribute__((always_inline)) bool any_reaches(const float *logits, float floor) {
+    uint32_t reached[LANES] = {0}, any = 0;
+    for (int i = 0; i < PUNA_ROW_BLOCK; i += 4 * LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            const float *at = logits + i + lane;
+            reached[lane] |= (0u - (at[0] >= floor)) | (0u - (at[LANES] >= floor)) | (0u - (at[2 * LANES] >= floor)) |
+                             (0u - (at[3 * LANES] >= floor));
+        }
+    }
+    for (int lane = 0; lane < LANES; lane++) any |= reached[lane];
+    return any;
+}
+
+/* Returns the sum of a block's weights, and fills them in unless it is zero. The loops have fixed lengths and no
+ * branches, to vectorise. */
 static inline __attribute__((always_inline)) float weigh_in_lanes(const float *restrict logits, puna_weighting w,
                                                                   float *restrict weights) {
     const float scale = 1.44269504f / w.temperature, floor = fmaxf(w.floor, w.top - 40 * w.temperature);
+    if (w.floor > -INFINITY && !any_reaches(logits, floor)) return 0;
+#pragma GCC unroll 4
     for (int i = 0; i < PUNA_ROW_BLOCK; i++) {
         const uint32_t keep = 0u - (uint32_t)(logits[i] >= floor);
         weights[i] = puna_float_from_bits(exp2_bits((logits[i] - w.top) * scale) & keep);
@@ -43,7 +59,18 @@ __attribute__((target("avx2"))) static float weigh_with_avx2(const float *restri
                                                              float *restrict weights) {
     return weigh_in_lanes(logits, w, weights);
 }
+
+__attribute__((target("avx2"))) static bool reaches_with_avx2(const float *logits, float floor) {
+    return any_reaches(logits, floor);
+}
 #endif
+
+bool puna_block_reaches(const float *logits, float floor) {
+#if defined(__x86_64__)
+    if (puna_cpu_features() & PUNA_CPU_AVX2) return reaches_with_avx2(logits, floor);
+#endif
+    return any_reaches(logits, floor);
+}
 
 static float weigh_full_block(const float *restrict logits, puna_weighting w, float *restrict weights) {
 #if defined(__x86_64__)
@@ -117,7 +144,7 @@ static int32_t locate(const float *weights, int32_t count, double *target) {
 puna_token puna_row_locate(const float *logits, int32_t count, puna_weighting weighting, const float *block_weights,
                            double target) {
     const int32_t block = locate(block_weights, PUNA_CEIL_DIV(count, PUNA_ROW_BLOCK), &target);
-    float weights[PUNA_ROW_BLOCK];
+    float weights[PUNA_ROW_BLOCK] = {0};
     weigh_block(logits, count, block, weighting, weights);
     return block * PUNA_ROW_BLOCK + locate(weights, PUNA_ROW_BLOCK, &target);
 }

@@ -11,6 +11,9 @@ typedef struct {
 
 enum { PUNA_ROW_BLOCK = 256 };
 
+/* Whether any of PUNA_ROW_BLOCK logits is at least `floor`. */
+bool puna_block_reaches(const float *logits, float floor);
+
 /* Returns the weight of all tokens. `block_weights`, if given, receives that of each PUNA_ROW_BLOCK of them. */
 double puna_row_weigh(const float *logits, int32_t count, puna_weighting weighting, float *block_weights);
 

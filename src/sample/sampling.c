@@ -54,6 +54,7 @@ static puna_status check_rarer(const puna_sampling *s, puna_error *err) {
                          "256 at most", err));
     PUNA_TRY(check_range("top_n_sigma", s->top_n_sigma, -FLT_MAX, FLT_MAX, "finite", err));
     PUNA_TRY(check_range("typical_p", s->typical_p, 0, 1, "from 0 to 1", err));
+    PUNA_TRY(check_range("min_keep", (float)s->min_keep, 0, FLT_MAX, "0 or more", err));
     PUNA_TRY(check_range("xtc_probability", s->xtc_probability, 0, 1, "from 0 to 1", err));
     PUNA_TRY(check_range("xtc_threshold", s->xtc_threshold, 0, 1, "from 0 to 1", err));
     PUNA_TRY(check_range("dynatemp_range", s->dynatemp_range, 0, FLT_MAX, "0 (off) or more", err));

@@ -32,6 +32,7 @@ typedef struct {
     size_t n_dry_breakers;
     float top_n_sigma; /* 0 or less: off */
     float typical_p;
+    int32_t min_keep; /* typical sampling, top-p, min-p and XTC leave at least so many tokens */
     float xtc_probability, xtc_threshold;
     float dynatemp_range, dynatemp_exponent;
     int32_t mirostat; /* its version; 0: off */

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/half.h"
+#include "sample/row.h"
 
 enum { SAMPLE_STRIDE = 32, SCAN_WIDTH = 16, DIGIT_BITS = 8, DIGIT_VALUES = 1 << DIGIT_BITS };
 
@@ -62,6 +63,11 @@ static int32_t collect(const float *logits, int32_t count, float floor, int32_t 
     int32_t found = 0;
     puna_token start = 0;
     for (; found + SCAN_WIDTH <= room && start + SCAN_WIDTH <= count; start += SCAN_WIDTH) {
+        if (start % PUNA_ROW_BLOCK == 0 && start + PUNA_ROW_BLOCK <= count &&
+            !puna_block_reaches(logits + start, floor)) {
+            start += PUNA_ROW_BLOCK - SCAN_WIDTH;
+            continue;
+        }
         for (uint32_t mask = reach_mask(logits + start, floor); mask; mask &= mask - 1) {
             const puna_token token = start + __builtin_ctz(mask);
             list[found++] = (puna_candidate){token, logits[token]};

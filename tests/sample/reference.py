@@ -6,7 +6,7 @@ TOKENS = 1003
 PLAIN = {"seed": 1, "temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "repeat": 1, "presence": 0, "frequency": 0}
 PLAIN |= {"window": 64, "history": [], "n_tokens": TOKENS, "draws": 8000, "order": "edskypmxt", "bias": []}
 PLAIN |= {"dry": 0, "dry_base": 1.75, "dry_allowed": 2, "dry_window": 64, "breakers": [], "sigma": -1, "typical": 1}
-PLAIN |= {"xtc": 0, "xtc_threshold": 0.1, "range": 0, "exponent": 1, "target": -1}
+PLAIN |= {"xtc": 0, "xtc_threshold": 0.1, "range": 0, "exponent": 1, "target": -1, "min_keep": 0}
 
 
 def softmax(logits):
@@ -68,27 +68,32 @@ def top_k(logits, job):
     return only(logits, ranked(logits)[: job["top_k"] or None])
 
 
-def up_to(logits, order, share):
-    return only(logits, order[: np.searchsorted(np.cumsum(softmax(logits)[order]), share) + 1]) if share < 1 else logits
+def up_to(logits, order, share, least):
+    count = np.searchsorted(np.cumsum(softmax(logits)[order]), share) + 1
+    return only(logits, order[: max(count, least)]) if share < 1 else logits
 
 
 def typical(logits, job):
     order = ranked(logits)
     surprises = np.log(np.exp(logits - logits.max()).sum()) - (logits[order] - logits.max())
-    return up_to(logits, order[np.argsort(np.abs(surprises - entropy(logits)), kind="stable")], job["typical"])
+    return up_to(
+        logits, order[np.argsort(np.abs(surprises - entropy(logits)), kind="stable")], job["typical"], job["min_keep"]
+    )
 
 
 def top_p(logits, job):
-    return up_to(logits, ranked(logits), job["top_p"])
+    return up_to(logits, ranked(logits), job["top_p"], job["min_keep"])
 
 
 def min_p(logits, job):
-    return only(logits, softmax(logits) >= job["min_p"] * softmax(logits).max())
+    count = (softmax(logits) >= job["min_p"] * softmax(logits).max()).sum()
+    return only(logits, ranked(logits)[: max(count, job["min_keep"])])
 
 
 def xtc(logits, job):
     likely = (softmax(logits) >= job["xtc_threshold"]).sum()
-    return only(logits, ranked(logits)[max(likely - 1, 0) :]) if job["xtc"] else logits
+    kept = ranked(logits)[max(likely - 1, 0) :]
+    return only(logits, kept) if job["xtc"] and len(kept) >= job["min_keep"] else logits
 
 
 def temperature(logits, job):

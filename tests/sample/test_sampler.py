@@ -158,6 +158,10 @@ def test_any_chain_in_any_order(report):
     ("settings", "whole_row"),
     [
         ({"top_k": 40, "typical": 0.7, "xtc": 0.4, "xtc_threshold": 0.03, "range": 0.5}, False),
+        ({"top_p": 0.1, "min_keep": 12}, False),
+        ({"min_p": 0.9, "min_keep": 200}, True),
+        ({"top_p": 0.2, "min_keep": 200}, True),
+        ({"top_k": 40, "typical": 0.1, "xtc": 0.5, "xtc_threshold": 0.03, "min_keep": 9}, False),
         ({"min_p": 0.05, "xtc": 0.5, "xtc_threshold": 0.03}, False),
         ({"top_k": 40, "mask": MASK, "bias": [[1, 9], [2, 9]]}, False),
         ({"mask": [1 << 7] * 32, "top_p": 0.99}, False),

@@ -71,6 +71,7 @@ static puna_sampling read_sampling(const json_t *job) {
                               .top_n_sigma = (float)number(job, "sigma"),
                               .typical_p = (float)number(job, "typical"),
                               .xtc_probability = (float)number(job, "xtc"),
+                              .min_keep = (int32_t)number(job, "min_keep"),
                               .xtc_threshold = (float)number(job, "xtc_threshold"),
                               .dynatemp_range = (float)number(job, "range"),
                               .dynatemp_exponent = (float)number(job, "exponent"),
