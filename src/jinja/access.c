@@ -19,6 +19,7 @@ j_value puna_j_only_item(j_vm *vm, j_value subject, j_value key) {
 j_value puna_j_only_attribute(j_vm *vm, j_value subject, j_text name) {
     const j_builtin *method = puna_j_find_method(vm, subject, j_bytes(name));
     if (method) return puna_j_function(vm, method, subject);
+    if (j_is_number(subject)) return puna_j_number_attribute(subject, j_bytes(name));
     if (subject.kind == J_LOOP) return puna_j_loop_attribute(vm, subject.loop, j_bytes(name));
     if (subject.kind == J_NAMESPACE) {
         const j_value *value = puna_j_lookup(vm, subject.dict, j_string(name));

@@ -35,7 +35,15 @@ const j_builtin *puna_j_find_method(j_vm *vm, j_value owner, puna_str name) {
         return is_static ? find(puna_j_dict_methods, name) : NULL;
     }
     case J_LOOP: return find(puna_j_loop_methods, name);
+    case J_BOOL:
+    case J_INT:
+    case J_FLOAT: {
+        const j_builtin *method = j_is_int(owner) ? find(puna_j_integer_methods, name) : NULL;
+        return method ? method : find(puna_j_number_methods, name);
+    }
     case J_LIST: {
+        if (j_is_set(owner)) return find(puna_j_set_methods, name);
+        if (owner.list->flavor == J_BYTES) return find(puna_j_bytes_methods, name);
         const j_builtin *method = owner.list->flavor == J_PLAIN ? find(puna_j_list_methods, name) : NULL;
         return method ? method : find(puna_j_sequence_methods, name);
     }

@@ -33,7 +33,8 @@ typedef struct j_function {
 /* Each ends in a row with no name. */
 extern const j_builtin puna_j_text_filters[], puna_j_sequence_filters[], puna_j_value_filters[],
     puna_j_layout_filters[], puna_j_web_filters[], puna_j_tests[], puna_j_functions[], puna_j_string_methods[],
-    puna_j_list_methods[], puna_j_sequence_methods[], puna_j_dict_methods[], puna_j_loop_methods[];
+    puna_j_list_methods[], puna_j_sequence_methods[], puna_j_dict_methods[], puna_j_loop_methods[],
+    puna_j_set_methods[], puna_j_bytes_methods[], puna_j_integer_methods[], puna_j_number_methods[];
 
 /* Each gives NULL if there is no such. */
 const j_builtin *puna_j_find_filter(puna_str name);
@@ -48,6 +49,11 @@ j_value puna_j_call_builtin(j_vm *vm, const j_builtin *builtin, j_value self, co
 static inline int64_t j_int_or(j_vm *vm, j_value value, int64_t fallback) {
     return j_given(value) ? puna_j_as_int(vm, value) : fallback;
 }
+
+/* J_ABSENT if there is no such. */
+j_value puna_j_number_attribute(j_value number, puna_str name);
+/* The `encode` method of strings. */
+j_value puna_j_encode(j_vm *vm, const j_call *call);
 
 /* ---- String methods that filters use too ---- */
 

@@ -95,6 +95,16 @@ static j_value view(j_vm *vm, const j_call *call) {
     return puna_j_list_of(vm, flavor, puna_j_view(vm, call->self.dict, flavor));
 }
 
+static j_value is_disjoint(j_vm *vm, const j_call *call) {
+    const j_list items = *call->self.list;
+    return j_bool(puna_j_difference(vm, items, puna_j_iterate(vm, call->arg[0])).count == items.count);
+}
+
+const j_builtin puna_j_set_methods[] = {
+    {"isdisjoint", is_disjoint, "other", 0},
+    {0},
+};
+
 static j_value get(j_vm *vm, const j_call *call) {
     return j_or(puna_j_only_item(vm, call->self, call->arg[0]), j_or(call->arg[1], j_none()));
 }

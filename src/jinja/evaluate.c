@@ -99,11 +99,11 @@ static j_value evaluate_if(j_vm *vm, const j_expr *expr) {
 static j_value evaluate_capture(j_vm *vm, const j_expr *expr) {
     const size_t start = vm->out.used;
     puna_j_execute_block(vm, expr->body);
-    return j_string(puna_j_take(vm, start));
+    return j_markup(puna_j_take(vm, start), vm->escapes);
 }
 
 static j_value evaluate_macro(j_vm *vm, const j_expr *expr) {
-    return (j_value){.kind = J_MACRO, .macro = J_NEW(vm, j_macro, expr, vm->scope)};
+    return (j_value){.kind = J_MACRO, .macro = J_NEW(vm, j_macro, expr, vm->scope, vm->escapes)};
 }
 
 j_value puna_j_evaluate(j_vm *vm, const j_expr *expr) {

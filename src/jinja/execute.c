@@ -23,13 +23,20 @@ static void execute_scope(j_vm *vm, const j_stmt *s) {
     vm->scope = previous;
 }
 
+static void execute_autoescape(j_vm *vm, const j_stmt *s) {
+    const bool escaped = vm->escapes;
+    vm->escapes = puna_j_truth(puna_j_evaluate(vm, s->condition));
+    execute_scope(vm, s);
+    vm->escapes = escaped;
+}
+
 static void execute_output_or_set(j_vm *vm, const j_stmt *s) {
     const j_value value = puna_j_evaluate(vm, s->value);
     if (vm->flow != J_FLOW_NEXT) return; /* a set or filter block was left early */
     if (s->kind == J_STMT_SET) {
         puna_j_assign(vm, s->target, value);
     } else {
-        puna_j_write_str(vm, value);
+        puna_j_write_str(vm, vm->escapes && s->may_escape ? puna_j_escape(vm, value) : value);
     }
 }
 
@@ -43,6 +50,7 @@ void puna_j_execute(j_vm *vm, const j_stmt *first) {
         case J_STMT_IF: execute_if(vm, s); break;
         case J_STMT_FOR: puna_j_execute_for(vm, s); break;
         case J_STMT_SCOPE: execute_scope(vm, s); break;
+        case J_STMT_AUTOESCAPE: execute_autoescape(vm, s); break;
         case J_STMT_BREAK: vm->flow = J_FLOW_BREAK; break;
         case J_STMT_CONTINUE: vm->flow = J_FLOW_CONTINUE; break;
         }
@@ -111,8 +119,11 @@ j_value puna_j_call_macro(j_vm *vm, const j_macro *macro, j_args *args) {
     j_scope *previous = puna_j_open_scope(vm, macro->scope);
     bind_parameters(vm, macro->definition, args);
     bind_rest(vm, macro->definition, args);
+    const bool caller_escapes = vm->escapes;
+    vm->escapes = macro->escapes;
     puna_j_execute(vm, macro->definition->body);
+    vm->escapes = caller_escapes;
     vm->scope = previous;
     puna_j_rewind(vm, mark);
-    return j_string(puna_j_take(vm, start));
+    return j_markup(puna_j_take(vm, start), caller_escapes);
 }

@@ -94,7 +94,7 @@ j_value puna_j_call_loop(j_vm *vm, const j_loop *loop, const j_args *args) {
     if (args->values.count != 1 || args->named.count > 0) puna_j_fail(vm, "'loop' takes one argument");
     const size_t start = vm->out.used;
     run(vm, loop->statement, loop->scope, args->values.items[0], loop->depth + 1);
-    return j_string(puna_j_take(vm, start));
+    return j_markup(puna_j_take(vm, start), vm->escapes);
 }
 
 j_value puna_j_loop_attribute(j_vm *vm, j_loop *loop, puna_str name) {

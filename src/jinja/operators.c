@@ -90,6 +90,8 @@ static j_value join(j_vm *vm, j_value a, j_value b) {
 }
 
 j_value puna_j_operate(j_vm *vm, j_operator op, j_value a, j_value b) {
+    if (op == J_CONCAT && vm->escapes && (a.safe || b.safe))
+        return join(vm, puna_j_escape(vm, a), puna_j_escape(vm, b));
     if (op == J_CONCAT) return j_string(puna_j_concat(vm, puna_j_str(vm, a), puna_j_str(vm, b)));
     if (j_is_int(a) && j_is_int(b) && op != J_DIVIDE && (op != J_POWER || b.integer >= 0))
         return j_int(on_integers(vm, op, a.integer, b.integer));
@@ -99,6 +101,8 @@ j_value puna_j_operate(j_vm *vm, j_operator op, j_value a, j_value b) {
         return join(vm, a, b);
     if (op == J_MULTIPLY && is_sequence(a) && j_is_int(b)) return repeat(vm, a, b.integer);
     if (op == J_MULTIPLY && j_is_int(a) && is_sequence(b)) return repeat(vm, b, a.integer);
+    if (op == J_SUBTRACT && (j_is_set(a) || j_is_set(b)))
+        return puna_j_list_of(vm, J_SET, puna_j_difference(vm, puna_j_iterate(vm, a), puna_j_iterate(vm, b)));
     if (op == J_MODULO && a.kind == J_STRING) return puna_j_percent(vm, a, b);
 
     static const char *const signs[] = {"+", "-", "*", "/", "//", "%", "**"};

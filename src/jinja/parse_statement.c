@@ -94,7 +94,10 @@ static void parse_set(j_parser *p, j_stmt *s) {
 
 static void parse_filter_block(j_parser *p, j_stmt *s) { s->value = parse_capture(p, true, "endfilter"); }
 
-static void parse_print(j_parser *p, j_stmt *s) { s->value = puna_j_parse_expression(p); }
+static void parse_print(j_parser *p, j_stmt *s) {
+    s->value = puna_j_parse_expression(p);
+    s->may_escape = true;
+}
 
 static j_expr *parse_parameter(j_parser *p) {
     j_expr *name = puna_j_parse_name(p);
@@ -163,10 +166,7 @@ static void parse_named_block(j_parser *p, j_stmt *s) {
 }
 
 static void parse_autoescape(j_parser *p, j_stmt *s) {
-    if (!puna_j_accept(p, "false") && !puna_j_accept(p, "False")) {
-        p->vm->at = s->at;
-        puna_j_fail_as(p->vm, PUNA_ERR_UNSUPPORTED, "'autoescape' can only be false; use the 'escape' filter");
-    }
+    s->condition = puna_j_parse_expression(p);
     s->body = parse_block(p, "endautoescape");
 }
 
@@ -188,7 +188,7 @@ static j_stmt *parse_statement(j_parser *p) {
         {"with", J_STMT_SCOPE, parse_with},
         {"generation", J_STMT_SCOPE, parse_generation},
         {"block", J_STMT_SCOPE, parse_named_block},
-        {"autoescape", J_STMT_SCOPE, parse_autoescape},
+        {"autoescape", J_STMT_AUTOESCAPE, parse_autoescape},
     };
     for (size_t i = 0; i < PUNA_COUNT(statements); i++) {
         if (!puna_j_sees(p, statements[i].keyword)) continue;
@@ -216,6 +216,7 @@ static j_stmt *parse_text(j_parser *p, const j_token *text) {
 static j_stmt *parse_output(j_parser *p) {
     j_stmt *s = statement(p, J_STMT_OUTPUT);
     s->value = puna_j_parse_tuple(p, puna_j_parse_expression);
+    s->may_escape = true;
     close_tag(p, "'}}'");
     return s;
 }

@@ -52,18 +52,28 @@ static void write_string_repr(j_vm *vm, j_value string, quoting style) {
     if (string.safe) j_put(vm, ")");
 }
 
+static void write_bytes_repr(j_vm *vm, const j_list *bytes) {
+    const size_t start = vm->out.used;
+    for (size_t i = 0; i < bytes->count; i++) puna_j_write_char(vm, (int32_t)bytes->items[i].integer, PUNA_JINJA_INPUT);
+    const j_text as_latin_1 = puna_j_take(vm, start);
+    j_put(vm, "b");
+    write_string_repr(vm, j_string(as_latin_1), REPR_ASCII);
+}
+
 static void write_list_repr(j_vm *vm, j_value value, quoting style) {
     static const char *const views[] = {"dict_keys(", "dict_values(", "dict_items("};
     const j_list *list = value.list;
     const bool is_view = list->flavor >= J_KEYS && list->flavor <= J_ITEMS, is_tuple = j_is_tuple(value);
     if (is_view) j_put(vm, views[list->flavor - J_KEYS]);
-    j_put(vm, is_tuple ? "(" : "[");
+    const char *brackets = is_tuple ? "()" : list->flavor != J_SET ? "[]" : list->count > 0 ? "{}" : "()";
+    if (list->flavor == J_SET && list->count == 0) j_put(vm, "set");
+    puna_j_write_char(vm, brackets[0], 0);
     for (size_t i = 0; i < list->count; i++) {
         if (i > 0) j_put(vm, ", ");
         write_repr(vm, list->items[i], style);
     }
     if (is_tuple && list->count == 1) j_put(vm, ",");
-    j_put(vm, is_tuple ? ")" : "]");
+    puna_j_write_char(vm, brackets[1], 0);
     if (is_view) j_put(vm, ")");
 }
 
@@ -87,7 +97,12 @@ static void write_repr(j_vm *vm, j_value value, quoting style) {
     case J_INT: puna_j_writef(vm, 0, "%" PRId64, value.integer); break;
     case J_FLOAT: puna_j_write_float(vm, value.real); break;
     case J_STRING: write_string_repr(vm, value, style); break;
-    case J_LIST: write_list_repr(vm, value, style); break;
+    case J_LIST:
+        if (value.list->flavor == J_BYTES)
+            write_bytes_repr(vm, value.list);
+        else
+            write_list_repr(vm, value, style);
+        break;
     case J_DICT:
     case J_NAMESPACE: write_dict_repr(vm, value, style); break;
     default: puna_j_writef(vm, 0, "<%s>", puna_j_type_name(value));

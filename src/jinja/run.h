@@ -12,6 +12,7 @@ typedef struct j_scope {
 typedef struct j_macro {
     const j_expr *definition;
     j_scope *scope;
+    bool escapes; /* as where it was defined */
 } j_macro;
 
 /* ---- scope.c ---- */

@@ -381,6 +381,7 @@ const j_builtin puna_j_string_methods[] = {
     {"rjust", pad, "width fillchar?", J_LEFT},
     {"zfill", zero_fill, "width", 0},
     {"expandtabs", expand_tabs, "tabsize?", 0},
+    {"encode", puna_j_encode, "encoding? errors?", 0},
     {"format", format, "*", 0},
     {"format_map", format_map, "mapping", 0},
     {"isalpha", is_all, "", ALPHA},

@@ -50,11 +50,12 @@ typedef struct j_expr {
 } j_expr;
 
 typedef enum {
-    J_STMT_OUTPUT, /* {{ value }}, or text */
-    J_STMT_IF,     /* if condition: body, else otherwise */
-    J_STMT_FOR,    /* for target in value if condition: body, else otherwise */
-    J_STMT_SET,    /* target = value */
-    J_STMT_SCOPE,  /* body, in a scope of its own that starts with target = value, if there is one */
+    J_STMT_OUTPUT,     /* {{ value }}, or text */
+    J_STMT_IF,         /* if condition: body, else otherwise */
+    J_STMT_FOR,        /* for target in value if condition: body, else otherwise */
+    J_STMT_SET,        /* target = value */
+    J_STMT_SCOPE,      /* body, in a scope of its own that starts with target = value, if there is one */
+    J_STMT_AUTOESCAPE, /* body, escaping its output if condition */
     J_STMT_BREAK,
     J_STMT_CONTINUE
 } j_stmt_kind;
@@ -62,6 +63,7 @@ typedef enum {
 typedef struct j_stmt {
     j_stmt_kind kind;
     bool recursive;
+    bool may_escape; /* the output is an expression's */
     size_t at;
     j_expr *target, *value, *condition;
     struct j_stmt *body, *otherwise, *next;

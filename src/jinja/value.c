@@ -12,6 +12,7 @@ const char *puna_j_type_name(j_value value) {
                                         [J_DICT] = "a dict",        [J_NAMESPACE] = "a namespace",
                                         [J_MACRO] = "a macro",      [J_LOOP] = "a loop",
                                         [J_FUNCTION] = "a function"};
+    if (value.kind == J_LIST && value.list->flavor == J_BYTES) return "bytes";
     return j_is_tuple(value) ? "a tuple" : names[value.kind];
 }
 
@@ -109,6 +110,27 @@ static bool equal_dicts(j_vm *vm, const j_dict *a, const j_dict *b) {
     return equal;
 }
 
+static bool has_item(j_vm *vm, j_list items, j_value item) {
+    for (size_t i = 0; i < items.count; i++)
+        if (puna_j_equal(vm, items.items[i], item)) return true;
+    return false;
+}
+
+j_list puna_j_difference(j_vm *vm, j_list items, j_list others) {
+    j_list rest = {0};
+    j_enter(vm);
+    for (size_t i = 0; i < items.count; i++)
+        if (!has_item(vm, others, items.items[i]) && !has_item(vm, rest, items.items[i]))
+            puna_j_push(vm, &rest, items.items[i]);
+    j_leave(vm);
+    return rest;
+}
+
+static int order_sets(j_vm *vm, j_list a, j_list b) {
+    const bool has_more = puna_j_difference(vm, a, b).count > 0, has_less = puna_j_difference(vm, b, a).count > 0;
+    return has_more && has_less ? J_UNORDERED : has_more - has_less;
+}
+
 bool puna_j_equal(j_vm *vm, j_value a, j_value b) {
     j_spend(vm, 1);
     if (j_is_number(a) && j_is_number(b)) return puna_j_order(vm, a, b) == 0;
@@ -117,6 +139,7 @@ bool puna_j_equal(j_vm *vm, j_value a, j_value b) {
     case J_STRING: return a.text.length == b.text.length && puna_j_order(vm, a, b) == 0;
     case J_LIST:
         if (a.list == b.list) return true;
+        if (j_is_set(a) && j_is_set(b)) return order_sets(vm, *a.list, *b.list) == 0;
         return same_flavor(a, b) && a.list->count == b.list->count &&
                common_prefix(vm, a.list, b.list) == a.list->count;
     case J_DICT: return a.dict == b.dict || equal_dicts(vm, a.dict, b.dict);
@@ -151,6 +174,7 @@ int puna_j_order(j_vm *vm, j_value a, j_value b) {
         const int order = memcmp(a.text.data, b.text.data, shared); /* UTF-8 sorts as its code points do */
         return order ? SIGN_OF_DIFFERENCE(order, 0) : SIGN_OF_DIFFERENCE(a.text.length, b.text.length);
     }
+    if (j_is_set(a) && j_is_set(b)) return order_sets(vm, *a.list, *b.list);
     if (a.kind == J_LIST && b.kind == J_LIST && same_flavor(a, b)) return order_lists(vm, a.list, b.list);
     puna_j_need_defined(vm, a);
     puna_j_need_defined(vm, b);

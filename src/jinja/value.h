@@ -20,7 +20,7 @@ typedef enum {
 } j_kind;
 
 /* Python's other sequences are lists that print and compare in their own ways. */
-typedef enum { J_PLAIN, J_TUPLE, J_GROUP, J_RANGE, J_KEYS, J_VALUES, J_ITEMS, J_GENERATOR } j_flavor;
+typedef enum { J_PLAIN, J_TUPLE, J_GROUP, J_BYTES, J_RANGE, J_KEYS, J_VALUES, J_ITEMS, J_SET, J_GENERATOR } j_flavor;
 
 /* Lists share arrays, so an item once written never changes. One that ends at `used` may grow in place. */
 typedef struct {
@@ -74,6 +74,10 @@ static inline bool j_is_number(j_value value) { return j_is_int(value) || value.
 static inline bool j_is_tuple(j_value value) {
     return value.kind == J_LIST && (value.list->flavor == J_TUPLE || value.list->flavor == J_GROUP);
 }
+static inline bool j_is_set(j_value value) {
+    return value.kind == J_LIST &&
+           (value.list->flavor == J_KEYS || value.list->flavor == J_ITEMS || value.list->flavor == J_SET);
+}
 /* False for an optional argument that was left out or is none. */
 static inline bool j_given(j_value value) { return value.kind != J_ABSENT && value.kind != J_NONE; }
 static inline j_value j_or(j_value value, j_value fallback) { return value.kind == J_ABSENT ? fallback : value; }
@@ -93,9 +97,12 @@ j_list puna_j_iterate(j_vm *vm, j_value value);
 
 bool puna_j_truth(j_value value);
 bool puna_j_equal(j_vm *vm, j_value a, j_value b);
-/* -1, 0 or 1; J_UNORDERED if a NaN decides. */
+/* -1, 0 or 1; J_UNORDERED if a NaN decides, or if neither of two sets holds the other. */
 enum { J_UNORDERED = 2 };
 int puna_j_order(j_vm *vm, j_value a, j_value b);
+
+/* The items that are not among `others`, each once and in their order. */
+j_list puna_j_difference(j_vm *vm, j_list items, j_list others);
 
 /* `store` is NULL for the template's own text, or `&vm->input`. Strings are borrowed. */
 j_value puna_j_from_json(j_vm *vm, const json_t *json, j_store *store);

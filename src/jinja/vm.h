@@ -38,6 +38,7 @@ typedef struct {
     struct j_value *globals; /* by symbol */
     struct j_scope *scope;   /* NULL at the top level */
     j_flow flow;
+    bool escapes; /* inside `autoescape true` */
 } j_vm;
 
 /* Runs `work`, and returns how it ended. */
