@@ -5,7 +5,9 @@ Each case compiles a grammar and follows one reply through it, starting with not
 
 import argparse
 import json
+import random
 import statistics
+import string
 import subprocess
 import sys
 from pathlib import Path
@@ -88,6 +90,9 @@ def cases() -> dict[str, Json]:
         site=text(2083, minLength=1, format="uri"), email=text(254, format="email"), about=text(500, pattern=r"\S")
     )
     contact = {"site": "https://example.org/shop/desks?sort=price", "email": "orders@example.org", "about": PROSE}
+    rng = random.Random(0)
+    places = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(5, 14))).title() for _ in range(5000)]
+    thousands = INTEGER | {"multipleOf": 1000, "minimum": 5000, "maximum": 90_000_000}
     return {
         "an order: formats, ranges, bounds": order(),
         "40 tools, after free text": tool_calls(),
@@ -96,6 +101,12 @@ def cases() -> dict[str, Json]:
         "maxLength 100,000": schema_case(record(story=text(100_000)), {"story": PROSE * 4}),
         "patterns with lengths": schema_case(patterns, named),
         "a bounded uri, email and pattern": schema_case(bounded, contact),
+        "a uri near its bound": schema_case(text(48, format="uri"), contact["site"]),
+        "an email near its bound": schema_case(text(30, format="email"), "orders.and.returns@example.org"),
+        "a pattern near its bound": schema_case(text(len(PROSE), pattern=r"\S"), PROSE),
+        "a pattern before its minimum": schema_case(STRING | {"minLength": 200, "pattern": r"\S"}, PROSE),
+        "an enum of 5,000 strings": schema_case(record(place={"enum": places}), {"place": places[4321]}),
+        "multipleOf 1,000 in a range": schema_case(record(budget=thousands), {"budget": 1_250_000}),
         "GBNF: a list of lines": {
             "gbnf": 'root ::= ("- " [^\\n]{1,200} "\\n"){1,10}',
             "replay": "".join(f"- {line}\n" for line in PROSE.splitlines() * 2),

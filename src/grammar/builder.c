@@ -126,10 +126,12 @@ void puna_grammar_add_until(puna_grammar_builder *builder, const char *rule, con
     puna_builder_define(builder, puna_str_of(rule), text_until(&builder->exprs, any, any), false);
 }
 
+puna_expr puna_builder_without(puna_grammar_builder *builder, const puna_str *markers, size_t count) {
+    return text_without(&builder->exprs, any_marker(builder, markers, count));
+}
+
 void puna_grammar_add_without(puna_grammar_builder *builder, const char *rule, const puna_str *markers, size_t count) {
-    if (!builder) return;
-    const puna_expr any = any_marker(builder, markers, count);
-    puna_builder_define(builder, puna_str_of(rule), text_without(&builder->exprs, any), false);
+    if (builder) puna_builder_define(builder, puna_str_of(rule), puna_builder_without(builder, markers, count), false);
 }
 
 void puna_grammar_add_trigger(puna_grammar_builder *builder, puna_str trigger) {

@@ -36,6 +36,8 @@ void puna_builder_define(puna_grammar_builder *builder, puna_str name, puna_expr
 
 /* The text, in which the spelling of a control token also matches that token. */
 puna_expr puna_builder_literal(puna_grammar_builder *builder, puna_str text);
+/* Any text that contains none of the markers. */
+puna_expr puna_builder_without(puna_grammar_builder *builder, const puna_str *markers, size_t count);
 /* The one token that the text is, or -1. */
 puna_token puna_builder_token(puna_grammar_builder *builder, puna_str text);
 puna_symbol puna_builder_symbol(const puna_grammar_builder *builder, puna_token token);

@@ -124,6 +124,10 @@ puna_expr puna_expr_json_chars(puna_exprs *x, puna_chars *set) {
     return puna_expr_pop_alt(x, start);
 }
 
+puna_expr puna_expr_any_char(puna_exprs *x) {
+    return puna_expr_chars(x, &(puna_chars){&(puna_range){0, PUNA_LAST_CHARACTER}, 1, 1});
+}
+
 puna_expr puna_expr_json_char(puna_exprs *x) {
     return puna_expr_json_chars(x, &(puna_chars){&(puna_range){0, PUNA_LAST_CHARACTER}, 1, 1});
 }

@@ -21,7 +21,9 @@ void puna_chars_invert(puna_exprs *x, puna_chars *set);
 
 /* One character of the set, in UTF-8. */
 puna_expr puna_expr_chars(puna_exprs *x, puna_chars *set);
-/* The same inside a JSON string, where each has one spelling: it is escaped only if it must be, and then briefly. */
+puna_expr puna_expr_any_char(puna_exprs *x);
+/* One of the set inside a JSON string, where each has one spelling: it is escaped only if it must be, and then briefly.
+ */
 puna_expr puna_expr_json_chars(puna_exprs *x, puna_chars *set);
 /* Any character in that spelling, and in any spelling. */
 puna_expr puna_expr_json_char(puna_exprs *x);

@@ -175,13 +175,45 @@ typedef struct {
     puna_exprs *x;
     size_t reach; /* the most characters of a token */
     int budget;
+    bool is_plain; /* inside a plain string */
 } horizon;
 
 static bool is_distant_bound(horizon *h, puna_expr count, puna_expr text) {
     const puna_node *node = &h->x->nodes[count];
-    return node->kind == PUNA_EXPR_REPEAT && node->a == h->x->character && node->b == 0 && node->c < TOO_LONG &&
-           node->c >= h->reach && node->c - h->reach >= longest_detour(h->x, text, &h->budget);
+    return node->kind == PUNA_EXPR_REPEAT && node->a == (h->is_plain ? h->x->plain_character : h->x->character) &&
+           node->b == 0 && node->c < TOO_LONG && node->c >= h->reach &&
+           node->c - h->reach >= longest_detour(h->x, text, &h->budget);
 }
+
+/* Any match can be made into a longer one, with at most so many more bytes. TOO_LONG if that is not known. */
+static uint64_t longest_growth(const puna_exprs *x, puna_expr a, int *budget) {
+    while (x->nodes[a].kind == PUNA_EXPR_SEQ && --*budget > 0) a = x->nodes[a].b;
+    const puna_node *node = &x->nodes[a];
+    if (--*budget <= 0) return TOO_LONG;
+    if (node->kind == PUNA_EXPR_ALT) {
+        const uint64_t first = longest_growth(x, node->a, budget), others = longest_growth(x, node->b, budget);
+        return PUNA_MAX(first, others);
+    }
+    if (node->kind != PUNA_EXPR_REPEAT || x->nodes[node->a].nullable || !x->nodes[node->a].live) return TOO_LONG;
+    return x->nodes[node->a].shortest + (node->c == PUNA_UNBOUNDED ? 0 : longest_growth(x, node->a, budget));
+}
+
+/* Whether no token can reach the least length, while any start of `text` can grow to a length within the bounds. */
+static bool is_distant_minimum(horizon *h, puna_expr count, puna_expr text) {
+    const puna_node *node = &h->x->nodes[count];
+    if (h->is_plain || node->kind != PUNA_EXPR_REPEAT || node->a != h->x->character || node->b <= h->reach)
+        return false;
+    const uint64_t growth = longest_growth(h->x, text, &h->budget);
+    return growth < TOO_LONG && node->c - node->b >= growth &&
+           (node->c == PUNA_UNBOUNDED || node->c - h->reach >= longest_detour(h->x, text, &h->budget));
+}
+
+/* It starts as `text` does, but no bytes lead past it. */
+static puna_expr endless(puna_exprs *x, puna_expr text) {
+    return puna_expr_seq(x, text, puna_expr_token(x, puna_token_symbol(PUNA_UNNAMED_TOKEN, false), false));
+}
+
+static bool is_negation(const puna_exprs *x, puna_expr a) { return x->nodes[a].kind == PUNA_EXPR_NOT; }
 
 static puna_expr without_distant_bounds(horizon *h, puna_expr a, int depth) {
     const puna_node node = h->x->nodes[a];
@@ -195,6 +227,15 @@ static puna_expr without_distant_bounds(horizon *h, puna_expr a, int depth) {
         return first == node.a && others == node.b ? a : puna_expr_alt(h->x, first, others);
     }
     case PUNA_EXPR_AND:
+        if (h->x->plain_character && !h->is_plain && is_negation(h->x, node.a) != is_negation(h->x, node.b)) {
+            const puna_expr without = is_negation(h->x, node.a) ? node.a : node.b, text = node.a ^ node.b ^ without;
+            h->is_plain = true;
+            const puna_expr unbounded = without_distant_bounds(h, text, depth - 1);
+            h->is_plain = false;
+            if (unbounded != text) return puna_expr_and(h->x, unbounded, without);
+        }
+        if (is_distant_minimum(h, node.a, node.b)) return endless(h->x, node.b);
+        if (is_distant_minimum(h, node.b, node.a)) return endless(h->x, node.a);
         if (is_distant_bound(h, node.a, node.b)) return node.b;
         return is_distant_bound(h, node.b, node.a) ? node.a : a;
     default: return a;
@@ -204,7 +245,8 @@ static puna_expr without_distant_bounds(horizon *h, puna_expr a, int depth) {
 /* A state that takes the same tokens of up to `reach` characters as the rest of the reply does. It lacks the bounds on
  * a string's length that none of them can feel. */
 static uint32_t state_within(puna_constraint *c, size_t reach) {
-    return state_for(c, without_distant_bounds(&(horizon){&c->exprs, reach, MOST_LOOKED_AT}, c->rest, BOUND_DEPTH));
+    return state_for(c,
+                     without_distant_bounds(&(horizon){&c->exprs, reach, MOST_LOOKED_AT, false}, c->rest, BOUND_DEPTH));
 }
 
 /* ---- Masks ---- */

@@ -165,8 +165,16 @@ static void search(puna_exprs *x, puna_expr start) {
     puna_free(visited);
 }
 
+/* The usual intersection needs no search: a greatest length that leaves room for the shortest text. */
+static bool leaves_room(const puna_exprs *x, puna_expr count, puna_expr text) {
+    const puna_node *bound = &x->nodes[count];
+    return bound->kind == PUNA_EXPR_REPEAT && (bound->a == x->character || bound->a == x->plain_character) &&
+           bound->b == 0 && x->nodes[text].exact && x->nodes[text].shortest <= bound->c;
+}
+
 puna_expr puna_expr_both(puna_exprs *x, puna_expr a, puna_expr b) {
     const puna_expr both = puna_expr_and(x, a, b);
+    if (both && (leaves_room(x, a, b) || leaves_room(x, b, a))) x->nodes[both].live = true;
     if (!x->searching && !x->nodes[both].live && !x->nodes[both].dead) search(x, both);
     return x->nodes[both].dead ? PUNA_NOTHING : both;
 }

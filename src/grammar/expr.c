@@ -115,6 +115,8 @@ void puna_node_summarize(const puna_exprs *x, puna_node *node) {
     default: break;
     }
     node->live |= node->nullable;
+    node->exact =
+        node->kind >= PUNA_EXPR_REPEAT && node->kind <= PUNA_EXPR_ALT && a->exact && b->exact && node->shortest < FAR;
 }
 
 static puna_expr intern(puna_exprs *x, puna_node *node) {
@@ -133,12 +135,15 @@ static puna_expr make(puna_exprs *x, puna_expr_kind kind, uint32_t a, uint32_t b
 bool puna_exprs_init(puna_exprs *x) {
     *x = (puna_exprs){.n_classes = 1};
     append(x, &(puna_node){.kind = PUNA_EXPR_NOTHING, .dead = true, .shortest = FAR});
-    append(x, &(puna_node){.kind = PUNA_EXPR_EMPTY, .nullable = true, .live = true});
+    append(x, &(puna_node){.kind = PUNA_EXPR_EMPTY, .nullable = true, .live = true, .exact = true});
     return make(x, PUNA_EXPR_NOT, PUNA_NOTHING, 0, 0) == PUNA_ANYTHING;
 }
 
 bool puna_exprs_copy(puna_exprs *x, const puna_exprs *from) {
-    *x = (puna_exprs){.n_classes = from->n_classes, .character = from->character, .n_searches = from->n_searches};
+    *x = (puna_exprs){.n_classes = from->n_classes,
+                      .character = from->character,
+                      .plain_character = from->plain_character,
+                      .n_searches = from->n_searches};
     memcpy(x->class_of, from->class_of, sizeof x->class_of);
     memcpy(x->lowest_of, from->lowest_of, sizeof x->lowest_of);
     if (!PUNA_RESERVE(x->nodes, x->node_capacity, 2 * from->n_nodes) ||
@@ -201,7 +206,8 @@ static void split_classes(puna_exprs *x, const puna_byte_set *set) {
 puna_expr puna_expr_bytes(puna_exprs *x, const puna_byte_set *set) {
     if (!(set->words[0] | set->words[1] | set->words[2] | set->words[3])) return PUNA_NOTHING;
     const size_t known = x->n_nodes;
-    const puna_expr byte = intern(x, &(puna_node){.kind = PUNA_EXPR_BYTE, .live = true, .shortest = 1, .first = *set});
+    const puna_expr byte =
+        intern(x, &(puna_node){.kind = PUNA_EXPR_BYTE, .live = true, .exact = true, .shortest = 1, .first = *set});
     if (byte >= known) split_classes(x, set);
     return byte;
 }
@@ -349,3 +355,31 @@ puna_expr puna_expr_pop_alt(puna_exprs *x, size_t start) {
     }
     return puna_exprs_ok(x) ? list : PUNA_NOTHING;
 }
+
+static puna_expr leading_byte(const puna_exprs *x, puna_expr a) {
+    const puna_node *node = &x->nodes[a];
+    return node->kind == PUNA_EXPR_SEQ && x->nodes[node->a].kind == PUNA_EXPR_BYTE ? node->a : PUNA_NOTHING;
+}
+
+static puna_expr pop_tree(puna_exprs *x, size_t start, int depth) {
+    enum { FEW = 8, DEEPEST = 200 };
+    const size_t end = x->n_stack;
+    for (size_t i = start; end - start > FEW && depth < DEEPEST && i < end; i++) {
+        const puna_expr byte = leading_byte(x, x->stack[i]);
+        if (!byte || !puna_exprs_spend(x, (end - i) / 16)) continue;
+        for (size_t other = i; other < end; other++) {
+            if (leading_byte(x, x->stack[other]) != byte) continue;
+            puna_expr_push(x, x->nodes[x->stack[other]].b);
+            x->stack[other] = PUNA_NOTHING;
+        }
+        const puna_expr branch = puna_expr_seq(x, byte, pop_tree(x, end, depth + 1));
+        x->stack[i] = branch;
+    }
+    size_t kept = start;
+    for (size_t i = start; i < end; i++)
+        if (x->stack[i]) x->stack[kept++] = x->stack[i];
+    x->n_stack = kept;
+    return puna_expr_pop_alt(x, start);
+}
+
+puna_expr puna_expr_pop_tree(puna_exprs *x, size_t start) { return pop_tree(x, start, 0); }

@@ -64,6 +64,7 @@ typedef struct {
     bool tokens;   /* may start with a whole token */
     bool live;     /* is known to match some text */
     bool dead;     /* is known to match none */
+    bool exact;    /* some match has just `shortest` bytes */
     uint32_t a, b, c;
     uint32_t shortest;   /* about how many bytes a match needs; guides the search for one */
     uint32_t visit;      /* the last search that came here */
@@ -85,7 +86,8 @@ typedef struct {
     /* Bytes that no expression tells apart share a class. Classes are numbered by their lowest byte. */
     uint8_t class_of[256], lowest_of[256];
     unsigned n_classes;
-    puna_expr character; /* of a JSON string: what a count of these is intersected with is made of them too */
+    puna_expr character;       /* of a JSON string: what a count of these is intersected with is made of them too */
+    puna_expr plain_character; /* the same for a string without escapes, which also avoids a marker */
     uint32_t depth, n_searches;
     bool searching;
     size_t steps;
@@ -138,6 +140,8 @@ puna_expr puna_expr_and(puna_exprs *x, puna_expr a, puna_expr b);
 void puna_expr_push(puna_exprs *x, puna_expr part);
 puna_expr puna_expr_pop_seq(puna_exprs *x, size_t start);
 puna_expr puna_expr_pop_alt(puna_exprs *x, size_t start);
+/* As the last, but choices that start with the same byte share it, so that no derivative visits them all. */
+puna_expr puna_expr_pop_tree(puna_exprs *x, size_t start);
 
 puna_expr puna_expr_seq_of(puna_exprs *x, const puna_expr *parts, size_t count);
 #define PUNA_SEQ(x, ...) \

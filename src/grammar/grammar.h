@@ -46,6 +46,10 @@ typedef struct {
 /* One JSON value, with no white space around it. Properties come in the schema's order. */
 void puna_grammar_add_schema(puna_grammar_builder *builder, const char *rule, puna_schema_source source);
 
+/* A string that the schema allows, as plain text with no quotes or escapes. It contains none of the markers. */
+void puna_grammar_add_plain_string(puna_grammar_builder *builder, const char *rule, puna_schema_source source,
+                                   const puna_str *markers, size_t count);
+
 /* Free text up to and including the first of any of the markers. */
 void puna_grammar_add_until(puna_grammar_builder *builder, const char *rule, const puna_str *markers, size_t count);
 /* Free text, perhaps empty, that contains none of the markers. */

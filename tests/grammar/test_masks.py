@@ -61,6 +61,30 @@ def test_a_length_bound_is_felt_from_the_right_distance(wordy, pattern, most, en
         assert (wordy.vocabulary.ids('"')[0] in mask) == (not ending)
 
 
+@pytest.mark.parametrize("pattern", ["^[ab ]*$", "^[ab ]{0,70}$", "^[ab ]+(1[ab]*)?$"])
+def test_a_least_length_is_felt_from_the_right_distance(wordy, pattern):
+    pieces, schema = wordy.vocabulary.pieces, {"type": "string", "pattern": pattern, "minLength": 60, "maxLength": 70}
+    words = {i: piece for i, piece in enumerate(pieces) if piece and regex.fullmatch(b'[ab ]+"?|"', piece)}
+    masks = wordy.masks(wordy.vocabulary.ids('"', *"a" * 65), schemas={"root": schema})
+    for written, mask in enumerate(masks[1:]):
+        lengths = {i: (written + len(piece.rstrip(b'"')), piece.endswith(b'"')) for i, piece in words.items()}
+        assert mask & words.keys() == {i for i, (length, ends) in lengths.items() if 60 * ends <= length <= 70}
+
+
+def test_a_long_enum_takes_its_members_only(grammars):
+    texts = ["".join(letters) for length in range(6) for letters in itertools.product("abé", repeat=length)]
+    members = random.Random(3).sample(texts, 150)
+    accepted = grammars.accepted([f'"{text}"' for text in texts], schemas={"root": {"enum": members}})
+    assert {text[1:-1] for text in accepted} == set(members)
+
+
+@pytest.mark.parametrize("step", [10, 60, 1000, 2500])
+def test_round_multiples(grammars, step):
+    numbers = range(-5100, 5101, 5)
+    accepted = grammars.accepted([*map(str, numbers)], schemas={"root": {"type": "integer", "multipleOf": step}})
+    assert accepted == [str(number) for number in numbers if number % step == 0]
+
+
 def test_long_counted_reply_outlives_its_states(grammars):
     ids = grammars.vocabulary.ids
     request = {"gbnf": 'root ::= "[" [^"]{30000} "]"', "masks": ids("[", *["a" * 23] * 1304)}

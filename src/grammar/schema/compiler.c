@@ -61,23 +61,48 @@ static void set_spellings(puna_schema *s) {
     s->syntaxes[PUNA_JSON_BOOLEAN] = puna_expr_alt(x, s->truths[false], s->truths[true]);
     s->syntaxes[PUNA_JSON_INTEGER] = puna_integer_syntax(x);
     s->syntaxes[PUNA_JSON_FRACTION] = puna_exact_fraction_syntax(x);
-    s->syntaxes[PUNA_JSON_STRING] = puna_expr_star(x, puna_expr_json_char(x));
-    x->character = s->character = puna_expr_loose_json_char(x);
+    s->syntaxes[PUNA_JSON_STRING] = puna_expr_star(x, s->is_plain ? puna_expr_any_char(x) : puna_expr_json_char(x));
+    if (s->is_plain)
+        x->plain_character = s->character = puna_expr_any_char(x);
+    else
+        x->character = s->character = puna_expr_loose_json_char(x);
 }
 
-void puna_grammar_add_schema(puna_grammar_builder *builder, const char *rule, puna_schema_source source) {
-    if (!builder || !puna_exprs_ok(&builder->exprs)) return;
+static puna_expr plain_strings(puna_schema *s, const puna_term *terms) {
+    const puna_expr strings = puna_terms_language(s, terms, PUNA_JSON_STRING);
+    return strings == PUNA_ANYTHING ? s->syntaxes[PUNA_JSON_STRING] : strings;
+}
+
+static puna_expr compile(puna_grammar_builder *builder, puna_schema_source source, bool is_plain) {
     if (!source.document) source.document = source.schema;
-    puna_schema s = {.reporter = builder->reporter, .x = &builder->exprs, .source = source, .made = json_array()};
+    puna_schema s = {.reporter = builder->reporter,
+                     .x = &builder->exprs,
+                     .source = source,
+                     .is_plain = is_plain,
+                     .made = json_array()};
     s.never = (puna_formula){.form = PUNA_FORMULA_ANY, .kinds.stated = true};
     s.always.form = PUNA_FORMULA_ALL;
     if (!s.made) (void)puna_exprs_fail_memory(s.x);
     set_spellings(&s);
-    const puna_expr value = puna_schema_value(&s, puna_term_add(&s, NULL, puna_formula_of(&s, source.schema), false));
-    puna_builder_define(builder, puna_str_of(rule), value, true);
+    const puna_term *terms = puna_term_add(&s, NULL, puna_formula_of(&s, source.schema), false);
+    const puna_expr value = is_plain ? plain_strings(&s, terms) : puna_schema_value(&s, terms);
     json_decref(s.made);
     puna_free(s.noted);
     puna_buf_free(&s.scratch);
     puna_map_free(&s.notes);
     puna_arena_free(&s.arena);
+    return value;
+}
+
+void puna_grammar_add_schema(puna_grammar_builder *builder, const char *rule, puna_schema_source source) {
+    if (!builder || !puna_exprs_ok(&builder->exprs)) return;
+    puna_builder_define(builder, puna_str_of(rule), compile(builder, source, false), true);
+}
+
+/* Only a schema that no string satisfies is an error. One that needs a marker may have another spelling. */
+void puna_grammar_add_plain_string(puna_grammar_builder *builder, const char *rule, puna_schema_source source,
+                                   const puna_str *markers, size_t count) {
+    if (!builder || !puna_exprs_ok(&builder->exprs)) return;
+    const puna_expr strings = compile(builder, source, true), without = puna_builder_without(builder, markers, count);
+    puna_builder_define(builder, puna_str_of(rule), puna_expr_both(&builder->exprs, strings, without), !strings);
 }

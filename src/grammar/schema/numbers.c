@@ -78,6 +78,19 @@ puna_expr puna_numbers_equal(puna_exprs *x, const json_t *value, bool any_zeros)
     return PUNA_SEQ(x, puna_expr_word(x, d.negative ? "-" : ""), puna_expr_word(x, d.whole), fraction);
 }
 
+static puna_expr any_sign(puna_exprs *x) { return puna_expr_maybe(x, puna_expr_word(x, "-")); }
+
+/* Spelling out a step's last zeros takes a state for each, where remainders take ten times as many for each. */
+static puna_expr round_multiples(puna_exprs *x, uint32_t step) {
+    uint32_t n_zeros = 0;
+    for (; step % 10 == 0; step /= 10) n_zeros++;
+    puna_expr head = digits(x, 1, PUNA_UNBOUNDED);
+    if (step > 1) head = puna_expr_and(x, head, puna_expr_divides(x, step, 0, 0));
+    const puna_expr whole = puna_expr_alt(x, zeros(x, 1, 1), puna_expr_seq(x, head, zeros(x, n_zeros, n_zeros)));
+    const puna_expr fraction = puna_expr_seq(x, puna_expr_word(x, "."), zeros(x, 0, PUNA_UNBOUNDED));
+    return PUNA_SEQ(x, any_sign(x), whole, puna_expr_maybe(x, fraction));
+}
+
 puna_expr puna_numbers_multiple(puna_exprs *x, const json_t *step) {
     const decimal d = decimal_of(step);
     const size_t n_whole = strlen(d.whole), n_decimals = strlen(d.fraction);
@@ -85,10 +98,9 @@ puna_expr puna_numbers_multiple(puna_exprs *x, const json_t *step) {
     for (size_t i = 0; i < n_whole + n_decimals && modulus <= UINT32_MAX; i++)
         modulus = modulus * 10 + (unsigned)((i < n_whole ? d.whole[i] : d.fraction[i - n_whole]) - '0');
     if (modulus == 0 || modulus > UINT32_MAX) return PUNA_NOTHING;
+    if (n_decimals == 0 && modulus % 10 == 0) return round_multiples(x, (uint32_t)modulus);
     return puna_expr_divides(x, (uint32_t)modulus, 0, 2 * (uint32_t)n_decimals);
 }
-
-static puna_expr any_sign(puna_exprs *x) { return puna_expr_maybe(x, puna_expr_word(x, "-")); }
 
 static puna_expr positive(puna_exprs *x, size_t least_digits, size_t most_digits) {
     return puna_expr_seq(x, puna_expr_range(x, '1', '9'), digits(x, least_digits - 1, most_digits - 1));

@@ -22,6 +22,7 @@ typedef struct {
     int depth;
     bool generous, any_case, dot_takes_all;
     puna_pattern result;
+    bool is_plain;
 } parser;
 
 static void *refuse(parser *p, bool broken, const char *problem) {
@@ -145,7 +146,7 @@ static puna_expr read_class(parser *p) {
         puna_chars_add_all(p->x, &set, unicode.ranges, unicode.count);
         if (!p->generous) puna_chars_invert(p->x, &set);
     }
-    const puna_expr chars = puna_expr_json_chars(p->x, &set);
+    const puna_expr chars = p->is_plain ? puna_expr_chars(p->x, &set) : puna_expr_json_chars(p->x, &set);
     puna_free(set.ranges);
     puna_free(unicode.ranges);
     return chars;
@@ -282,13 +283,13 @@ static sequel put_before(parser *p, const piece *list, sequel rest, puna_expr an
     return rest;
 }
 
-puna_pattern puna_pattern_compile(puna_exprs *x, puna_str pattern, bool generous) {
-    parser p = {.x = x, .text = pattern, .generous = generous};
+puna_pattern puna_pattern_compile(puna_exprs *x, puna_str pattern, bool generous, bool is_plain) {
+    parser p = {.is_plain = is_plain, .x = x, .text = pattern, .generous = generous};
     p.any_case = take(&p, "(?i)");
     p.dot_takes_all = take(&p, "(?s)");
     const piece *list = read_choices(&p);
     if (peek(&p) == ')') refuse(&p, true, "')' closes nothing");
-    const puna_expr one = puna_expr_json_char(x), any = puna_expr_star(x, one);
+    const puna_expr one = is_plain ? puna_expr_any_char(x) : puna_expr_json_char(x), any = puna_expr_star(x, one);
     const sequel whole = put_before(&p, list, (sequel){any, any}, any);
     if (!p.result.problem) p.result.language = puna_expr_alt(x, whole.at_start, PUNA_SEQ(x, one, any, whole.later));
     puna_arena_free(&p.arena);

@@ -1,4 +1,4 @@
-/* Regular expressions as JSON Schema has them (ECMA-262), over the content of a JSON string. */
+/* Regular expressions as JSON Schema has them (ECMA-262), over the content of a JSON string or over plain text. */
 #pragma once
 
 #include "grammar/expr.h"
@@ -12,7 +12,7 @@ typedef struct {
     bool broken;         /* the problem is a mistake, not a feature that is missing here */
 } puna_pattern;
 
-puna_pattern puna_pattern_compile(puna_exprs *x, puna_str pattern, bool generous);
+puna_pattern puna_pattern_compile(puna_exprs *x, puna_str pattern, bool generous, bool is_plain);
 
 /* The pattern for a "format": empty if the format allows any string, NULL if it is unknown. */
 const char *puna_format_pattern(puna_str format);

@@ -9,6 +9,7 @@
 /* ---- Strings ---- */
 
 puna_str puna_schema_spell(puna_schema *s, puna_str text) {
+    if (s->is_plain) return text;
     puna_buf_truncate(&s->scratch, 0);
     puna_spell_json(&s->scratch, text);
     if (s->scratch.failed) (void)puna_exprs_fail_memory(s->x);
@@ -25,7 +26,7 @@ puna_expr puna_schema_other_strings(puna_schema *s, puna_expr strings) {
 puna_expr puna_schema_pattern(puna_schema *s, const json_t *at, puna_str pattern, bool generous) {
     puna_pattern *known = puna_schema_note(s, generous ? 'P' : 'p', pattern.data, pattern.length, sizeof *known);
     if (!known) return PUNA_NOTHING;
-    if (!known->language && !known->problem) *known = puna_pattern_compile(s->x, pattern, generous);
+    if (!known->language && !known->problem) *known = puna_pattern_compile(s->x, pattern, generous, s->is_plain);
     if (known->broken)
         puna_schema_fail(s, at, "\"pattern\" %.*s is broken: %s", PUNA_STR_ARG(pattern), known->problem);
     else if (known->problem)
@@ -146,7 +147,7 @@ static puna_expr compound_language(puna_schema *s, const puna_formula *formula, 
     const size_t start = s->x->n_stack;
     for (size_t i = 0; i < formula->n_parts; i++)
         puna_expr_push(s->x, puna_formula_language(s, formula->parts[i], kind, generous));
-    const puna_expr any = puna_expr_pop_alt(s->x, start);
+    const puna_expr any = puna_expr_pop_tree(s->x, start);
     if (formula->form == PUNA_FORMULA_ANY || !any) return any;
     return intersection(s, any, complement(s, overlap(s, formula, kind, !generous), kind), kind);
 }

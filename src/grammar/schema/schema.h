@@ -61,6 +61,7 @@ typedef struct {
     puna_exprs *x;
     puna_schema_source source;
     puna_arena arena;
+    bool is_plain;  /* strings have no escapes */
     json_t *made;   /* schemas written on the way */
     puna_map notes; /* from a key to its index in `noted` */
     void **noted;
