@@ -102,6 +102,12 @@ static void find_tools(puna_prober *p, puna_template_traits *traits) {
     traits->needs_descriptions =
         traits->lists_tools &&
         !shows(p, user, GENERATE ",'tools':[{'type':'function','function':{'name':'" PROBE_TOOL "'}}]", PROBE_TOOL);
+    traits->needs_parameter_descriptions =
+        traits->lists_tools &&
+        !shows(p, user,
+               GENERATE ",'tools':[{'type':'function','function':{'name':'" PROBE_TOOL "','description':'',"
+                        "'parameters':{'type':'object','properties':{'a':{'type':'string'}},'required':[]}}}]",
+               PROBE_TOOL);
 
     traits->renders_calls = find_call_shape(p, traits);
     if (!traits->renders_calls) return;

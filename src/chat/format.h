@@ -64,6 +64,7 @@ typedef struct {
     bool needs_tool_list;    /* `tools` may not be none */
     bool needs_functions;    /* it wants the tools as text in `functions`, and the date in `datetime` */
     bool needs_descriptions; /* of every tool, and its parameters */
+    bool needs_parameter_descriptions;
     bool lists_tools, renders_calls, renders_parallel_calls, renders_results;
     bool needs_text_arguments, needs_null_content, needs_short_ids;
     bool refuses_reasoning_with_text; /* in a message with calls */

@@ -268,6 +268,18 @@ static void adapt_message(history *h, json_t *given) {
 
 /* ---- Tools ---- */
 
+static void describe_parameters(history *h, json_t *function) {
+    const json_t *given = json_object_get(function, "parameters");
+    if (!json_is_object(given)) return;
+    json_t *parameters = json_deep_copy(given), *property;
+    const char *key;
+    json_object_foreach(json_object_get(parameters, "properties"), key, property) {
+        if (json_is_object(property) && !json_object_get(property, "description"))
+            set(h, property, "description", json_string(""));
+    }
+    set(h, function, "parameters", parameters);
+}
+
 static json_t *adapt_tool(history *h, json_t *tool) {
     json_t *wrapped = json_object_get(tool, "function"), *function = json_copy(wrapped ? wrapped : tool);
     if (!wrapped) json_object_del(function, "type");
@@ -275,6 +287,7 @@ static json_t *adapt_tool(history *h, json_t *tool) {
         set(h, function, "description", json_string(""));
     if (h->traits->needs_descriptions && !json_is_object(json_object_get(function, "parameters")))
         set(h, function, "parameters", json_pack("{s:s, s:{}}", "type", "object", "properties"));
+    if (h->traits->needs_parameter_descriptions) describe_parameters(h, function);
     return json_pack("{s:s, s:o}", "type", "function", "function", function);
 }
 

@@ -2,10 +2,9 @@
 
 #include <string.h>
 
-void puna_literal_write_string(puna_buf *json, puna_str text) {
+void puna_literal_write_escaped(puna_buf *json, puna_str text) {
     static const char plain[] = {'"', '\\', '\n', '\r', '\t'}, letters[] = "\"\\nrt";
     size_t written = 0;
-    puna_buf_add_text(json, "\"");
     for (size_t i = 0; i < text.length; i++) {
         const char *special = memchr(plain, text.data[i], sizeof plain);
         if (!special && (unsigned char)text.data[i] >= ' ') continue;
@@ -18,6 +17,11 @@ void puna_literal_write_string(puna_buf *json, puna_str text) {
         }
     }
     if (written < text.length) puna_buf_add(json, text.data + written, text.length - written);
+}
+
+void puna_literal_write_string(puna_buf *json, puna_str text) {
+    puna_buf_add_text(json, "\"");
+    puna_literal_write_escaped(json, text);
     puna_buf_add_text(json, "\"");
 }
 
@@ -69,7 +73,8 @@ static void read_escape(puna_scanner *s, puna_buf *text) {
     s->at += letter != NULL;
 }
 
-bool puna_literal_read_string(puna_scanner *s, puna_buf *text) {
+/* If `json` is given, the text moves there a character at a time, so that an unfinished string can be streamed. */
+static bool read_string(puna_scanner *s, puna_buf *text, puna_buf *json) {
     puna_scan_blanks(s);
     puna_str quote = s->format->calls.parameter.quote;
     const bool is_own_quote = quote.length > 1 && puna_scan_exactly(s, quote);
@@ -77,6 +82,7 @@ bool puna_literal_read_string(puna_scanner *s, puna_buf *text) {
         if (!take(s, "\"") && !take(s, "'")) return false;
         quote = puna_str_part(s->text, s->at - 1, s->at);
     }
+    if (json) puna_buf_add_text(json, "\"");
     while (!puna_scan_exactly(s, quote)) {
         const int c = puna_scan_peek(s);
         if (c == PUNA_SCAN_END) return false;
@@ -85,9 +91,15 @@ bool puna_literal_read_string(puna_scanner *s, puna_buf *text) {
         } else {
             copy_byte(s, text);
         }
+        if (!json || text->failed) continue;
+        puna_literal_write_escaped(json, puna_buf_str(text));
+        puna_buf_truncate(text, 0);
     }
+    if (json) puna_buf_add_text(json, "\"");
     return true;
 }
+
+bool puna_literal_read_string(puna_scanner *s, puna_buf *text) { return read_string(s, text, NULL); }
 
 bool puna_literal_read_key(puna_scanner *s, puna_buf *text) {
     puna_scan_blanks(s);
@@ -99,10 +111,10 @@ bool puna_literal_read_key(puna_scanner *s, puna_buf *text) {
     return true;
 }
 
-static bool copy_string(puna_scanner *s, bool (*read)(puna_scanner *, puna_buf *), puna_buf *json) {
+static bool copy_string(puna_scanner *s, bool is_key, puna_buf *json) {
     puna_buf text = {0};
-    const bool found = read(s, &text);
-    puna_literal_write_string(json, puna_buf_str(&text));
+    const bool found = is_key ? puna_literal_read_key(s, &text) : read_string(s, &text, json);
+    if (is_key && found) puna_literal_write_string(json, puna_buf_str(&text));
     json->failed |= text.failed;
     puna_buf_free(&text);
     return found;
@@ -137,7 +149,7 @@ static bool copy_items(puna_scanner *s, char closer, puna_buf *json, int depth) 
         if (!is_first && !puna_scan_char(s, ',')) return false;
         if (!is_first && puna_scan_char(s, closer)) break;
         if (!is_first) puna_buf_add_text(json, ",");
-        if (is_object && !(copy_string(s, puna_literal_read_key, json) && puna_scan_char(s, ':'))) return false;
+        if (is_object && !(copy_string(s, true, json) && puna_scan_char(s, ':'))) return false;
         if (is_object) puna_buf_add_text(json, ":");
         if (!read_value(s, json, depth + 1)) return false;
     }
@@ -162,7 +174,7 @@ static unsigned read_value(puna_scanner *s, puna_buf *json, int depth) {
     }
     const int c = puna_scan_peek(s);
     if (c == '-' || (c >= '0' && c <= '9')) return copy_number(s, json) ? PUNA_TYPE_NUMBER : 0;
-    return copy_string(s, puna_literal_read_string, json) ? PUNA_TYPE_STRING : 0;
+    return copy_string(s, false, json) ? PUNA_TYPE_STRING : 0;
 }
 
 unsigned puna_literal_read(puna_scanner *s, puna_buf *json) { return read_value(s, json, 0); }

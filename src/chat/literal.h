@@ -5,10 +5,12 @@
 #include "chat/scanner.h"
 
 /* Appends the value after any white space, and returns its PUNA_TYPE. After a failure, which is zero, the position
- * and the end of `json` mean nothing. */
+ * means nothing, and `json` has as much as was read. */
 unsigned puna_literal_read(puna_scanner *s, puna_buf *json);
 /* A quoted string, or for a key a bare word too. Appends its text. */
 bool puna_literal_read_string(puna_scanner *s, puna_buf *text);
 bool puna_literal_read_key(puna_scanner *s, puna_buf *text);
 
 void puna_literal_write_string(puna_buf *json, puna_str text);
+/* Without the quotes. */
+void puna_literal_write_escaped(puna_buf *json, puna_str text);

@@ -68,12 +68,6 @@ static void warn_of_unenforced(puna_rule_writer *w, const json_t *schema, unsign
         const char *name;
         unsigned types;
     } keywords[] = {
-        {"pattern", PUNA_TYPE_STRING},
-        {"format", PUNA_TYPE_STRING},
-        {"minLength", PUNA_TYPE_STRING},
-        {"maxLength", PUNA_TYPE_STRING},
-        {"minItems", PUNA_TYPE_ARRAY},
-        {"maxItems", PUNA_TYPE_ARRAY},
         {"prefixItems", PUNA_TYPE_ARRAY},
         {"uniqueItems", PUNA_TYPE_ARRAY},
         {"contains", PUNA_TYPE_ARRAY},
@@ -117,12 +111,24 @@ static void add_json(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_sch
     json_decref(schema);
 }
 
+static bool limits_strings(const json_t *schema) {
+    static const char *const keywords[] = {"pattern", "format", "minLength", "maxLength", "allOf",
+                                           "anyOf",   "oneOf",  "not",       "if"};
+    for (size_t i = 0; i < PUNA_COUNT(keywords); i++)
+        if (json_object_get(schema, keywords[i])) return true;
+    return false;
+}
+
 static void add_string(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_schema of) {
     if (at.quote.length == 1) add_json(w, body, at, of, PUNA_TYPE_STRING, false);
     if (puna_str_is(at.quote, "\"")) return;
-    warn_of_unenforced(w, of.schema, PUNA_TYPE_STRING);
+    const bool is_limited = limits_strings(of.schema);
     open_choice(w, body, at, true);
-    if (at.quote.length == 1 && (at.is_inner || w->format->parameter.escapes)) {
+    if (at.quote.length == 1 && is_limited) { /* what needs an escape goes in double quotes */
+        add_literal(body, at.quote);
+        puna_rule_plain_string(w, body, of, (const puna_str[]){at.quote, PUNA_PATTERN("\\")}, 2);
+        add_literal(body, at.quote);
+    } else if (at.quote.length == 1 && (at.is_inner || w->format->parameter.escapes)) {
         puna_buf_add_text(body, " \"'\" ([^'\\\\] | \"\\\\\" [^\\n])* \"'\"");
     } else if (at.quote.length == 1) {
         puna_buf_add_text(body, " \"'\" ([^'] | \"'\"+ [^',)])* \"'\"+");
@@ -130,7 +136,10 @@ static void add_string(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_s
         const puna_str end =
             at.quote.length > 0 ? at.quote : puna_pattern_before(puna_pattern_trim(at.end), PUNA_HOLE_KEY);
         add_literal(body, at.quote);
-        puna_rule_text_without(w, body, &end, 1);
+        if (is_limited)
+            puna_rule_plain_string(w, body, of, &end, 1);
+        else
+            puna_rule_text_without(w, body, &end, 1);
         add_literal(body, at.quote);
     }
     close_choice(body, at);
@@ -203,11 +212,21 @@ static int value_rule(puna_rule_writer *w, slot at, puna_tool_schema of) {
     return rule;
 }
 
-static void add_repeated(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_schema of) {
+static int count_of(const json_t *schema, const char *keyword, int if_absent) {
+    const json_t *count = json_object_get(schema, keyword);
+    return json_is_number(count) && json_number_value(count) >= 0 ? (int)PUNA_MIN(json_number_value(count), 1e9)
+                                                                  : if_absent;
+}
+
+/* `most` is -1 if there is no bound. */
+static void add_repeated(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_schema of, int least, int most) {
+    if (most == 0) return;
     const int rule = value_rule(w, at, of);
     puna_buf_printf(body, " (r%d (\"\"", rule);
     puna_rule_pattern(body, at.separator, &at.holes, false);
-    puna_buf_printf(body, " r%d)*)?", rule);
+    puna_buf_printf(body, " r%d){%d,", rule, PUNA_MAX(least - 1, 0));
+    if (most > 0) puna_buf_printf(body, "%d", PUNA_MAX(most, least) - 1);
+    puna_buf_add_text(body, least > 0 ? "})" : "})?");
 }
 
 /* ---- Members ---- */
@@ -265,7 +284,8 @@ static void add_members(puna_rule_writer *w, puna_buf *body, slot at, puna_tool_
     warn_of_unenforced(w, of.schema, PUNA_TYPE_OBJECT);
     if (json_object_size(properties) == 0) {
         const bool is_open = others ? !json_is_false(others) : !properties && (at.is_inner || of.schema);
-        if (is_open) add_repeated(w, body, at, (puna_tool_schema){json_is_object(others) ? others : NULL, of.document});
+        if (is_open)
+            add_repeated(w, body, at, (puna_tool_schema){json_is_object(others) ? others : NULL, of.document}, 0, -1);
         return;
     }
     member *members = puna_malloc(json_object_size(properties), sizeof *members);
@@ -296,7 +316,8 @@ static int container_rule(puna_rule_writer *w, puna_tool_schema of, bool is_list
     puna_buf body = {0};
     if (is_list) {
         warn_of_unenforced(w, of.schema, PUNA_TYPE_ARRAY);
-        add_repeated(w, &body, at, puna_tool_schema_item(of));
+        add_repeated(w, &body, at, puna_tool_schema_item(of), count_of(of.schema, "minItems", 0),
+                     count_of(of.schema, "maxItems", -1));
     } else {
         add_members(w, &body, at, of);
     }

@@ -3,7 +3,9 @@
 #include <xxhash.h>
 
 enum {
-    EAGER_BYTES = 256,    /* beyond this, undecided text is read again only once it has grown by a sixteenth */
+    EAGER_BYTES = 256, /* beyond this, undecided text is read again only once it has grown by a fraction */
+    FRACTION = 16,
+    STREAMED_FRACTION = 128,
     FREE_WASTE = 1 << 20, /* bytes that failed calls may cover, beyond a multiple of the reply, before we stop trying */
     WASTE_PER_BYTE = 8
 };
@@ -113,8 +115,11 @@ static bool read_call(puna_chat_parser *p, puna_scanner *s, const puna_marker *o
     return found;
 }
 
+/* An open call is read again from its start, and replaced by the longer reading. */
 static void add_call(puna_chat_parser *p, puna_chat_call *call) {
     puna_chat_reply *reply = &p->reply;
+    if (reply->n_calls > 0 && reply->calls[reply->n_calls - 1].state == PUNA_CALL_OPEN)
+        puna_chat_call_clear(&reply->calls[--reply->n_calls]);
     if (call->id.length == 0) puna_chat_write_id(p->id_seed + reply->n_calls, p->short_ids, &call->id);
     if (call->id.failed || !PUNA_RESERVE(reply->calls, p->calls_capacity, reply->n_calls + 1)) {
         p->failed = true;
@@ -130,6 +135,10 @@ static bool call_here(puna_chat_parser *p, puna_scanner *s, const puna_marker *o
     if (found && !s->starved) {
         add_call(p, &call);
         enter(p, PUNA_PART_CALLS);
+    } else if (p->streams_calls && call.began_at > p->broken_at) {
+        call.state = s->starved ? PUNA_CALL_OPEN : PUNA_CALL_BROKEN;
+        if (!s->starved) p->broken_at = call.began_at;
+        add_call(p, &call);
     }
     puna_chat_call_clear(&call);
     return found || s->starved;
@@ -138,12 +147,13 @@ static bool call_here(puna_chat_parser *p, puna_scanner *s, const puna_marker *o
 /* Models forget to close their reasoning before a call. A call that they only think about has more after it. */
 static bool calls_end_reasoning(puna_chat_parser *p, puna_scanner *s) {
     const puna_call_format *format = &p->format->calls;
-    puna_chat_call call;
+    puna_chat_call call = {0};
     bool found = false;
     while (!s->starved && read_call(p, s, found ? &format->next : puna_calls_after_text(format), &call)) {
         found = true;
         puna_chat_call_clear(&call);
     }
+    puna_chat_call_clear(&call);
     found = found && puna_scan_closer(s, format->finish, NULL) && puna_scan_turn_end(s);
     s->at = p->at;
     return found && !s->starved ? call_here(p, s, puna_calls_after_text(format)) : s->starved;
@@ -206,7 +216,13 @@ static bool step(puna_chat_parser *p, bool is_final) {
         puna_buf_add(&p->blanks, &p->text.data[p->at++], 1);
         return true;
     }
-    puna_scanner s = {puna_buf_str(&p->text), p->at, p->at, is_final, false, p->format, p->tools};
+    puna_scanner s = {.text = puna_buf_str(&p->text),
+                      .at = p->at,
+                      .furthest = p->at,
+                      .is_final = is_final,
+                      .format = p->format,
+                      .tools = p->tools,
+                      .streams_calls = p->streams_calls};
     steps[p->part](p, &s);
     if (s.starved) return false;
     p->wasted += s.furthest > s.at ? s.furthest - s.at : 0;
@@ -244,7 +260,8 @@ puna_status puna_chat_parser_add(puna_chat_parser *p, puna_str piece, bool is_la
     if (!p->has_started) start(p);
     append_whole_characters(p, piece, is_last);
     const size_t undecided = p->text.length - p->at;
-    if (is_last || undecided <= EAGER_BYTES || undecided >= p->tried + p->tried / 16) {
+    if (is_last || undecided <= EAGER_BYTES ||
+        undecided >= p->tried + p->tried / (p->streams_calls ? STREAMED_FRACTION : FRACTION)) {
         while (!p->failed && p->at < p->text.length && step(p, is_last)) continue;
         p->tried = p->text.length - p->at;
     }

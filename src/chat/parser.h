@@ -3,8 +3,9 @@
 
 #include "chat/calls.h"
 
-/* It only ever grows, by whole characters and whole calls, so a stream sends what was added since it last looked.
- * However the text is cut into pieces, the outcome is the same. */
+/* It only ever grows, by whole characters, so a stream sends what was added since it last looked.
+ * However the text is cut into pieces, the outcome is the same. Calls are added whole, unless the parser
+ * `streams_calls`: then the last may be open, and one that breaks stays, while its text becomes content. */
 typedef struct {
     puna_buf reasoning, content;
     puna_chat_call *calls; /* each has an id */
@@ -30,13 +31,14 @@ typedef struct {
     puna_reply_part part; /* what the prompt left open, and from then on what is being read */
     bool is_prefilled;    /* the prompt holds the start of that part */
     bool after_marker;    /* white space that comes next is no part of the text */
-    bool short_ids;
+    bool short_ids, streams_calls;
     uint64_t id_seed;
 
     puna_chat_reply reply;
 
     puna_buf text, cut_character, blanks;
     size_t at, tried, wasted, calls_capacity;
+    size_t broken_at; /* where the last broken call began, since the same text is tried again as content */
     bool has_started, failed;
 } puna_chat_parser;
 

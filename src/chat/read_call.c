@@ -19,6 +19,10 @@ static unsigned read_whole(const puna_scanner *outer, puna_str text, unsigned wa
     return 0;
 }
 
+static void begin_arguments(const puna_scanner *s, puna_chat_call *call) {
+    if (call->tool && !s->starved && call->began_at == 0) call->began_at = s->at;
+}
+
 /* ---- JSON ---- */
 
 /* An object, or a string that holds one. */
@@ -41,12 +45,16 @@ static bool read_member(puna_scanner *s, puna_str key, puna_chat_call *call, pun
     if (!is_named && !call->tool) call->tool = puna_chat_tools_find(s->tools, key);
     if (is_named ? puna_str_equal(key, format->arguments_key) || puna_str_is(key, "arguments") ||
                        puna_str_is(key, "parameters")
-                 : call->tool && puna_str_equal(key, call->tool->name))
-        return call->arguments.length == 0 && read_arguments(s, &call->arguments);
+                 : call->tool && puna_str_equal(key, call->tool->name)) {
+        if (call->arguments.length > 0) return false;
+        begin_arguments(s, call);
+        return read_arguments(s, &call->arguments);
+    }
 
     puna_scan_blanks(s);
+    const bool has_sent_id = s->streams_calls && call->began_at > 0;
     if ((puna_str_equal(key, format->id_key) || puna_str_is(key, "id")) && puna_scan_peek(s) == '"')
-        return puna_literal_read_string(s, &call->id);
+        return puna_literal_read_string(s, has_sent_id ? scratch : &call->id);
     /* Other members would be lost: they may be arguments in the wrong place, or show that this is no call. */
     return (puna_str_is(key, "type") || puna_str_is(key, "id") ||
             (key.length > 0 && puna_str_find(format->object_start, key, 0) != SIZE_MAX) ||
@@ -91,11 +99,12 @@ static bool closes_call(puna_scanner *s, const puna_chat_tool *tool) {
 }
 
 /* Reads text that has no escapes. It may contain its own end, so that counts only before a parameter or the call's end.
- */
+ * After a failure, `text` is what is certain to belong to the value. */
 static bool read_raw(puna_scanner *s, puna_str quote, puna_holes holes, bool is_nested, puna_str *text) {
     const puna_str end = s->format->calls.parameter.end;
     const char first = puna_pattern_trim_start(quote.length > 0 ? quote : end).data[0];
-    for (const size_t start = s->at; puna_scan_peek(s) != PUNA_SCAN_END; s->at++) {
+    const size_t start = s->at;
+    for (; !s->starved && puna_scan_peek(s) != PUNA_SCAN_END; s->at++) {
         if (s->text.data[s->at] != first) continue;
         const size_t at = s->at;
         if (puna_scan_exactly(s, quote) && puna_scan_pattern(s, end, &holes)) {
@@ -103,11 +112,21 @@ static bool read_raw(puna_scanner *s, puna_str quote, puna_holes holes, bool is_
             const bool is_end = is_nested || starts_parameter(s, false, &(puna_holes){0}) || closes_call(s, holes.tool);
             s->at = next;
             *text = puna_str_part(s->text, start, at);
-            if (is_end) return true;
+            if (is_end && !s->starved) return true;
         }
         s->at = at;
+        if (s->starved) break;
     }
+    *text = puna_pattern_trim_end(puna_str_part(s->text, start, s->at));
     return false;
+}
+
+/* What a failed read_raw found. It finds nothing if the scanner starved before it, so this much is settled. */
+static void write_unfinished(puna_scanner *s, puna_str text, puna_buf *json) {
+    if (text.length == 0) return;
+    puna_buf_add_text(json, "\"");
+    puna_literal_write_escaped(json, text);
+    s->settled = json->length;
 }
 
 /* Whether every quote in the text has a backslash before it, and there is one. */
@@ -124,21 +143,30 @@ static bool read_literal_value(puna_scanner *s, puna_holes holes, puna_buf *json
     puna_scan_blanks(s);
     const size_t start = s->at;
     puna_str text;
-    if (!format->escapes && puna_scan_exactly(s, format->quote) && read_raw(s, format->quote, holes, false, &text) &&
-        !looks_escaped(text, format->quote)) {
-        puna_literal_write_string(json, text);
-        return true;
+    if (!format->escapes && puna_scan_exactly(s, format->quote)) {
+        if (read_raw(s, format->quote, holes, false, &text) && !looks_escaped(text, format->quote)) {
+            puna_literal_write_string(json, text);
+            return true;
+        }
+        if (s->starved) { /* the two readings agree up to a quote or an escape */
+            text = puna_pattern_head(text, puna_str_find(text, format->quote, 0));
+            write_unfinished(s, format->quote.length > 1 ? text : puna_pattern_before(text, "\\"), json);
+            return false;
+        }
     }
     s->at = start;
     return puna_literal_read(s, json) && puna_scan_pattern(s, format->end, &holes);
 }
 
 /* The schema decides whether 12 is a number or a string. Where it allows both, the model's word for the type does. */
-static void write_typed(const puna_scanner *s, puna_str text, puna_str type_word, unsigned types, puna_buf *json) {
+static unsigned narrowed(const puna_parameter_format *format, unsigned types, puna_str type_word) {
+    const bool says_string = type_word.length > 0 && puna_str_equal(type_word, format->string_type);
+    return says_string && (types & PUNA_TYPE_STRING) ? PUNA_TYPE_STRING : types;
+}
+
+static void write_typed(const puna_scanner *s, puna_str text, unsigned types, puna_buf *json) {
     const puna_parameter_format *format = &s->format->calls.parameter;
     const bool may_be_string = types & PUNA_TYPE_STRING;
-    if (may_be_string && type_word.length > 0 && puna_str_equal(type_word, format->string_type))
-        types = PUNA_TYPE_STRING;
     const unsigned wanted = may_be_string ? types & ~(unsigned)PUNA_TYPE_STRING : PUNA_TYPE_ANY;
     if (format->item_key.length > 0 && text.length == 0 && !(may_be_string && types != PUNA_TYPE_ANY)) {
         const bool is_list = types & PUNA_TYPE_ARRAY, is_known = types != PUNA_TYPE_ANY;
@@ -146,6 +174,12 @@ static void write_typed(const puna_scanner *s, puna_str text, puna_str type_word
     } else if (!wanted || !read_whole(s, text, wanted, json)) {
         puna_literal_write_string(json, text);
     }
+}
+
+/* Whether a value that starts so can only be a string. An optional one is, once it is too long for null. */
+static bool is_sure_string(puna_str start, unsigned types) {
+    return types == PUNA_TYPE_STRING ||
+           (types == (PUNA_TYPE_STRING | PUNA_TYPE_NULL) && puna_pattern_trim(start).length > sizeof "null" - 1);
 }
 
 static bool read_members(puna_scanner *s, const puna_chat_tool *tool, puna_tool_schema schema, int depth,
@@ -161,16 +195,21 @@ static bool read_tagged_value(puna_scanner *s, puna_holes holes, puna_tool_schem
         return read_members(s, holes.tool, schema, depth + 1, json) && puna_scan_pattern(s, format->end, &holes);
     }
     puna_str text;
+    bool found;
     if (format->has_cdata && puna_scan_pattern(s, puna_str_of("<![CDATA["), NULL)) {
-        if (!read_raw(s, puna_str_of("]]>"), holes, false, &text)) return false;
+        found = read_raw(s, puna_str_of("]]>"), holes, false, &text);
     } else {
         puna_scan_exactly(s, puna_pattern_tail(format->start, puna_pattern_trim_end(format->start).length));
-        if (!read_raw(s, puna_str_of(""), holes, depth > 0, &text)) return false;
+        found = read_raw(s, puna_str_of(""), holes, depth > 0, &text);
         const size_t margin = format->end.length - puna_pattern_trim_start(format->end).length;
         if (puna_pattern_ends(text, puna_pattern_head(format->end, margin))) text.length -= margin;
     }
-    write_typed(s, text, holes.type, types, json);
-    return true;
+    const unsigned possible = narrowed(format, types, holes.type);
+    if (found)
+        write_typed(s, text, possible, json);
+    else if (is_sure_string(text, possible))
+        write_unfinished(s, text, json);
+    return found;
 }
 
 /* The parameters of a call, or those that stand for a list or an object inside it. */
@@ -204,6 +243,7 @@ static bool read_members(puna_scanner *s, const puna_chat_tool *tool, puna_tool_
 static bool read_body(puna_scanner *s, puna_holes *holes, puna_chat_call *call) {
     const puna_call_format *format = &s->format->calls;
     call->tool = holes->tool;
+    if (format->form != PUNA_CALLS_OBJECT) begin_arguments(s, call);
     if (format->form == PUNA_CALLS_OBJECT || format->form == PUNA_CALLS_JSON) {
         const bool found = format->form == PUNA_CALLS_JSON ? read_arguments(s, &call->arguments) : read_object(s, call);
         return found && puna_scan_closer(s, format->close, holes);
@@ -214,22 +254,38 @@ static bool read_body(puna_scanner *s, puna_holes *holes, puna_chat_call *call) 
     return !puna_scan_turn_end(s) && puna_scan_closer(s, format->close, holes);
 }
 
+static void write_id(const puna_call_format *format, const puna_holes *holes, puna_chat_call *call) {
+    if (format->id_is_numbered) {
+        puna_buf_printf(&call->id, "functions.%.*s:%.*s", (int)call->tool->name.length, call->tool->name.data,
+                        PUNA_STR_ARG(holes->index));
+    } else if (holes->id.length > 0) {
+        puna_buf_add(&call->id, holes->id.data, holes->id.length);
+    }
+}
+
+/* The last brace waits for the closing marker, so that no client takes a broken call for a whole one. */
+static void keep_settled(const puna_scanner *s, puna_buf *arguments) {
+    size_t length = s->starved ? s->settled : arguments->length;
+    if (arguments->failed || arguments->length == 0) return;
+    if (length > 0 && arguments->data[length - 1] == '}') length--;
+    puna_buf_truncate(arguments, length);
+}
+
 bool puna_chat_call_read(puna_scanner *s, const puna_marker *opening, puna_chat_call *out) {
     const size_t start = s->at;
     puna_holes holes = {0};
     *out = (puna_chat_call){0};
     if (!puna_scan_marker(s, opening, &holes)) return false;
+    const puna_holes opening_holes = holes;
+    s->output = &out->arguments;
+    s->settled = 0;
     const bool found = read_body(s, &holes, out);
-    if (found && s->format->calls.id_is_numbered) {
-        puna_buf_printf(&out->id, "functions.%.*s:%.*s", (int)out->tool->name.length, out->tool->name.data,
-                        PUNA_STR_ARG(holes.index));
-    } else if (found && holes.id.length > 0) {
-        puna_buf_add(&out->id, holes.id.data, holes.id.length);
-    }
-    const bool failed = out->id.failed || out->arguments.failed;
-    if (found && !failed) return true;
-    puna_chat_call_clear(out);
-    out->arguments.failed = failed;
+    s->output = NULL;
+    const bool has_begun = out->began_at > 0;
+    if (found || has_begun) write_id(&s->format->calls, has_begun && s->streams_calls ? &opening_holes : &holes, out);
+    if (!found || s->starved) keep_settled(s, &out->arguments);
+    out->arguments.failed |= out->id.failed;
+    if (found && !out->arguments.failed) return true;
     s->at = start;
     return false;
 }

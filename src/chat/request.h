@@ -14,6 +14,7 @@ typedef struct {
     bool has_budget;
     int32_t budget; /* tokens of reasoning */
     bool no_prefill, skip_parsing;
+    bool streams_calls;            /* see puna_chat_reply */
     bool keeps_padding;            /* white space that starts a reply stays, even if the template would write it */
     const puna_reporter *reporter; /* hears of schema keywords that are not enforced */
 } puna_chat_settings;

@@ -65,6 +65,13 @@ void puna_rule_text_without(puna_rule_writer *w, puna_buf *body, const puna_str 
     puna_grammar_add_without(w->builder, name.text, markers, count);
 }
 
+void puna_rule_plain_string(puna_rule_writer *w, puna_buf *body, puna_tool_schema of, const puna_str *markers,
+                            size_t count) {
+    const rule_name name = refer_to_new_rule(w, body);
+    puna_grammar_add_plain_string(w->builder, name.text, (puna_schema_source){of.schema, of.document, false}, markers,
+                                  count);
+}
+
 void puna_rule_define(puna_rule_writer *w, int rule, puna_buf *body) {
     puna_buf_printf(&w->gbnf, "r%d ::=", rule);
     puna_buf_add(&w->gbnf, body->data, body->length);

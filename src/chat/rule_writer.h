@@ -30,6 +30,8 @@ typedef struct {
 void puna_rule_pattern(puna_buf *body, puna_str pattern, const puna_holes *holes, bool is_loose);
 void puna_rule_schema(puna_rule_writer *w, puna_buf *body, puna_schema_source source);
 void puna_rule_text_without(puna_rule_writer *w, puna_buf *body, const puna_str *markers, size_t count);
+void puna_rule_plain_string(puna_rule_writer *w, puna_buf *body, puna_tool_schema of, const puna_str *markers,
+                            size_t count);
 void puna_rule_arguments(puna_rule_writer *w, puna_buf *body, const puna_chat_tool *tool);
 
 /* Releases the body. */

@@ -13,6 +13,9 @@ typedef struct {
     bool is_final, starved;
     const puna_reply_format *format;
     const puna_chat_tools *tools;
+    bool streams_calls;
+    const puna_buf *output; /* or NULL */
+    size_t settled;         /* the length of `output` when the scanner starved: more text cannot change that much */
 } puna_scanner;
 
 /* What the holes of patterns matched. A tool or a key that is set already must match again. */
@@ -26,6 +29,7 @@ enum { PUNA_SCAN_END = -1, PUNA_SCAN_MAX_DEPTH = 200 };
 static inline int puna_scan_peek(puna_scanner *s) {
     s->furthest = PUNA_MAX(s->furthest, s->at);
     if (s->at < s->text.length) return (unsigned char)s->text.data[s->at];
+    if (s->output && !s->starved) s->settled = s->output->length;
     s->starved |= !s->is_final;
     return PUNA_SCAN_END;
 }

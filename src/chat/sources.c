@@ -5,12 +5,22 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/sniff.h"
+#include "chat/named.h"
 
 /* Leaves alone a template that was found earlier. A blank source is no template. */
 static puna_status parse(puna_str source, const char *name, puna_jinja **slot, puna_error *err) {
     if (*slot || source.length == 0) return PUNA_OK;
     const puna_status status = puna_jinja_parse(source, slot, err);
     if (status != PUNA_OK) puna_error_prefix(err, "%s", name);
+    return status;
+}
+
+static puna_status from_override(puna_str text, puna_jinja **slot, puna_error *err) {
+    puna_buf source = {0};
+    const bool is_name = puna_is_template_name(text);
+    puna_status status = is_name ? puna_named_template(text, &source, err) : PUNA_OK;
+    if (status == PUNA_OK) status = parse(is_name ? puna_buf_str(&source) : text, "the chat template", slot, err);
+    puna_buf_free(&source);
     return status;
 }
 
@@ -141,7 +151,7 @@ static puna_status tokens_from_metadata(const puna_chat_template_origin *origin,
 puna_status puna_chat_sources_load(const puna_chat_template_origin *origin, puna_chat_sources *out, puna_error *err) {
     out->defaults = json_object();
     if (!out->defaults) return puna_fail_memory(err);
-    if (origin->override) PUNA_TRY(parse(puna_str_of(origin->override), "the chat template", &out->usual, err));
+    if (origin->override) PUNA_TRY(from_override(puna_str_of(origin->override), &out->usual, err));
     if (origin->folder) PUNA_TRY(from_folder(origin->folder, out, err));
     if (origin->metadata && !out->usual) PUNA_TRY(from_metadata(origin->metadata, out, err));
     if (!out->usual) {

@@ -7,7 +7,7 @@
 typedef struct puna_chat_template puna_chat_template;
 
 typedef struct {
-    const char *override;            /* Jinja source, or NULL for the model's own */
+    const char *override;            /* Jinja source or a name (named.h); NULL for the model's own */
     const puna_metadata *metadata;   /* where a GGUF keeps it */
     const char *folder;              /* where a Hugging Face model does, else NULL */
     const puna_tokenizer *tokenizer; /* NULL gives prompts with text only */

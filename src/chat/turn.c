@@ -141,13 +141,13 @@ static puna_status make_prompt(puna_chat_turn *turn, puna_error *err) {
 }
 
 static void set_up_parser(puna_chat_turn *turn) {
-
     static const puna_chat_tools no_tools = {0};
     const puna_chat_request *request = &turn->request;
     puna_chat_parser *parser = &turn->parser;
     parser->tools = request->rules.choice == PUNA_TOOLS_NONE ? &no_tools : &request->rules.tools;
     parser->reasoning_format = request->settings.reasoning_format;
     parser->short_ids = turn->format->traits.needs_short_ids;
+    parser->streams_calls = request->settings.streams_calls;
     parser->id_seed = puna_random_seed();
 }
 

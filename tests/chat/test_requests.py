@@ -212,11 +212,12 @@ def test_few_tagged_parameters_may_come_in_any_order(verdicts, count):
 
 
 def test_what_tags_cannot_enforce_is_named_once(turn):
-    properties = {"a": typed("string", pattern="^x"), "b": typed("string", pattern="y$", maxLength=9)}
+    properties = {key: typed("object", minProperties=1) for key in "ab"}
     request = {"messages": [QUESTION], "tools": [tool("f", properties | {"c": typed("array", maxItems=1)})]}
+    request["tools"][0]["function"]["parameters"]["maxProperties"] = 2
     assert turn(OBJECT, request, texts=[""])["warnings"] == []
     warnings = turn(LINES, request, texts=[""])["warnings"]
-    assert [line.split(" is not")[0] for line in warnings] == ['tool "f": "pattern"', 'tool "f": "maxLength"']
+    assert [line.split(" is not")[0] for line in warnings] == ['tool "f": "maxProperties"']
 
 
 def test_a_tagged_integer_or_number_may_have_a_fraction(turn):

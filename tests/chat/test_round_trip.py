@@ -149,6 +149,61 @@ def test_damaged_replies_do_not_depend_on_the_cut(callers, turns):
     assert all(len(result["parsed"]) == 8 for result in turns(jobs))
 
 
+def sent_calls(message):
+    return [(c["function"]["name"], c["function"]["arguments"]) for c in message.get("tool_calls", [])]
+
+
+def test_arguments_stream_and_are_never_taken_back(callers, tool):
+    """Each start of a reply, whole or damaged, is parsed too, to see what had been sent by then."""
+    rng, jobs = random.Random(7), []
+    for model, right, _ in callers:
+        text = right[-1] or right[1]
+        at = rng.randrange(len(text))
+        for reply in text, text[:at] + rng.choice(["", "\\", "'", "}", "<"]) + text[at + 1 :]:
+            ends = sorted({*rng.sample(range(len(reply)), 12), text.index(" trip") + 5, len(reply)})
+            replies, settings = [reply[:end] for end in ends], {"streams_calls": True}
+            jobs.append(model.job(replies=replies, pieces=[1 << 30, 5], settings=settings, intact=reply == text))
+            jobs[-1]["special_tokens"] = {"bos_token": "<s>", "eos_token": "</s>"}
+    lines = tool("chat_driver")(input=json.dumps(jobs).encode()).out.splitlines()
+    for job, line in zip(jobs, lines, strict=True):
+        messages = json.loads(line)["messages"]
+        for reply, (whole, cut) in zip(job["replies"], messages, strict=True):
+            assert (sent_calls(whole), whole["content"]) == (sent_calls(cut), cut["content"]), reply
+            early = sent_calls(whole["streamed"])
+            for late in sent_calls(whole), sent_calls(messages[-1][0]):
+                assert len(early) <= len(late), reply
+                assert all(a[0] == b[0] and b[1].startswith(a[1]) for a, b in zip(early, late, strict=False)), reply
+            if job["intact"] and reply.endswith(" trip"):
+                assert early[-1][0] == "weather_log" and "Zo" in early[-1][1], reply
+                assert "weather_log" in whole["content"] and not sent_calls(whole)[-1][1].endswith("}"), reply
+        if job["intact"]:
+            name, arguments = sent_calls(messages[-1][0])[-1]
+            assert (name, json.loads(arguments), messages[-1][0]["content"]) == (*LOG, ""), job["name"]
+
+
+def test_bounds_hold_in_every_notation(callers, turns):
+    properties = {
+        "city": {"type": "string", "pattern": "^[A-Z]", "minLength": 3, "maxLength": 6},
+        "day": {"type": "string", "format": "date"},
+        "stops": {"type": "array", "items": {"type": "string", "maxLength": 2}, "minItems": 1, "maxItems": 2},
+    }
+    schema = {"type": "object", "properties": properties}
+    tools = [{"type": "function", "function": {"name": "weather", "description": "", "parameters": schema}}]
+    cases = [{"city": city} for city in ["Zürich", "Rio", "lima", "Ur", "Potosí!"]]
+    cases += [{"day": "2024-02-29"}, {"day": "2023-02-29"}]
+    cases += [{"stops": stops} for stops in [["a"], ["a", "bc"], ["abc"], ["a", "b", "c"]]]
+    valid = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker()).is_valid
+    jobs = []
+    for model, _, _ in callers:
+        texts = [as_generated(text) for text in model.call_replies([[("weather", case)] for case in cases])]
+        jobs.append(model.job(request={"tools": tools, "tool_choice": "required"}, texts=texts))
+    for job, result in zip(jobs, turns(jobs), strict=True):
+        assert "error" not in result, (job["name"], result["error"])
+        # Under a pattern, JSON has one spelling for each character.
+        wanted = [valid(case) and "\\u" not in text for case, text in zip(cases, job["texts"], strict=True)]
+        assert (result["accepted"], result["warnings"]) == (wanted, []), job["name"]
+
+
 def as_generated(text):
     """Without empty reasoning, which the prompt holds, and without what follows the token that ends the turn."""
     text = re.sub(r"^\s*(<think>\s*)?</[a-z:]*think>", "", text)

@@ -23,13 +23,32 @@ static const char *const sources[] = {
     "{# <|channel|> <|message|> #}",
 };
 
-static json_t *parse(const puna_reply_format *format, puna_str text, size_t piece) {
+/* What an open call had must stay. */
+static void add(puna_chat_parser *parser, puna_str piece, bool is_last) {
+    const size_t count = parser->reply.n_calls;
+    puna_buf sent[2] = {0};
+    for (int after = 0; after < 2; after++) {
+        if (after) puna_chat_parser_add(parser, piece, is_last, NULL);
+        if (count == 0) continue;
+        const puna_chat_call *call = &parser->reply.calls[count - 1];
+        puna_buf_printf(&sent[after], "%s %s %s", call->id.data, call->tool->name.data,
+                        puna_buf_str(&call->arguments).data);
+    }
+    if (parser->reply.n_calls < count || !puna_pattern_starts(puna_buf_str(&sent[1]), puna_buf_str(&sent[0]))) abort();
+    puna_buf_free(&sent[0]);
+    puna_buf_free(&sent[1]);
+}
+
+static json_t *parse(const puna_reply_format *format, puna_str text, size_t piece, bool streams_calls) {
     static puna_chat_tool items[] = {{PUNA_PATTERN("f"), NULL}, {PUNA_PATTERN("f_g"), NULL}};
-    puna_chat_parser parser = {.format = format, .tools = &(puna_chat_tools){items, PUNA_COUNT(items)}};
+    puna_chat_parser parser = {
+        .format = format, .tools = &(puna_chat_tools){items, PUNA_COUNT(items)}, .streams_calls = streams_calls};
     for (size_t at = 0; at < text.length; at += piece)
-        puna_chat_parser_add(&parser, puna_pattern_head(puna_pattern_tail(text, at), piece), false, NULL);
-    puna_chat_parser_add(&parser, puna_str_of(""), true, NULL);
+        add(&parser, puna_pattern_head(puna_pattern_tail(text, at), piece), false);
+    add(&parser, puna_str_of(""), true);
     for (size_t i = 0; i < parser.reply.n_calls; i++) {
+        if (parser.reply.calls[i].state == PUNA_CALL_OPEN) abort();
+        if (parser.reply.calls[i].state == PUNA_CALL_BROKEN) continue;
         json_error_t problem;
         json_t *arguments = json_loads(parser.reply.calls[i].arguments.data, JSON_ALLOW_NUL, &problem);
         const enum json_error_code code = json_error_code(&problem);
@@ -51,9 +70,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                 NULL);
     const puna_reply_format *format = &puna_chat_template_format(templates[notation], NULL)->reply;
     const puna_str text = {(const char *)data + 1, size - 1};
-    json_t *whole = parse(format, text, size), *cut = parse(format, text, 1 + data[0] / PUNA_COUNT(sources) % 4);
-    if (!json_equal(whole, cut)) abort();
-    json_decref(whole);
-    json_decref(cut);
+    for (int streams_calls = 0; streams_calls < 2; streams_calls++) {
+        json_t *whole = parse(format, text, size, streams_calls);
+        json_t *cut = parse(format, text, 1 + data[0] / PUNA_COUNT(sources) % 4, streams_calls);
+        if (!json_equal(whole, cut)) abort();
+        json_decref(whole);
+        json_decref(cut);
+    }
     return 0;
 }

@@ -31,6 +31,7 @@ static puna_chat_settings settings_of(const json_t *given) {
                                 .preserve_reasoning = switch_of(json_object_get(given, "preserve")),
                                 .budget_message = json_string_value(json_object_get(given, "budget_message")),
                                 .no_prefill = json_is_true(json_object_get(given, "no_prefill")),
+                                .streams_calls = json_is_true(json_object_get(given, "streams_calls")),
                                 .skip_parsing = json_is_true(json_object_get(given, "skip_parsing"))};
 }
 
