@@ -28,7 +28,7 @@ typedef struct {
     int head_size; /* even; a multiple of 32 for a quantised cache */
     int window;    /* zero: none */
     puna_window_kind window_kind;
-    int latent;          /* if not zero, only keys are stored, and a value is so many of its key's first elements */
+    int latent;          /* if not zero, only keys are stored, and a value is a key's start: a multiple of 16 long */
     size_t state_floats; /* of one layer. Not zero: the group is recurrent, and the sizes above are zero */
 } puna_cache_group;
 

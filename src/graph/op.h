@@ -201,6 +201,11 @@ typedef struct {
     const float *expert_scales; /* may be NULL */
 } puna_route_op;
 
+/* Where nothing is added to scores, logits have the same order and never round to a tie: back ends compare those. */
+static inline bool puna_routes_by_logit(const puna_route_op *op) {
+    return !op->selection_bias && (op->groups <= 1 || op->group_best == 1);
+}
+
 /* out = residual + the sum over a token's experts of weight * down(act(gate(x)) * up(x)), or without a gate of
  * weight * down(act(up(x))). */
 typedef struct {

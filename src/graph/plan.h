@@ -13,8 +13,7 @@ typedef struct {
 
 /* F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1, Q4_0 and IQ4_NL. */
 static inline bool puna_is_cache_type(puna_type type) {
-    enum { IQ4_NL = 20 };
-    return type <= PUNA_Q8_0 || type == PUNA_BF16 || (int)type == IQ4_NL;
+    return type <= PUNA_Q8_0 || type == PUNA_BF16 || type == PUNA_IQ4_NL;
 }
 
 typedef enum {

@@ -40,6 +40,84 @@ static void build_route(puna_scene *scene, const route_case *c) {
     for (size_t s = 0; s < PUNA_COUNT(counts); s++) puna_scene_add_step(scene, counts[s], 1);
 }
 
+static puna_status read_identity(const puna_tensor *tensor, puna_slice slice, void *into, puna_error *err) {
+    (void)tensor, (void)err;
+    for (size_t r = 0; r < slice.rows; r++)
+        for (size_t c = 0; c < slice.cols; c++)
+            ((float *)into)[r * slice.cols + c] = slice.first_row + r == slice.first_col + c;
+    return PUNA_OK;
+}
+
+typedef struct {
+    const char *label;
+    size_t experts;
+    bool biased, selects, scales_each;
+    puna_route_op route;
+} selection_case;
+
+/* The router passes exact inputs on, so that every device sees the same logits and must choose alike. */
+static void build_selection(puna_scene *scene, const selection_case *c) {
+    if (!scene) return;
+    puna_tensor *router = puna_scene_alloc(scene, 1, sizeof *router);
+    *router = (puna_tensor){.name = "identity",
+                            .type = PUNA_F32,
+                            .cols = c->experts,
+                            .rows = c->experts,
+                            .count = 1,
+                            .read = read_identity};
+    const puna_shape shape = {c->experts, PUNA_ROWS_TOKENS};
+    puna_op op = {.kind = PUNA_OP_ROUTE, .in = puna_scene_input(scene, shape, PUNA_FILL_EXACT), .route = c->route};
+    op.route.router = router;
+    if (c->biased) op.route.bias = puna_scene_vector(scene, c->experts, 0, 1);
+    if (c->selects)
+        op.route.selection_bias =
+            puna_scene_vector(scene, c->experts, 0, c->route.scoring == PUNA_SCORE_SIGMOID ? 0.2f : 0.01f);
+    if (c->scales_each) op.route.expert_scales = puna_scene_vector(scene, c->experts, 1, 0.2f);
+    const puna_value routes = puna_scene_op(scene, op, (puna_shape){2 * (size_t)c->route.used, PUNA_ROWS_TOKENS});
+    const puna_value logits = puna_scene_op(scene, (puna_op){.kind = PUNA_OP_ELEMENTWISE, .in = op.in}, shape);
+    scene->values[logits].judge = PUNA_JUDGE_READ_ONLY;
+    scene->values[routes] = (puna_scene_value){.judge = PUNA_JUDGE_ROUTES, .tolerance = 1e-4, .router_logits = logits};
+    puna_scene_add_step(scene, 1, 1);
+    puna_scene_add_step(scene, 5, 1);
+    puna_scene_add_step(scene, 70, 1);
+}
+
+static void check_selection(puna_suite *suite) {
+    static const selection_case cases[] = {
+        {"router-bias", 32, true, false, false, {.used = 4, .normalize = true}},
+        {"expert-scales", 128, false, false, true, {.used = 8, .normalize = true}},
+        {"sigmoid", 16, false, false, false, {.used = 1, .scoring = PUNA_SCORE_SIGMOID}},
+        {"selection-bias",
+         160,
+         false,
+         true,
+         false,
+         {.used = 8, .normalize = true, .scoring = PUNA_SCORE_SIGMOID, .scale = 2.5f}},
+        {"softmax-selection-bias", 64, false, true, false, {.used = 6}},
+        {"groups-by-best",
+         160,
+         true,
+         false,
+         false,
+         {.used = 6, .groups = 8, .groups_used = 3, .group_best = 1, .scale = 16}},
+        {"groups-by-two",
+         256,
+         false,
+         true,
+         false,
+         {.used = 8, .normalize = true, .scoring = PUNA_SCORE_SIGMOID, .groups = 8, .groups_used = 4, .group_best = 2}},
+        {"small-groups",
+         12,
+         false,
+         true,
+         false,
+         {.used = 3, .scoring = PUNA_SCORE_SIGMOID, .groups = 4, .groups_used = 2, .group_best = 2}},
+    };
+    puna_suite_variant(suite, "route", "selection");
+    for (const selection_case *c = cases; c < cases + PUNA_COUNT(cases); c++)
+        build_selection(puna_suite_case(suite, "%s", c->label), c);
+}
+
 void puna_check_route(puna_suite *suite) {
     static const route_case cases[] = {
         {"1-of-1", 1, 32, PUNA_F32, 1, false, PUNA_NORM_NONE, PUNA_FILL_NORMAL},
@@ -60,6 +138,7 @@ void puna_check_route(puna_suite *suite) {
     for (const puna_type_info *type = all; type < all + n_types; type++)
         build_route(puna_suite_case(suite, "%s", type->name),
                     &(route_case){NULL, 20, 256, type->type, 4, true, PUNA_NORM_RMS, PUNA_FILL_NORMAL});
+    check_selection(suite);
 }
 
 enum {
@@ -67,6 +146,9 @@ enum {
     CROWDED = 1 << 1, /* every token uses the last expert, and half of the experts get none */
     KEEP_MAPPED = 1 << 2,
     STREAMED = 1 << 3,
+    BIASED = 1 << 4,
+    LIMITED = 1 << 5,
+    NO_GATE = 1 << 6,
 };
 
 typedef struct {
@@ -100,9 +182,15 @@ static void build_experts(puna_scene *scene, const experts_case *c, puna_type ga
     const size_t hidden = puna_whole_blocks(down, c->hidden);
 
     puna_op op = {.kind = PUNA_OP_EXPERTS, .experts = {.used = (int)c->used, .act = c->act}};
-    op.experts.gate = puna_scene_tensor(scene, gate, c->experts, hidden, shape.width);
+    if (!(c->features & NO_GATE)) op.experts.gate = puna_scene_tensor(scene, gate, c->experts, hidden, shape.width);
     op.experts.up = puna_scene_tensor(scene, up, c->experts, hidden, shape.width);
     op.experts.down = puna_scene_tensor(scene, down, c->experts, shape.width, hidden);
+    if (c->features & LIMITED) op.experts.limit = 0.7f;
+    if (c->features & BIASED) {
+        if (op.experts.gate) op.experts.gate_bias = puna_scene_vector(scene, c->experts * hidden, 0, 1);
+        op.experts.up_bias = puna_scene_vector(scene, c->experts * hidden, 0, 1);
+        op.experts.down_bias = puna_scene_vector(scene, c->experts * shape.width, 0, 1);
+    }
     op.in = puna_scene_input(scene, shape, c->fill);
     op.routes = puna_scene_input(scene, (puna_shape){2 * c->used, PUNA_ROWS_TOKENS}, PUNA_FILL_NORMAL);
     if (!(c->features & BARE)) {
@@ -129,6 +217,18 @@ void puna_check_experts(puna_suite *suite) {
         puna_type gate, up, down;
         experts_case c;
     } mixed[] = {
+        {PUNA_Q8_0,
+         PUNA_Q8_0,
+         PUNA_Q8_0,
+         {"gpt-oss", 6, 2, 96, 160, PUNA_ACT_GPT_OSS, PUNA_FILL_NORMAL, BIASED | LIMITED, {1, 3, 20, 130}}},
+        {PUNA_Q4_0,
+         PUNA_Q4_0,
+         PUNA_Q8_0,
+         {"limited", 4, 2, 96, 64, PUNA_ACT_SILU, PUNA_FILL_NORMAL, LIMITED | BARE, {1, 40}}},
+        {PUNA_Q8_0,
+         PUNA_Q8_0,
+         PUNA_Q5_0,
+         {"no-gate", 6, 2, 96, 160, PUNA_ACT_RELU_SQUARED, PUNA_FILL_NORMAL, NO_GATE, {1, 3, 20, 130}}},
         {PUNA_Q4_K, PUNA_Q4_K, PUNA_Q6_K, {"Q4_K_M", 8, 2, 512, 768, PUNA_ACT_SILU, PUNA_FILL_NORMAL, 0, {1, 5, 40}}},
         {PUNA_Q4_K, PUNA_Q5_K, PUNA_Q5_0, {"narrow", 16, 4, 256, 96, PUNA_ACT_SILU, PUNA_FILL_NORMAL, 0, {1, 17, 130}}},
         {PUNA_Q8_0, PUNA_F16, PUNA_Q4_K, {"unlike", 4, 2, 96, 256, PUNA_ACT_SILU, PUNA_FILL_NORMAL, 0, {1, 8, 65}}},

@@ -5,9 +5,9 @@
 
 /* ---- EMBED ---- */
 
-enum { VOCABULARY = 203, POSITIONS = 140 };
+enum { VOCABULARY = 203, POSITIONS = 140, SEGMENTS = 2 };
 
-typedef enum { EMBED_PLAIN, EMBED_WITH_POSITIONS, EMBED_TIED, EMBED_KEEP_MAPPED } embed_kind;
+typedef enum { EMBED_PLAIN, EMBED_WITH_POSITIONS, EMBED_TIED, EMBED_KEEP_MAPPED, EMBED_WITH_SEGMENTS } embed_kind;
 
 /* The table's first and last rows, random ones, and rows of the batch's own embeddings. */
 static void choose_tokens(puna_scene *scene, puna_scene_step *step, size_t width) {
@@ -18,6 +18,7 @@ static void choose_tokens(puna_scene *scene, puna_scene_step *step, size_t width
         step->tokens[t] = (puna_token)puna_scene_below(scene, VOCABULARY);
         if (t % 4 == 3) step->tokens[t] = -1 - (puna_token)puna_scene_below(scene, (size_t)batch->n_embeddings);
         step->positions[t].axis[0] = (int32_t)puna_scene_below(scene, POSITIONS);
+        step->positions[t].axis[1] = (int32_t)puna_scene_below(scene, SEGMENTS);
     }
     if (batch->n_tokens < 3) return;
     step->tokens[1] = 0;
@@ -25,7 +26,7 @@ static void choose_tokens(puna_scene *scene, puna_scene_step *step, size_t width
 }
 
 static void build_embed(puna_scene *scene, puna_type type, embed_kind kind) {
-    static const size_t widths[] = {33, 96, 576, 512};
+    static const size_t widths[] = {33, 96, 576, 512, 64};
     static const int32_t counts[] = {1, 1, 7, 130};
     if (!scene) return;
     scene->mapped = kind != EMBED_PLAIN;
@@ -34,6 +35,10 @@ static void build_embed(puna_scene *scene, puna_type type, embed_kind kind) {
     puna_op op = {.kind = PUNA_OP_EMBED, .embed.table = puna_scene_tensor(scene, type, 1, VOCABULARY, shape.width)};
     if (kind == EMBED_WITH_POSITIONS)
         op.embed.positions = puna_scene_tensor(scene, type == PUNA_Q4_0 ? PUNA_F32 : type, 1, POSITIONS, shape.width);
+    if (kind == EMBED_WITH_SEGMENTS) {
+        op.embed.segments = puna_scene_tensor(scene, PUNA_F32, 1, SEGMENTS, shape.width);
+        op.embed.scale = 3;
+    }
     puna_scene_expect(scene, puna_scene_op(scene, op, shape), 1e-5);
 
     if (kind == EMBED_TIED) {
@@ -47,7 +52,7 @@ static void build_embed(puna_scene *scene, puna_type type, embed_kind kind) {
 }
 
 void puna_check_embed(puna_suite *suite) {
-    static const char *const labels[] = {"plain", "positions", "tied", "keep-mapped"};
+    static const char *const labels[] = {"plain", "positions", "tied", "keep-mapped", "scale-and-segments"};
     puna_suite_variant(suite, "embed", NULL);
     size_t n_types;
     const puna_type_info *all = puna_types(&n_types);

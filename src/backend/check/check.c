@@ -125,10 +125,15 @@ static puna_status run_cases(puna_suite *suite, puna_error *err) {
     puna_check_embed(suite);
     puna_check_select_rows(suite);
     puna_check_norm(suite);
+    puna_check_norm_columns(suite);
+    puna_check_elementwise(suite);
     puna_check_matmul(suite);
+    puna_check_activations(suite);
+    puna_check_head_matmul(suite);
     puna_check_rope_store(suite);
     puna_check_attention(suite);
     puna_check_pages(suite);
+    puna_check_recurrent(suite);
     puna_check_route(suite);
     puna_check_experts(suite);
     puna_check_candidates(suite);

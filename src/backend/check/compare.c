@@ -155,13 +155,18 @@ static finding compare_step(const puna_scene *scene, int s, const puna_outcome *
     return found;
 }
 
+static double one_step_of(const puna_type_info *type) {
+    if (type->block_weights == 1) return type->type == PUNA_BF16 ? 0.04 : 0.005;
+    return type->type == PUNA_Q8_0 ? 0.05 : 0.8;
+}
+
 /* A last-digit difference before rounding can move a stored element by one step of its type. */
 static void compare_slots(finding *found, puna_scene *scene, int l, bool keys, const puna_outcome *want,
                           const puna_outcome *got) {
     const puna_scene_layer *layer = &scene->layers[l];
     const puna_cache_group *group = &scene->graph.groups[layer->at.group];
     const puna_type_info *type = puna_type_of(keys ? scene->limits.key_type : scene->limits.value_type);
-    const double tolerance = scene->cache_tolerance + (type->type == PUNA_F16 ? 0.005 : 0.05);
+    const double tolerance = scene->cache_tolerance + one_step_of(type);
     const size_t width = (size_t)group->kv_heads * (size_t)group->head_size;
     float *rows = puna_scene_alloc(scene, 2 * width, sizeof *rows);
     char what[64];
@@ -175,6 +180,16 @@ static void compare_slots(finding *found, puna_scene *scene, int l, bool keys, c
             compare_row(found, (spot){.what = what, .row = slot}, rows, rows + width, width, tolerance, 0);
         }
     }
+}
+
+static void compare_states(finding *found, const puna_scene *scene, int l, const puna_outcome *want,
+                           const puna_outcome *got) {
+    const puna_scene_layer *layer = &scene->layers[l];
+    for (size_t page = 0; page < (size_t)scene->limits.pages[layer->at.group]; page++)
+        compare_row(found, (spot){.what = "the states", .row = page},
+                    (const float *)(want->pages[l] + page * layer->page_bytes),
+                    (const float *)(got->pages[l] + page * layer->page_bytes), layer->page_bytes / sizeof(float),
+                    scene->cache_tolerance, 0);
 }
 
 static void complain(puna_buf *complaint, const finding *found) {
@@ -200,8 +215,9 @@ bool puna_outcomes_agree(puna_scene *scene, const puna_outcome *want, const puna
 
     finding found = {0};
     for (int l = 0; l < scene->n_layers; l++) {
-        compare_slots(&found, scene, l, true, want, got);
-        compare_slots(&found, scene, l, false, want, got);
+        if (!scene->layers[l].key_bytes) compare_states(&found, scene, l, want, got);
+        if (scene->layers[l].key_bytes) compare_slots(&found, scene, l, true, want, got);
+        if (scene->layers[l].value_bytes) compare_slots(&found, scene, l, false, want, got);
     }
     if (found.margin.error > 0) puna_margin_keep_worst(worst, found.margin);
     if (found.rows_wrong) {

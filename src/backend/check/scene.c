@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "backend/cache_rounding.h"
+
 static _Noreturn void out_of_memory(const puna_scene *scene) { longjmp(*scene->out_of_memory, 1); }
 
 void *puna_scene_alloc(puna_scene *scene, size_t count, size_t size) {
@@ -31,7 +33,10 @@ puna_value puna_scene_input(puna_scene *scene, puna_shape shape, puna_fill fill)
 puna_value puna_scene_op(puna_scene *scene, puna_op op, puna_shape out) {
     if (out.width) op.out = puna_scene_input(scene, out, PUNA_FILL_NONE);
     if (!puna_graph_add_op(&scene->graph, &op)) out_of_memory(scene);
-    if (op.kind == PUNA_OP_ROPE_STORE) scene->layers[scene->n_layers++].at = op.rope_store.cache;
+    const puna_cache_layer *layer = puna_op_cache_layer(&op);
+    const bool only_reads =
+        op.kind == PUNA_OP_ATTENTION || (op.kind == PUNA_OP_ROPE_STORE && op.rope_store.queries_only);
+    if (layer && !only_reads) scene->layers[scene->n_layers++].at = *layer;
     return op.out;
 }
 
@@ -97,23 +102,23 @@ static int32_t first_page_needed(const puna_cache_group *group, const puna_batch
     return group->window ? PUNA_MAX(run->cache_index - group->window + 1, 0) / PUNA_PAGE_TOKENS : 0;
 }
 
-static int32_t pages_spanned(const puna_batch_run *run, int decodes) {
-    return PUNA_CEIL_DIV(run->cache_index + run->n_tokens + decodes, PUNA_PAGE_TOKENS);
+static int32_t pages_spanned(const puna_cache_group *group, const puna_batch_run *run, int decodes) {
+    return group->state_floats ? 1 : PUNA_CEIL_DIV(run->cache_index + run->n_tokens + decodes, PUNA_PAGE_TOKENS);
 }
 
 static void deal_pages(puna_scene *scene, int group, puna_batch_run *runs, int32_t n_runs, int decodes) {
     const puna_cache_group *shape = &scene->graph.groups[group];
     size_t n_pages = 0;
     for (int32_t r = 0; r < n_runs; r++)
-        n_pages += (size_t)(pages_spanned(&runs[r], decodes) - first_page_needed(shape, &runs[r]));
+        n_pages += (size_t)(pages_spanned(shape, &runs[r], decodes) - first_page_needed(shape, &runs[r]));
     scene->limits.pages[group] = (int32_t)n_pages + 1;
 
     int32_t *unused = puna_scene_alloc(scene, n_pages, sizeof *unused);
     for (size_t i = 0; i < n_pages; i++) unused[i] = (int32_t)i;
     for (puna_batch_run *run = runs; run < runs + n_runs; run++) {
-        int32_t *table = puna_scene_alloc(scene, (size_t)pages_spanned(run, decodes), sizeof *table);
+        int32_t *table = puna_scene_alloc(scene, (size_t)pages_spanned(shape, run, decodes), sizeof *table);
         for (int32_t i = 0; i < first_page_needed(shape, run); i++) table[i] = -1;
-        for (int32_t i = first_page_needed(shape, run); i < pages_spanned(run, decodes); i++) {
+        for (int32_t i = first_page_needed(shape, run); i < pages_spanned(shape, run, decodes); i++) {
             int32_t *drawn = &unused[puna_scene_below(scene, n_pages)];
             table[i] = *drawn;
             *drawn = unused[--n_pages];
@@ -122,15 +127,29 @@ static void deal_pages(puna_scene *scene, int group, puna_batch_run *runs, int32
     }
 }
 
+/* A sequence that has not begun finds NaN in its page. */
+static void write_states(puna_scene *scene, puna_scene_layer *layer, const puna_batch_run *runs, int32_t n_runs) {
+    for (const puna_batch_run *run = runs; run < runs + n_runs; run++) {
+        float *state = (float *)(layer->pages + (size_t)run->pages[layer->at.group][0] * layer->page_bytes);
+        for (size_t i = 0; run->cache_index && i < layer->page_bytes / sizeof *state; i++)
+            state[i] = puna_scene_normal(scene);
+    }
+}
+
 static void write_history(puna_scene *scene, puna_scene_layer *layer, const puna_batch_run *runs, int32_t n_runs) {
     const puna_cache_group *group = &scene->graph.groups[layer->at.group];
     const size_t width = (size_t)group->kv_heads * (size_t)group->head_size;
     const size_t n_pages = (size_t)scene->limits.pages[layer->at.group];
     layer->key_bytes = puna_row_bytes(scene->limits.key_type, width);
-    layer->value_bytes = puna_row_bytes(scene->limits.value_type, width);
-    layer->page_bytes = PUNA_PAGE_TOKENS * (layer->key_bytes + layer->value_bytes);
+    layer->value_bytes = group->latent ? 0 : puna_row_bytes(scene->limits.value_type, width);
+    layer->page_bytes =
+        PUNA_PAGE_TOKENS * (layer->key_bytes + layer->value_bytes) + group->state_floats * sizeof(float);
     layer->pages = puna_scene_alloc(scene, n_pages, layer->page_bytes);
-    memset(layer->pages, 0xff, n_pages * layer->page_bytes); /* NaN, as an F16 element and as a Q8_0 scale */
+    memset(layer->pages, 0xff, n_pages * layer->page_bytes); /* NaN, as an element and as a scale */
+    if (group->state_floats) {
+        write_states(scene, layer, runs, n_runs);
+        return;
+    }
 
     float *row = puna_scene_alloc(scene, 2 * width, sizeof *row);
     for (const puna_batch_run *run = runs; run < runs + n_runs; run++) {
@@ -140,8 +159,9 @@ static void write_history(puna_scene *scene, puna_scene_layer *layer, const puna
             uint8_t *keys = layer->pages + page * layer->page_bytes;
             uint8_t *values = keys + PUNA_PAGE_TOKENS * layer->key_bytes;
             for (size_t j = 0; j < 2 * width; j++) row[j] = puna_scene_normal(scene);
-            puna_type_of(scene->limits.key_type)->encode(keys + slot * layer->key_bytes, row, width);
-            puna_type_of(scene->limits.value_type)->encode(values + slot * layer->value_bytes, row + width, width);
+            puna_round_for_cache(scene->limits.key_type, keys + slot * layer->key_bytes, row, width);
+            if (!group->latent)
+                puna_round_for_cache(scene->limits.value_type, values + slot * layer->value_bytes, row + width, width);
         }
     }
 }

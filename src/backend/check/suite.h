@@ -15,10 +15,15 @@ puna_scene *puna_suite_case(puna_suite *suite, const char *format, ...) PUNA_PRI
 void puna_check_embed(puna_suite *suite);
 void puna_check_select_rows(puna_suite *suite);
 void puna_check_norm(puna_suite *suite);
+void puna_check_norm_columns(puna_suite *suite);
+void puna_check_elementwise(puna_suite *suite);
 void puna_check_matmul(puna_suite *suite);
+void puna_check_activations(puna_suite *suite);
+void puna_check_head_matmul(puna_suite *suite);
 void puna_check_rope_store(puna_suite *suite);
 void puna_check_attention(puna_suite *suite);
 void puna_check_pages(puna_suite *suite);
+void puna_check_recurrent(puna_suite *suite);
 void puna_check_route(puna_suite *suite);
 void puna_check_experts(puna_suite *suite);
 void puna_check_candidates(puna_suite *suite);

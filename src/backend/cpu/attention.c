@@ -15,21 +15,26 @@ enum {
 };
 
 typedef struct {
-    size_t head_size, width; /* `width` is padded to whole panels */
-    size_t kv_heads, group;  /* query heads per KV head */
+    const puna_cache_group *cache;
+    size_t head_size, value_size, width; /* `width` is a value padded to whole panels */
+    size_t kv_heads, group;              /* query heads per KV head */
+    size_t copies; /* a stored head counts as so many KV heads, where the threads would otherwise lack tasks */
     size_t task_tokens;
-    size_t window;
 } geometry;
 
-static geometry geometry_of(const puna_graph *graph, const puna_op *op) {
-    const puna_cache_group *shape = &graph->groups[op->attention.cache.group];
-    const size_t head_size = (size_t)shape->head_size, group = (size_t)(op->attention.heads / shape->kv_heads);
-    return (geometry){.head_size = head_size,
-                      .width = PUNA_ROUND_UP(head_size, PANEL_ROWS),
-                      .kv_heads = (size_t)shape->kv_heads,
-                      .group = group,
-                      .task_tokens = PUNA_MAX(1, TASK_ROWS / group),
-                      .window = shape->window ? (size_t)shape->window : SIZE_MAX};
+static geometry geometry_of(const puna_graph *graph, const puna_op *op, size_t most_copies) {
+    const puna_cache_group *cache = &graph->groups[op->attention.cache.group];
+    const size_t value_size = (size_t)puna_value_size(cache), group = (size_t)(op->attention.heads / cache->kv_heads);
+    size_t copies = PUNA_MAX(1, PUNA_MIN(most_copies, group));
+    while (group % copies) copies--;
+    return (geometry){.cache = cache,
+                      .head_size = (size_t)cache->head_size,
+                      .value_size = value_size,
+                      .width = PUNA_ROUND_UP(value_size, PANEL_ROWS),
+                      .kv_heads = (size_t)cache->kv_heads * copies,
+                      .group = group / copies,
+                      .copies = copies,
+                      .task_tokens = PUNA_MAX(1, TASK_ROWS / group)};
 }
 
 /* Some rows' weighted sums of values, not yet divided by the sums of their weights. */
@@ -62,13 +67,20 @@ static void merge(const geometry *shape, partial total, partial part, size_t row
     }
 }
 
+/* A block of a page widened to bytes, and the values of a latent one. */
+static size_t widened_floats(const geometry *shape) {
+    return PUNA_PAGE_TOKENS * PUNA_ROUND_UP(shape->head_size, PANEL_ROWS) / sizeof(float);
+}
+static size_t transposed_floats(const geometry *shape) { return PUNA_PAGE_TOKENS * (size_t)shape->cache->latent; }
+
 puna_attention_needs puna_attention_needs_of(const puna_plan *plan, const puna_op *op, size_t threads) {
-    const geometry shape = geometry_of(plan->graph, op);
+    const geometry shape = geometry_of(plan->graph, op, 1);
     const size_t rows = shape.task_tokens * shape.group, segments = (size_t)plan->limits.context / SEGMENT_TOKENS + 1;
     const size_t most_divided = PUNA_MIN(TASKS_PER_THREAD * threads, (size_t)plan->limits.runs * shape.kv_heads);
-    return (puna_attention_needs){.own = 2 * partial_floats(&shape, rows) +
-                                         rows * (PUNA_PAGE_TOKENS + shape.head_size + 1),
-                                  .shared = most_divided * segments * partial_floats(&shape, shape.group)};
+    return (puna_attention_needs){
+        .own = widened_floats(&shape) + transposed_floats(&shape) + 2 * partial_floats(&shape, rows) +
+               rows * (PUNA_PAGE_TOKENS + shape.head_size + 1),
+        .shared = PUNA_MAX(most_divided * segments, threads) * partial_floats(&shape, shape.group)};
 }
 
 /* Consecutive tokens of one run against one KV head. Its rows are each token's query heads in turn. */
@@ -81,7 +93,7 @@ typedef struct {
     puna_slots seen[TASK_ROWS]; /* cache indices, by token */
     puna_slots seen_by_any;
     partial total, segment;
-    float *scores, *queries, *factors;
+    float *widened, *transposed, *scores, *queries, *factors;
 } task;
 
 static void open_task(task *t, const puna_worker *worker, const puna_batch_run *run, size_t first_token, size_t tokens,
@@ -91,44 +103,56 @@ static void open_task(task *t, const puna_worker *worker, const puna_batch_run *
     t->first_token = first_token;
     t->rows = tokens * shape->group;
     t->kv_head = kv_head;
-    t->total = partial_at(shape, worker->attention, t->rows);
-    t->segment = partial_at(shape, worker->attention + partial_floats(shape, t->rows), t->rows);
-    t->scores = worker->attention + 2 * partial_floats(shape, t->rows);
+    t->widened = worker->mixer;
+    t->transposed = t->widened + widened_floats(shape);
+    t->total = partial_at(shape, t->transposed + transposed_floats(shape), t->rows);
+    t->segment = partial_at(shape, t->total.sums + partial_floats(shape, t->rows), t->rows);
+    t->scores = t->segment.sums + partial_floats(shape, t->rows);
     t->queries = t->scores + t->rows * PUNA_PAGE_TOKENS;
     t->factors = t->queries + t->rows * shape->head_size;
 
     const int32_t *last_visible = t->program->batch->last_visible;
     t->seen_by_any = (puna_slots){SIZE_MAX, 0};
     for (size_t i = 0; i < tokens; i++) {
-        const size_t index = (size_t)run->cache_index + first_token + i - (size_t)run->first_token;
-        t->seen[i].first = index >= shape->window ? index + 1 - shape->window : 0;
-        t->seen[i].end = 1 + (last_visible ? (size_t)last_visible[first_token + i] : index);
+        const int32_t index = run->cache_index + (int32_t)(first_token + i) - run->first_token;
+        const puna_seen seen =
+            puna_seen_from(shape->cache, index, last_visible ? last_visible[first_token + i] : index);
+        t->seen[i] = (puna_slots){(size_t)seen.first, (size_t)seen.last + 1};
         t->seen_by_any.first = PUNA_MIN(t->seen_by_any.first, t->seen[i].first);
         t->seen_by_any.end = PUNA_MAX(t->seen_by_any.end, t->seen[i].end);
     }
 }
 
-/* Where a row lies in the op's input and output. */
-static size_t row_offset(const task *t, size_t row) {
+/* Which of the batch's heads a row is. */
+static size_t head_of(const task *t, size_t row) {
     const geometry *shape = t->shape;
     const size_t token = t->first_token + row / shape->group;
-    return ((token * shape->kv_heads + t->kv_head) * shape->group + row % shape->group) * shape->head_size;
+    return (token * shape->kv_heads + t->kv_head) * shape->group + row % shape->group;
 }
 
 static void load_queries(const task *t) {
     const size_t size = t->shape->head_size;
-    const float scale = t->op->attention.scale;
+    const puna_attention_op *op = &t->op->attention;
+    const float scale = op->soft_cap > 0 ? op->scale / op->soft_cap : op->scale;
     for (size_t row = 0; row < t->rows; row++) {
-        const float *query = puna_value_data(t->program, t->op->in) + row_offset(t, row);
+        const float *query = puna_value_data(t->program, t->op->in) + head_of(t, row) * size;
         for (size_t i = 0; i < size; i++) t->queries[row * size + i] = query[i] * scale;
     }
 }
 
+static void start_total(const task *t) {
+    const puna_attention_op *op = &t->op->attention;
+    clear(t->shape, t->total, t->rows);
+    for (size_t row = 0; op->sinks && row < t->rows; row++)
+        t->total.softmax[row] = (puna_running_softmax){op->sinks[head_of(t, row) % (size_t)op->heads], 1};
+}
+
 static void store_results(const task *t) {
+    const size_t size = t->shape->value_size;
     for (size_t row = 0; row < t->rows; row++) {
-        float *out = puna_value_data(t->program, t->op->out) + row_offset(t, row);
+        float *out = puna_value_data(t->program, t->op->out) + head_of(t, row) * size;
         const float *sums = t->total.sums + row * t->shape->width, inverse = 1 / t->total.softmax[row].sum;
-        for (size_t i = 0; i < t->shape->head_size; i++) out[i] = sums[i] * inverse;
+        for (size_t i = 0; i < size; i++) out[i] = sums[i] * inverse;
     }
 }
 
@@ -154,17 +178,39 @@ static bool place_tile(const task *t, size_t row, size_t tile_rows, size_t page,
 
 static puna_kv_block block_of(const task *t, size_t page, puna_kv_side side) {
     const puna_cache_layer layer = t->op->attention.cache;
-    return puna_page_block(t->program, layer, t->run->pages[layer.group][page], t->kv_head, side);
+    return puna_page_block(t->program, layer, t->run->pages[layer.group][page], t->kv_head / t->shape->copies, side);
+}
+
+static puna_kv_block readable_block(const task *t, size_t page, puna_kv_side side) {
+    puna_kv_block block = block_of(t, page, side);
+    if (!puna_kv_is_narrow(block.type)) return block;
+    t->program->floats.widen(&block, side, (int8_t *)t->widened);
+    block.data = (uint8_t *)t->widened;
+    return block;
+}
+
+static puna_kv_block values_within(const task *t, puna_kv_block keys) {
+    t->program->floats.transpose(&keys, puna_kv_element_bytes(keys.type), t->shape->value_size,
+                                 (uint8_t *)t->transposed);
+    keys.head_size = t->shape->value_size;
+    keys.data = (uint8_t *)t->transposed;
+    return keys;
+}
+
+static void cap_scores(const task *t, float *scores, size_t count) {
+    const float cap = t->op->attention.soft_cap;
+    t->program->floats.activate(PUNA_ACT_TANH, 0, scores, NULL, count);
+    for (size_t i = 0; i < count; i++) scores[i] *= cap;
 }
 
 static void attend_page(const task *t, size_t page, partial result) {
-    const puna_kernels *kernels = &t->program->kernels;
+    const puna_float_kernels *kernels = &t->program->floats;
     const size_t tiles = PUNA_CEIL_DIV(t->rows, ATTENTION_TILE_ROWS), tile_rows = PUNA_CEIL_DIV(t->rows, tiles);
     const puna_pages *pages = &t->program->pages[t->op->attention.cache.group];
 
     /* Each product prefetches its share of the next page's keys, and of its values, which follow them. */
     const size_t next = (page + 1) * PUNA_PAGE_TOKENS < t->seen_by_any.end ? page + 1 : page;
-    puna_page_product product = {.block = block_of(t, page, PUNA_KEYS),
+    puna_page_product product = {.block = readable_block(t, page, PUNA_KEYS),
                                  .ahead = block_of(t, next, PUNA_KEYS).data,
                                  .ahead_gap = (pages->key_bytes + pages->value_bytes) / MEMORY_STREAMS};
     product.ahead_bytes = product.ahead_gap / (2 * tiles);
@@ -176,12 +222,13 @@ static void attend_page(const task *t, size_t page, partial result) {
     for (size_t token = 0, end = 1; token < tokens; token = end++) {
         const puna_slots slots = within_page(t->seen[token], page);
         while (end < tokens && same_slots(within_page(t->seen[end], page), slots)) end++;
-        const size_t row = token * t->shape->group;
-        kernels->soften(t->scores + row * PUNA_PAGE_TOKENS, (end - token) * t->shape->group, slots,
-                        result.softmax + row, t->factors + row);
+        const size_t row = token * t->shape->group, rows = (end - token) * t->shape->group;
+        if (t->op->attention.soft_cap > 0 && slots.end)
+            cap_scores(t, t->scores + row * PUNA_PAGE_TOKENS, rows * PUNA_PAGE_TOKENS);
+        kernels->soften(t->scores + row * PUNA_PAGE_TOKENS, rows, slots, result.softmax + row, t->factors + row);
     }
 
-    product.block = block_of(t, page, PUNA_VALUES);
+    product.block = t->shape->cache->latent ? values_within(t, product.block) : readable_block(t, page, PUNA_VALUES);
     for (size_t row = 0; row < t->rows; row += tile_rows, product.ahead += product.ahead_bytes)
         if (place_tile(t, row, tile_rows, page, &product))
             kernels->mix(&product, t->factors + row, result.sums + row * t->shape->width);
@@ -197,7 +244,7 @@ static void attend_segment(const task *t, size_t segment, partial result) {
 
 static void attend_whole(task *t) {
     load_queries(t);
-    clear(t->shape, t->total, t->rows);
+    start_total(t);
     for (size_t s = t->seen_by_any.first / SEGMENT_TOKENS; s * SEGMENT_TOKENS < t->seen_by_any.end; s++) {
         attend_segment(t, s, t->segment);
         merge(t->shape, t->total, t->segment, t->rows);
@@ -239,7 +286,7 @@ static void divide_segments(const puna_worker *worker, task *t, size_t tasks, si
     puna_pool_barrier(t->program->pool);
     for (size_t ticket; (ticket = puna_pool_ticket(t->program->pool)) < tasks;) {
         open_task(t, worker, &runs[ticket / kv_heads], ticket / kv_heads, 1, ticket % kv_heads);
-        clear(t->shape, t->total, t->rows);
+        start_total(t);
         for (size_t s = 0; s < segments; s++) merge(t->shape, t->total, shared_partial(t, s * tasks + ticket), t->rows);
         store_results(t);
     }
@@ -247,11 +294,13 @@ static void divide_segments(const puna_worker *worker, task *t, size_t tasks, si
 
 void puna_cpu_attention(puna_worker *worker, const puna_op *op, size_t rows) {
     const puna_batch *batch = worker->program->batch;
-    const geometry shape = geometry_of(worker->program->graph, op);
-    task t = {.program = worker->program, .op = op, .shape = &shape};
-    size_t segments = 0;
+    const puna_graph *graph = worker->program->graph;
+    size_t segments = 1;
     for (int32_t i = 0; i < batch->n_runs; i++)
         segments = PUNA_MAX(segments, (size_t)batch->runs[i].cache_index / SEGMENT_TOKENS + 1);
+    const size_t pieces = rows * (size_t)graph->groups[op->attention.cache.group].kv_heads * segments;
+    const geometry shape = geometry_of(graph, op, worker->program->threads / pieces);
+    task t = {.program = worker->program, .op = op, .shape = &shape};
     const size_t tasks = rows * shape.kv_heads;
     if (batch->n_tokens == batch->n_runs && segments > 1 && tasks <= TASKS_PER_THREAD * worker->program->threads)
         divide_segments(worker, &t, tasks, segments);

@@ -117,6 +117,7 @@ static puna_status create(const puna_device *device, const puna_plan *plan, cons
     if (!program) return puna_fail_memory(err);
     *program = blank_program(plan, options);
     program->kernels = puna_kernels_select(levels[device->index].features);
+    program->floats = puna_float_kernels_select(levels[device->index].features);
     const puna_status status = prepare(program, options, err);
     if (status == PUNA_OK)
         *out = program;
@@ -149,9 +150,14 @@ static void run_ops(void *user, int thread) {
         [PUNA_OP_EMBED] = puna_cpu_embed,
         [PUNA_OP_SELECT_ROWS] = puna_cpu_select_rows,
         [PUNA_OP_NORM] = puna_cpu_norm,
+        [PUNA_OP_ELEMENTWISE] = puna_cpu_elementwise,
         [PUNA_OP_MATMUL] = puna_cpu_matmul,
+        [PUNA_OP_HEAD_MATMUL] = puna_cpu_head_matmul,
         [PUNA_OP_ROPE_STORE] = puna_cpu_rope_store,
         [PUNA_OP_ATTENTION] = puna_cpu_attention,
+        [PUNA_OP_CONV] = puna_cpu_conv,
+        [PUNA_OP_SCAN] = puna_cpu_scan,
+        [PUNA_OP_DELTA] = puna_cpu_delta,
         [PUNA_OP_ROUTE] = puna_cpu_route,
         [PUNA_OP_EXPERTS] = puna_cpu_experts,
         [PUNA_OP_CANDIDATES] = puna_cpu_candidates,

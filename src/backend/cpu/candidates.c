@@ -4,7 +4,7 @@
 #include "backend/cpu/ops.h"
 
 typedef struct {
-    const puna_kernels *kernels;
+    const puna_float_kernels *kernels;
     const puna_pick *pick;
     puna_candidates *out;
     double sum;
@@ -70,7 +70,8 @@ static void add_to_sum(selection *s, const float *logits, puna_token first, size
     }
 }
 
-static void pick_row(const puna_kernels *kernels, const puna_pick *pick, const float *logits, puna_candidates *out) {
+static void pick_row(const puna_float_kernels *kernels, const puna_pick *pick, const float *logits,
+                     puna_candidates *out) {
     selection s = {kernels, pick, out, 0};
     out->count = 0;
     out->log_sum = -INFINITY;
@@ -84,6 +85,6 @@ void puna_cpu_candidates(puna_worker *worker, const puna_op *op, size_t rows) {
     const puna_program *program = worker->program;
     const float *logits = puna_value_data(program, op->in);
     for (size_t row; (row = puna_pool_ticket(program->pool)) < rows;)
-        pick_row(&program->kernels, &program->batch->picks[row], logits + row * puna_value_width(program, op->in),
+        pick_row(&program->floats, &program->batch->picks[row], logits + row * puna_value_width(program, op->in),
                  &program->picked[row]);
 }

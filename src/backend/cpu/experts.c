@@ -1,42 +1,8 @@
-/* Routing, and experts run on the tokens that chose them. */
-#include <math.h>
+/* Experts, run on the tokens that chose them. */
 #include <string.h>
 
 #include "backend/cpu/ops.h"
 #include "backend/cpu/tile.h"
-
-static void route_row(const puna_kernels *kernels, const puna_route_op *route, float *logits, float *out) {
-    const size_t experts = route->router->rows, used = (size_t)route->used;
-    size_t ids[PUNA_MAX_EXPERTS_USED] = {0};
-    for (size_t e = 0; e < experts; e++) {
-        if (isnan(logits[e])) logits[e] = -INFINITY;
-        size_t place = PUNA_MIN(e, used);
-        for (; place > 0 && logits[e] > logits[ids[place - 1]]; place--)
-            if (place < used) ids[place] = ids[place - 1];
-        if (place < used) ids[place] = e;
-    }
-    const float max = logits[ids[0]];
-    float chosen = 0;
-    for (size_t i = 0; i < used; i++) {
-        out[i] = (float)ids[i];
-        out[used + i] = expf(logits[ids[i]] - max);
-        chosen += out[used + i];
-    }
-    const float total = route->normalize ? chosen : (float)kernels->sum_exp(logits, experts, max);
-    for (size_t i = 0; i < used; i++) out[used + i] /= total;
-}
-
-void puna_cpu_route(puna_worker *worker, const puna_op *op, size_t rows) {
-    const puna_program *program = worker->program;
-    puna_run_matmul(worker, op, &(puna_matmul_op){.parts = {{op->route.router, NULL}}, .n_parts = 1}, rows,
-                    program->spare);
-    puna_pool_barrier(program->pool);
-    float *out = puna_value_data(program, op->out);
-    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);)
-        for (size_t r = share.begin; r < share.end; r++)
-            route_row(&program->kernels, &op->route, program->spare + r * op->route.router->rows,
-                      out + r * puna_value_width(program, op->out));
-}
 
 /* A pair is a token and one of its choices: token * used + choice. Each thread sorts them by expert for itself. */
 typedef struct {
@@ -132,14 +98,22 @@ void puna_cpu_experts(puna_worker *worker, const puna_op *op, size_t rows) {
     grouping groups;
     groups.routes = puna_value_data(program, op->routes);
     groups.used = (size_t)op->experts.used;
-    group_by_expert(&groups, worker->pairs, rows, op->experts.gate->count);
+    const puna_experts_op *experts = &op->experts;
+    group_by_expert(&groups, worker->pairs, rows, experts->up->count);
 
+    const int n_first = experts->gate ? 2 : 1;
     puna_inputs inputs[2];
-    puna_prepare_inputs(worker, puna_value_data(program, op->in), rows, &op->norm, matrices, 2, inputs);
-    const puna_tile_terms gated = {.matrices = matrices, .inputs = inputs, .gated = true, .act = op->experts.act};
-    compute_hidden(worker, &gated, &groups, program->spare);
+    puna_prepare_inputs(worker, puna_value_data(program, op->in), rows, &op->norm, matrices, n_first, inputs);
+    const puna_tile_terms first = {.matrices = matrices,
+                                   .inputs = inputs,
+                                   .biases = {experts->gate ? experts->gate_bias : experts->up_bias, experts->up_bias},
+                                   .gated = experts->gate != NULL,
+                                   .act = experts->act,
+                                   .limit = experts->limit};
+    compute_hidden(worker, &first, &groups, program->spare);
     puna_pool_barrier(program->pool);
 
-    puna_prepare_inputs(worker, program->spare, rows * groups.used, &(puna_norm){0}, matrices + 2, 1, inputs);
-    sum_experts(worker, op, &(puna_tile_terms){.matrices = matrices + 2, .inputs = inputs}, &groups, rows);
+    const puna_tile_terms down = {.matrices = matrices + n_first, .inputs = inputs, .biases = {experts->down_bias}};
+    puna_prepare_inputs(worker, program->spare, rows * groups.used, &(puna_norm){0}, down.matrices, 1, inputs);
+    sum_experts(worker, op, &down, &groups, rows);
 }

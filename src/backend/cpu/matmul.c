@@ -23,9 +23,8 @@ static void store_tile(const destination *to, const puna_tile *tile, size_t widt
     }
 }
 
-static void compute_panels(puna_worker *worker, const puna_tile_terms *terms, size_t first_panel, size_t end_panel,
-                           size_t rows, const destination *to) {
-    puna_tile tile = {.first_panel = first_panel, .panels = end_panel - first_panel};
+static void compute_panels(puna_worker *worker, const puna_tile_terms *terms, puna_tile tile, size_t rows,
+                           const destination *to) {
     for (; tile.first_token < rows; tile.first_token += TILE_TOKENS_MOST) {
         tile.tokens = PUNA_MIN(TILE_TOKENS_MOST, rows - tile.first_token);
         store_tile(to, &tile, puna_tile_width(&tile, terms->matrices), puna_compute_tile(worker, terms, &tile));
@@ -54,13 +53,46 @@ void puna_run_matmul(puna_worker *worker, const puna_op *op, const puna_matmul_o
                                            .inputs = inputs + i,
                                            .biases = {matmul->parts[i].bias, matmul->parts[1].bias},
                                            .gated = matmul->gated,
-                                           .act = matmul->act};
+                                           .act = matmul->act,
+                                           .limit = matmul->limit};
             const destination to = {out + column, residual ? residual + column : NULL, width};
-            compute_panels(worker, &terms, begin - start, end - start, rows, &to);
+            compute_panels(worker, &terms, (puna_tile){.first_panel = begin - start, .panels = end - begin}, rows, &to);
         }
     }
 }
 
 void puna_cpu_matmul(puna_worker *worker, const puna_op *op, size_t rows) {
     puna_run_matmul(worker, op, &op->matmul, rows, puna_value_data(worker->program, op->out));
+}
+
+/* Heads are multiplied like experts. Their inputs are gathered in `spare`: [head][token][cols]. */
+void puna_cpu_head_matmul(puna_worker *worker, const puna_op *op, size_t rows) {
+    const puna_program *program = worker->program;
+    const puna_matrix *matrix = puna_op_matrices(program, op);
+    const size_t heads = matrix->tensor->count, cols = matrix->tensor->cols, panels = matrix->panels;
+    const size_t in_size = puna_value_width(program, op->in) / heads,
+                 out_size = puna_value_width(program, op->out) / heads;
+    float *out = puna_value_data(program, op->out);
+    for (puna_share share = {.total = rows * heads, .most = SIZE_MAX}; puna_share_next(worker, &share);) {
+        for (size_t at = share.begin; at < share.end; at++) {
+            const float *in = puna_value_data(program, op->in) + at * in_size;
+            memcpy(program->spare + (at % heads * rows + at / heads) * cols, in, cols * sizeof *in);
+            memcpy(out + at * out_size + matrix->tensor->rows, in + cols, (in_size - cols) * sizeof *in);
+        }
+    }
+    puna_pool_barrier(program->pool);
+
+    puna_inputs inputs;
+    puna_prepare_inputs(worker, program->spare, heads * rows, &op->norm, matrix, 1, &inputs);
+    for (puna_share share = puna_share_panels(worker, heads * panels, rows); puna_share_next(worker, &share);) {
+        for (size_t at = share.begin; at < share.end; at = (at / panels + 1) * panels) {
+            const size_t head = at / panels;
+            puna_inputs own = inputs;
+            own.rows += head * rows * inputs.stride;
+            const puna_tile tile = {
+                .expert = head, .first_panel = at % panels, .panels = PUNA_MIN(share.end - at, panels - at % panels)};
+            compute_panels(worker, &(puna_tile_terms){.matrices = matrix, .inputs = &own}, tile, rows,
+                           &(destination){out + head * out_size, NULL, heads * out_size});
+        }
+    }
 }

@@ -5,7 +5,7 @@
 
 /* The most that any op needs of each buffer, in its elements. */
 typedef struct {
-    size_t row, panel, attention, pairs, turns, inputs, spare;
+    size_t row, panel, mixer, pairs, turns, inputs, spare;
 } needs;
 
 static void need(size_t *most, size_t amount) { *most = PUNA_MAX(*most, amount); }
@@ -25,6 +25,12 @@ static void add_needs(needs *n, const puna_program *program, const puna_op *op) 
     if (op->kind != PUNA_OP_EMBED) need(&n->inputs, input_bytes);
 
     if (op->kind == PUNA_OP_ROPE_STORE) need(&n->turns, rows * 2 * (size_t)op->rope_store.rope.pairs);
+    if (op->kind == PUNA_OP_SCAN || op->kind == PUNA_OP_DELTA) need(&n->mixer, puna_recurrence_floats(op));
+    if (op->kind == PUNA_OP_HEAD_MATMUL) {
+        const puna_tensor *weights = op->head_matmul.weights;
+        need(&n->spare, rows * weights->count * weights->cols);
+        need(&n->inputs, rows * weights->count * puna_input_stride(weights));
+    }
     if (op->kind == PUNA_OP_ROUTE) need(&n->spare, rows * op->route.router->rows);
     if (op->kind == PUNA_OP_EXPERTS) {
         const size_t pairs = rows * (size_t)op->experts.used;
@@ -34,7 +40,7 @@ static void add_needs(needs *n, const puna_program *program, const puna_op *op) 
     }
     if (op->kind == PUNA_OP_ATTENTION) {
         const puna_attention_needs attention = puna_attention_needs_of(program->plan, op, program->threads);
-        need(&n->attention, attention.own);
+        need(&n->mixer, attention.own);
         need(&n->spare, attention.shared);
     }
 }
@@ -58,7 +64,7 @@ size_t puna_arrange_memory(puna_program *program) {
     carver from = {program->memory, 0};
     program->workers = carve(&from, program->threads, sizeof(puna_worker));
     for (size_t i = 0; i < program->threads; i++) {
-        float *row = carve(&from, n.row, sizeof *row), *attention = carve(&from, n.attention, sizeof *attention);
+        float *row = carve(&from, n.row, sizeof *row), *mixer = carve(&from, n.mixer, sizeof *mixer);
         uint8_t *panel = carve(&from, n.panel, 1);
         int32_t *pairs = carve(&from, n.pairs, sizeof *pairs);
         if (!program->workers) continue;
@@ -66,7 +72,7 @@ size_t puna_arrange_memory(puna_program *program) {
         worker->program = program;
         worker->number = (int)i;
         worker->row = row;
-        worker->attention = attention;
+        worker->mixer = mixer;
         worker->panel = panel;
         worker->pairs = pairs;
     }

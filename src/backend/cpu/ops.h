@@ -5,17 +5,21 @@
 
 typedef void puna_cpu_op(puna_worker *worker, const puna_op *op, size_t rows);
 
-puna_cpu_op puna_cpu_embed, puna_cpu_select_rows, puna_cpu_norm, puna_cpu_matmul, puna_cpu_rope_store,
-    puna_cpu_attention, puna_cpu_route, puna_cpu_experts, puna_cpu_candidates;
+puna_cpu_op puna_cpu_embed, puna_cpu_select_rows, puna_cpu_norm, puna_cpu_elementwise, puna_cpu_matmul,
+    puna_cpu_head_matmul, puna_cpu_rope_store, puna_cpu_conv, puna_cpu_scan, puna_cpu_delta, puna_cpu_attention,
+    puna_cpu_route, puna_cpu_experts, puna_cpu_candidates;
 
+float puna_mean_square(const float *x, size_t n);
 /* `out` may be `x`. */
 void puna_norm_row(const puna_norm *norm, float *out, const float *x, size_t n);
 
 /* A MATMUL op's work, into `out`. */
 void puna_run_matmul(puna_worker *worker, const puna_op *op, const puna_matmul_op *matmul, size_t rows, float *out);
 
-/* In floats: each worker's `attention`, and the program's `spare`. */
+/* In floats: each worker's `mixer`, and the program's `spare`. */
 typedef struct {
     size_t own, shared;
 } puna_attention_needs;
 puna_attention_needs puna_attention_needs_of(const puna_plan *plan, const puna_op *op, size_t threads);
+/* The same for a SCAN or a DELTA, which share nothing. */
+size_t puna_recurrence_floats(const puna_op *op);

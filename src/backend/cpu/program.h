@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/float_kernels.h"
 #include "base/thread.h"
 
 /* A tensor as panels. Each of its matrices starts a new panel. */
@@ -13,10 +13,11 @@ typedef struct {
     uint8_t *packed; /* NULL: panels are packed from the mapping on each use */
 } puna_matrix;
 
-/* A cache group's pages. A page is, for each layer held here and each head, a block of keys and a block of values. */
+/* A cache group's pages. A page is, for each layer held here and each head, a block of keys and a block of values;
+ * or each layer's recurrent state. */
 typedef struct {
     uint8_t *memory;
-    size_t bytes, page_bytes, key_bytes, value_bytes;
+    size_t bytes, page_bytes, layer_bytes, key_bytes, value_bytes;
     int *places; /* by layer: its place in a page, or -1 */
 } puna_pages;
 
@@ -36,7 +37,7 @@ typedef struct {
     uint8_t own_inputs[2 * OWN_INPUT_BYTES];
     float *row;                 /* as wide as any op's input */
     uint8_t *panel;             /* one panel, packed or canonical */
-    float *attention;           /* see puna_attention_needs */
+    float *mixer;               /* see puna_attention_needs and puna_recurrence_floats */
     int32_t *pairs;             /* see experts.c */
     const puna_rope *turns_for; /* what the program's `turns` hold in this step */
     puna_program *program;
@@ -48,6 +49,7 @@ struct puna_program {
     const puna_plan *plan;
     const puna_graph *graph;
     puna_kernels kernels;
+    puna_float_kernels floats;
     /* For steps of one token, and of more; NULL if the first serves both. Threads that a step leaves out then sleep. */
     puna_pool *single_pool, *batch_pool;
     puna_pool *pool; /* this step's */

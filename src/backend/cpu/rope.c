@@ -1,5 +1,6 @@
 /* Norms and rotates queries and keys, and stores keys and values. */
 #include <math.h>
+#include <string.h>
 
 #include "backend/cpu/ops.h"
 #include "backend/cpu/pages.h"
@@ -38,10 +39,27 @@ PUNA_INLINE void turn_pairs(float *restrict first, float *restrict second, size_
 }
 
 static void rotate(const puna_rope *rope, float *head, const float *turns) {
+    head += rope->first;
     if (rope->pairing == PUNA_ROPE_HALVES)
         turn_pairs(head, head + rope->pairs, 1, turns, (size_t)rope->pairs);
     else
         turn_pairs(head, head + 1, 2, turns, (size_t)rope->pairs);
+}
+
+/* The norm covers the head's first `normed` elements. */
+static void prepare_head(const puna_rope_store_op *op, const puna_norm *norm, size_t normed, const float *turns,
+                         const float *in, size_t size, float *out) {
+    const size_t done = op->norm_last ? 0 : normed;
+    if (done) puna_norm_row(norm, out, in, done);
+    memcpy(out + done, in + done, (size - done) * sizeof *in);
+    rotate(&op->rope, out, turns);
+    if (op->norm_last) puna_norm_row(norm, out, out, normed);
+}
+
+static void grow_queries(puna_query_growth growth, int32_t position, float *queries, size_t count) {
+    const int64_t spans = ((int64_t)position + growth.offset) / growth.span;
+    const float factor = 1 + growth.strength * log1pf((float)spans);
+    for (size_t i = 0; i < count; i++) queries[i] *= factor;
 }
 
 /* One token's key and value of one head, and the queries that read them. */
@@ -53,21 +71,26 @@ static void rope_store_head(const puna_program *program, const puna_op *op, cons
     const float *in = puna_value_data(program, op->in) + token * puna_value_width(program, op->in);
     const float *turns = program->turns + token * 2 * (size_t)args->rope.pairs;
 
-    for (size_t head = kv_head * (heads / kv_heads); head < (kv_head + 1) * (heads / kv_heads); head++) {
-        float *query = puna_value_data(program, op->out) + (token * heads + head) * size;
-        puna_norm_row(&args->q_norm, query, in + head * size, size);
-        rotate(&args->rope, query, turns);
-    }
+    const size_t group_width = heads / kv_heads * size;
+    float *queries = puna_value_data(program, op->out) + token * heads * size + kv_head * group_width;
+    for (size_t at = 0; at < group_width; at += size)
+        prepare_head(args, &args->q_norm, size, turns, in + kv_head * group_width + at, size, queries + at);
+    if (args->growth.strength != 0)
+        grow_queries(args->growth, program->batch->positions[token].axis[0], queries, group_width);
+    if (args->queries_only) return;
+
+    const float *keys = shape->latent
+                            ? puna_value_data(program, op->second) + token * puna_value_width(program, op->second)
+                            : in + heads * size;
     float key[PUNA_MAX_HEAD_SIZE];
-    puna_norm_row(&args->k_norm, key, in + (heads + kv_head) * size, size);
-    rotate(&args->rope, key, turns);
+    prepare_head(args, &args->k_norm, (size_t)puna_value_size(shape), turns, keys + kv_head * size, size, key);
 
     const size_t index = (size_t)run->cache_index + token - (size_t)run->first_token;
     const int32_t page = run->pages[args->cache.group][index / PUNA_PAGE_TOKENS];
-    for (puna_kv_side side = PUNA_KEYS; side <= PUNA_VALUES; side++) {
+    for (puna_kv_side side = PUNA_KEYS; side <= (shape->latent ? PUNA_KEYS : PUNA_VALUES); side++) {
         const puna_kv_block block = puna_page_block(program, args->cache, page, kv_head, side);
-        puna_store_head(&program->kernels, &block, side, index % PUNA_PAGE_TOKENS,
-                        side == PUNA_KEYS ? key : in + (heads + kv_heads + kv_head) * size);
+        puna_store_head(&program->floats, &block, side, index % PUNA_PAGE_TOKENS,
+                        side == PUNA_KEYS ? key : keys + (kv_heads + kv_head) * size);
     }
 }
 

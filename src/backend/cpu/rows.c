@@ -1,4 +1,4 @@
-/* Ops that treat each row alone: embed, select_rows and norm. */
+/* Ops that treat each row alone: embed, select_rows, norm and elementwise. */
 #include <math.h>
 #include <string.h>
 
@@ -16,6 +16,8 @@ static float mean_of(const float *x, size_t n, float centre, bool squared) {
     return total / (float)n;
 }
 
+float puna_mean_square(const float *x, size_t n) { return mean_of(x, n, 0, true); }
+
 void puna_norm_row(const puna_norm *norm, float *out, const float *x, size_t n) {
     if (norm->kind == PUNA_NORM_NONE) {
         memmove(out, x, n * sizeof *x);
@@ -29,14 +31,66 @@ void puna_norm_row(const puna_norm *norm, float *out, const float *x, size_t n) 
         for (size_t i = 0; i < n; i++) out[i] += bias[i];
 }
 
+static void add_residual(const puna_program *program, const puna_op *op, size_t first, size_t count) {
+    if (!op->residual) return;
+    float *restrict out = puna_value_data(program, op->out) + first;
+    const float *restrict residual = puna_value_data(program, op->residual) + first;
+    for (size_t i = 0; i < count; i++) out[i] += residual[i];
+}
+
 void puna_cpu_norm(puna_worker *worker, const puna_op *op, size_t rows) {
     const puna_program *program = worker->program;
-    const size_t width = puna_value_width(program, op->in);
-    const float *in = puna_value_data(program, op->in);
-    float *out = puna_value_data(program, op->out);
-    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);)
-        for (size_t r = share.begin; r < share.end; r++)
-            puna_norm_row(&op->norm, out + r * width, in + r * width, width);
+    const size_t width = puna_value_width(program, op->in), first = (size_t)op->columns.first;
+    const size_t count = op->columns.count ? (size_t)op->columns.count : width;
+    const size_t group = op->columns.group ? (size_t)op->columns.group : count;
+    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);) {
+        for (size_t r = share.begin; r < share.end; r++) {
+            const float *in = puna_value_data(program, op->in) + r * width;
+            float *out = puna_value_data(program, op->out) + r * width;
+            if (count < width) memcpy(out, in, width * sizeof *in);
+            for (size_t at = 0; at < count; at += group) {
+                const puna_norm part = puna_norm_from(op->norm, at);
+                puna_norm_row(&part, out + first + at, in + first + at, group);
+            }
+            add_residual(program, op, r * width, width);
+        }
+    }
+}
+
+static void scale_floats(float *restrict out, const float *restrict x, float scale, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = x[i] * scale;
+}
+
+static void elementwise_piece(const puna_program *program, const puna_op *op, size_t row, size_t first, size_t n) {
+    const puna_elementwise_op *args = &op->elementwise;
+    const float *in = puna_value_data(program, op->in) + row * puna_value_width(program, op->in) + args->first;
+    const size_t at = row * puna_value_width(program, op->out) + first;
+    float *restrict out = puna_value_data(program, op->out) + at;
+    const float in_scale = puna_scale_of(args->in_scale);
+    if (args->spread > 1)
+        for (size_t i = 0; i < n; i++) out[i] = in[(uint32_t)(first + i) / (uint32_t)args->spread] * in_scale;
+    else
+        scale_floats(out, in + first, in_scale, n);
+    if (args->act != PUNA_ACT_NONE) program->floats.activate(args->act, 0, out, NULL, n);
+    if (op->second) {
+        const float *second = puna_value_data(program, op->second) + row * puna_value_width(program, op->second);
+        program->floats.activate(PUNA_ACT_NONE, 0, out, second + args->second_first + first, n);
+    }
+    const float scale = puna_scale_of(args->scale);
+    if (scale != 1)
+        for (size_t i = 0; i < n; i++) out[i] *= scale;
+    add_residual(program, op, at, n);
+}
+
+void puna_cpu_elementwise(puna_worker *worker, const puna_op *op, size_t rows) {
+    enum { PIECE = 2048 };
+    const size_t width = puna_value_width(worker->program, op->out), pieces = PUNA_CEIL_DIV(width, PIECE);
+    for (puna_share share = {.total = rows * pieces, .most = SIZE_MAX}; puna_share_next(worker, &share);) {
+        for (size_t unit = share.begin; unit < share.end; unit++) {
+            const size_t first = unit % pieces * PIECE;
+            elementwise_piece(worker->program, op, unit / pieces, first, PUNA_MIN(PIECE, width - first));
+        }
+    }
 }
 
 void puna_cpu_select_rows(puna_worker *worker, const puna_op *op, size_t rows) {
@@ -57,19 +111,26 @@ static void look_up(puna_worker *worker, const puna_tensor *table, int32_t row, 
     puna_type_of(table->type)->decode(out, worker->panel, table->cols);
 }
 
+static void add_row(puna_worker *worker, const puna_tensor *table, int32_t row, float *out) {
+    if (!table) return;
+    look_up(worker, table, row, worker->row);
+    for (size_t i = 0; i < table->cols; i++) out[i] += worker->row[i];
+}
+
 void puna_cpu_embed(puna_worker *worker, const puna_op *op, size_t rows) {
     const puna_batch *batch = worker->program->batch;
     const size_t width = op->embed.table->cols;
     for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);) {
         for (size_t r = share.begin; r < share.end; r++) {
             float *out = puna_value_data(worker->program, op->out) + r * width;
-            if (batch->tokens[r] < 0)
+            if (batch->tokens[r] < 0) {
                 memcpy(out, batch->embeddings + (size_t)(-1 - batch->tokens[r]) * width, width * sizeof *out);
-            else
-                look_up(worker, op->embed.table, batch->tokens[r], out);
-            if (!op->embed.positions) continue;
-            look_up(worker, op->embed.positions, batch->positions[r].axis[0], worker->row);
-            for (size_t i = 0; i < width; i++) out[i] += worker->row[i];
+            } else {
+                look_up(worker, op->embed.table, batch->tokens[r], worker->row);
+                scale_floats(out, worker->row, puna_scale_of(op->embed.scale), width);
+            }
+            add_row(worker, op->embed.positions, batch->positions[r].axis[0], out);
+            add_row(worker, op->embed.segments, batch->positions[r].axis[1], out);
         }
     }
 }

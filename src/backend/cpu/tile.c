@@ -97,10 +97,12 @@ static void multiply_tile(puna_worker *worker, const puna_matrix *matrix, puna_i
 }
 
 const float *puna_compute_tile(puna_worker *worker, const puna_tile_terms *terms, const puna_tile *tile) {
-    for (int i = 0; i < (terms->gated ? 2 : 1); i++)
-        multiply_tile(worker, &terms->matrices[i], terms->inputs[i], terms->biases[i], tile, worker->tiles[i]);
+    for (int i = 0; i < (terms->gated ? 2 : 1); i++) {
+        const float *bias = terms->biases[i] ? terms->biases[i] + tile->expert * terms->matrices[i].tensor->rows : NULL;
+        multiply_tile(worker, &terms->matrices[i], terms->inputs[i], bias, tile, worker->tiles[i]);
+    }
     if (terms->gated || terms->act != PUNA_ACT_NONE)
-        worker->program->kernels.activate(terms->act, worker->tiles[0], terms->gated ? worker->tiles[1] : NULL,
-                                          tile->tokens * puna_tile_stride(tile));
+        worker->program->floats.activate(terms->act, terms->gated ? terms->limit : 0, worker->tiles[0],
+                                         terms->gated ? worker->tiles[1] : NULL, tile->tokens * puna_tile_stride(tile));
     return worker->tiles[0];
 }

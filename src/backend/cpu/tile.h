@@ -33,9 +33,10 @@ static inline size_t puna_tile_width(const puna_tile *tile, const puna_matrix *m
 typedef struct {
     const puna_matrix *matrices;
     const puna_inputs *inputs;
-    const float *biases[2];
+    const float *biases[2]; /* [expert][row] */
     bool gated;
     puna_activation act;
+    float limit;
 } puna_tile_terms;
 
 /* The results lie in the worker's memory until its next tile. */

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "backend/cache_rounding.h"
 #include "backend/ref/ops.h"
 
 static void rotate(const puna_rope *rope, const puna_position *position, float *head) {
@@ -49,11 +50,11 @@ void puna_ref_rope_store(puna_ref *ref, const puna_op *op, const puna_batch_run 
     const float *keys = group->latent ? io.second + token * io.second_width : in + io.out_width;
     memcpy(ref->row, keys, kv_width * sizeof *keys);
     prepare_heads(args, &args->k_norm, (size_t)puna_value_size(group), position, ref->row, kv_width, head_size);
-    puna_type_of(limits->key_type)
-        ->encode(puna_ref_slot(ref, args->cache, run, index, PUNA_REF_KEYS), ref->row, kv_width);
+    puna_round_for_cache(limits->key_type, puna_ref_slot(ref, args->cache, run, index, PUNA_REF_KEYS), ref->row,
+                         kv_width);
     if (group->latent) return;
-    puna_type_of(limits->value_type)
-        ->encode(puna_ref_slot(ref, args->cache, run, index, PUNA_REF_VALUES), keys + kv_width, kv_width);
+    puna_round_for_cache(limits->value_type, puna_ref_slot(ref, args->cache, run, index, PUNA_REF_VALUES),
+                         keys + kv_width, kv_width);
 }
 
 /* A softmax-weighted sum that takes its terms one at a time, keeping weights relative to the highest score so far. */

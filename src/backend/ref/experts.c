@@ -40,8 +40,7 @@ static void route_row(const puna_route_op *op, const float *logits, float *out) 
     double scores[PUNA_MAX_EXPERTS], merits[PUNA_MAX_EXPERTS], chosen = 0;
     bool taken[PUNA_MAX_EXPERTS] = {false};
     score_experts(op, logits, scores);
-    /* Where nothing is added to scores, logits have the same order and never round to a tie. */
-    const bool by_logit = !op->selection_bias && (op->groups <= 1 || op->group_best == 1);
+    const bool by_logit = puna_routes_by_logit(op);
     for (size_t e = 0; e < n_experts; e++)
         merits[e] = by_logit ? logits[e] : scores[e] + (op->selection_bias ? op->selection_bias[e] : 0);
     if (op->groups > 1) exclude_groups(op, merits, taken);

@@ -1,5 +1,6 @@
 /* Attention over one page. Both of its products are the same kernel: a few rows times a panel of the page. */
 #include "backend/cpu/avx2/simd.h"
+#include "backend/cpu/float_kernels.h"
 #include "base/alloc.h"
 
 #include <math.h>
@@ -15,7 +16,7 @@ enum { MOST_PANELS = 4, LINES_PER_PREFETCH = 8 };
 
 /* What the kernel is specialised for. Every field is a constant once inlined. */
 typedef struct {
-    puna_type type;
+    puna_type type; /* Q8_0 stands for all bytes without offsets, and Q4_1 for those with them */
     bool keys;
     size_t rows, panels;
 } tile_kind;
@@ -35,14 +36,22 @@ PUNA_INLINE pacer start_pacer(const puna_page_product *product) {
     return (pacer){(uintptr_t)product->ahead, PUNA_CEIL_DIV(bytes * LINES_PER_PREFETCH, lines)};
 }
 
-/* Eight lanes of line `k`, from key slot or value element `lane` on. */
-PUNA_INLINE __m256 load_lanes(tile_kind tile, const uint8_t *data, const uint16_t *scales, size_t lane, size_t k) {
+/* The scales or offsets of eight lanes of line `k`, from key slot or value element `lane` on. */
+PUNA_INLINE __m256 load_halves(tile_kind tile, const uint16_t *halves, size_t lane, size_t k) {
+    return tile.keys ? load_f16(halves + k / GROUP_COLS * PUNA_PAGE_TOKENS + lane)
+                     : _mm256_cvtph_ps(_mm_set1_epi16((int16_t)halves[lane / GROUP_COLS * PUNA_PAGE_TOKENS + k]));
+}
+
+PUNA_INLINE __m256 load_lanes(tile_kind tile, const uint8_t *data, const uint16_t *scales, const uint16_t *offsets,
+                              size_t lane, size_t k) {
+    if (tile.type == PUNA_F32) return _mm256_loadu_ps((const float *)data);
     if (tile.type == PUNA_F16) return load_f16(data);
-    const __m256i q = _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)data));
-    const __m256 scale =
-        tile.keys ? load_f16(scales + k / GROUP_COLS * PUNA_PAGE_TOKENS + lane)
-                  : _mm256_cvtph_ps(_mm_set1_epi16((int16_t)scales[lane / GROUP_COLS * PUNA_PAGE_TOKENS + k]));
-    return _mm256_mul_ps(_mm256_cvtepi32_ps(q), scale);
+    if (tile.type == PUNA_BF16)
+        return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)data)), 16));
+    const __m256 q = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)data)));
+    const __m256 scale = load_halves(tile, scales, lane, k);
+    return tile.type == PUNA_Q8_0 ? _mm256_mul_ps(q, scale)
+                                  : _mm256_fmadd_ps(q, scale, load_halves(tile, offsets, lane, k));
 }
 
 /* sums += factors[row][k] * line k of the panels that start at key slot, or value element, `lane`. */
@@ -50,9 +59,9 @@ PUNA_INLINE void multiply_panels(tile_kind tile, const puna_page_product *produc
                                  pacer *ahead, __m256 sums[ATTENTION_TILE_ROWS][2 * MOST_PANELS]) {
     const size_t depth = tile.keys ? product->block.head_size : PUNA_PAGE_TOKENS;
     const size_t first = tile.keys ? 0 : product->slots.first, end = tile.keys ? depth : product->slots.end;
-    const size_t element_bytes = tile.type == PUNA_F16 ? 2 : 1, line_bytes = PANEL_ROWS * element_bytes;
+    const size_t element_bytes = puna_kv_element_bytes(tile.type), line_bytes = PANEL_ROWS * element_bytes;
     const uint8_t *line = product->block.data + lane * depth * element_bytes + first * line_bytes;
-    const uint16_t *scales = product->block.scales;
+    const uint16_t *scales = product->block.scales, *offsets = product->block.offsets;
     const size_t gap = product->ahead_gap;
     for (size_t k = first; k < end; k++, line += line_bytes) {
         if (k % (LINES_PER_PREFETCH / tile.panels) == 0) {
@@ -64,8 +73,9 @@ PUNA_INLINE void multiply_panels(tile_kind tile, const puna_page_product *produc
         UNROLL
         for (size_t v = 0; v < 2 * tile.panels; v += 2) {
             const uint8_t *data = line + v / 2 * depth * line_bytes;
-            lanes[0] = load_lanes(tile, data, scales, lane + v * LANES, k);
-            lanes[1] = load_lanes(tile, data + line_bytes / 2, scales, lane + v * LANES + (tile.keys ? LANES : 0), k);
+            lanes[0] = load_lanes(tile, data, scales, offsets, lane + v * LANES, k);
+            lanes[1] =
+                load_lanes(tile, data + line_bytes / 2, scales, offsets, lane + v * LANES + (tile.keys ? LANES : 0), k);
             EACH_ROW {
                 const __m256 factor = _mm256_set1_ps(factors[row * depth + k]);
                 sums[row][v] = _mm256_fmadd_ps(lanes[0], factor, sums[row][v]);
@@ -121,6 +131,12 @@ PUNA_INLINE void mix_tile(tile_kind tile, const puna_page_product *product, cons
     case rows: \
         if (product->block.type == PUNA_F16) \
             kernel(tile_of(PUNA_F16, keys, rows), __VA_ARGS__); \
+        else if (product->block.type == PUNA_BF16) \
+            kernel(tile_of(PUNA_BF16, keys, rows), __VA_ARGS__); \
+        else if (product->block.type == PUNA_F32) \
+            kernel(tile_of(PUNA_F32, keys, rows), __VA_ARGS__); \
+        else if (product->block.offsets) \
+            kernel(tile_of(PUNA_Q4_1, keys, rows), __VA_ARGS__); \
         else \
             kernel(tile_of(PUNA_Q8_0, keys, rows), __VA_ARGS__); \
         break;
@@ -193,7 +209,7 @@ static void soften(float *scores, size_t rows, puna_slots slots, puna_running_so
     }
 }
 
-void puna_add_avx2_attention(puna_kernels *kernels) {
+void puna_add_avx2_attention(puna_float_kernels *kernels) {
     kernels->score = score;
     kernels->soften = soften;
     kernels->mix = mix;

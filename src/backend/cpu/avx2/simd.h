@@ -43,6 +43,18 @@ PUNA_INLINE __m256i first_lanes(int count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
+/* At most `left` lanes; the others load as zero. */
+PUNA_INLINE __m256 load_floats(const float *x, size_t left) {
+    return left >= LANES ? _mm256_loadu_ps(x) : _mm256_maskload_ps(x, first_lanes((int)left));
+}
+
+PUNA_INLINE void store_floats(float *x, size_t left, __m256 lanes) {
+    if (left >= LANES)
+        _mm256_storeu_ps(x, lanes);
+    else
+        _mm256_maskstore_ps(x, first_lanes((int)left), lanes);
+}
+
 PUNA_INLINE float sum_lanes(__m256 x) {
     __m128 half = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
     half = _mm_add_ps(half, _mm_movehl_ps(half, half));

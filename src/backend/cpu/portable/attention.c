@@ -1,16 +1,21 @@
 /* Attention over one page, in plain C. */
 #include <math.h>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/float_kernels.h"
 #include "base/alloc.h"
 #include "base/half.h"
 
+static float element_of(const puna_kv_block *block, size_t index, size_t scale_index) {
+    if (block->type == PUNA_F32) return ((const float *)block->data)[index];
+    if (block->type == PUNA_F16) return puna_f16_to_f32(((const uint16_t *)block->data)[index]);
+    if (block->type == PUNA_BF16) return puna_bf16_to_f32(((const uint16_t *)block->data)[index]);
+    const float scaled = (float)((const int8_t *)block->data)[index] * puna_f16_to_f32(block->scales[scale_index]);
+    return block->offsets ? scaled + puna_f16_to_f32(block->offsets[scale_index]) : scaled;
+}
+
 /* The 16 lanes that start at element `index` of the block. Lane i has scale `scales[i * scale_step]`. */
 static void load_lanes(float *lanes, const puna_kv_block *block, size_t index, size_t scale_index, size_t scale_step) {
-    for (size_t i = 0; i < PANEL_ROWS; i++)
-        lanes[i] = block->type == PUNA_F16 ? puna_f16_to_f32(((const uint16_t *)block->data)[index + i])
-                                           : (float)((const int8_t *)block->data)[index + i] *
-                                                 puna_f16_to_f32(block->scales[scale_index + i * scale_step]);
+    for (size_t i = 0; i < PANEL_ROWS; i++) lanes[i] = element_of(block, index + i, scale_index + i * scale_step);
 }
 
 static void add_lanes(float *restrict sums, const float *restrict lanes, float factor) {
@@ -63,7 +68,7 @@ static void mix(const puna_page_product *product, const float *factors, float *s
     }
 }
 
-void puna_add_portable_attention(puna_kernels *kernels) {
+void puna_add_portable_attention(puna_float_kernels *kernels) {
     kernels->score = score;
     kernels->soften = soften;
     kernels->mix = mix;
