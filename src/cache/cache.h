@@ -1,5 +1,8 @@
 /* The bookkeeping of the paged cache: which pages each sequence holds. The back ends hold what is in them.
- * Only creation allocates. */
+ * Only creation allocates.
+ *
+ * A page that is shared, or that lies in host RAM, is copied before a sequence writes to it. A recurrent state is such
+ * a page, so a checkpoint or a fork only takes hold of it. */
 #pragma once
 
 #include "graph/batch.h"
@@ -9,17 +12,22 @@ typedef struct puna_cache puna_cache;
 typedef struct {
     int n_groups;
     int32_t pages[PUNA_MAX_CACHE_GROUPS];
+    /* Pages in host RAM, to which checkpoints are evicted. Their ids follow those of the group's other pages. */
+    int32_t ram_pages[PUNA_MAX_CACHE_GROUPS];
     int32_t window[PUNA_MAX_CACHE_GROUPS]; /* zero: all tokens */
+    bool recurrent[PUNA_MAX_CACHE_GROUPS]; /* all such groups have equally many pages, and use them alike */
     int32_t context;                       /* most tokens in a sequence */
-    /* Called when a sequence is about to write into a page that it shares. */
+    int32_t checkpoints;                   /* most recurrent states along one text; one may always stay */
+    bool ram_is_near;                      /* so that even a passing checkpoint is worth copying there */
     void (*copy_page)(void *user, int group, int32_t from, int32_t to);
     void *user;
 } puna_cache_options;
 
 typedef struct {
-    int32_t length;                        /* tokens whose keys and values are stored */
+    int32_t length;                        /* tokens that are stored */
     int32_t n_pages;                       /* entries in each table */
-    int32_t *pages[PUNA_MAX_CACHE_GROUPS]; /* -1 where a page has left the window */
+    int32_t *pages[PUNA_MAX_CACHE_GROUPS]; /* by group that is not recurrent; -1 where a page has left the window */
+    int32_t state;                         /* the page of the recurrent groups, or -1 */
 } puna_sequence;
 
 static inline int32_t puna_pages_for(int32_t tokens) { return (tokens + PUNA_PAGE_TOKENS - 1) / PUNA_PAGE_TOKENS; }
@@ -32,13 +40,22 @@ void puna_cache_free(puna_cache *cache);
 bool puna_sequence_init(puna_sequence *sequence, int n_groups, int32_t capacity);
 void puna_sequence_free(puna_sequence *sequence);
 
-/* Starts an empty sequence with as many of these tokens as the prefix tree has. */
-void puna_cache_reuse(puna_cache *cache, puna_sequence *sequence, const puna_token *tokens, int32_t count);
-/* Offers the sequence's first `count` tokens to later calls of puna_cache_reuse. */
-void puna_cache_publish(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens, int32_t count);
-/* A prefix can be reused only while the window at its end is whole. This has the pages in the window of the token at
- * `index` evicted after all others. Call it while the sequence holds them. */
-void puna_cache_checkpoint(puna_cache *cache, const puna_sequence *sequence, int32_t index);
+bool puna_cache_is_recurrent(const puna_cache *cache);
+/* Points the run at the sequence's pages. */
+void puna_cache_describe(const puna_cache *cache, const puna_sequence *sequence, puna_batch_run *run);
+
+/* Starts an empty sequence with as many of these tokens as it can go on from. Returns how many the prefix tree knows,
+ * which is more where a window or a recurrent state is missing. */
+int32_t puna_cache_reuse(puna_cache *cache, puna_sequence *sequence, const puna_token *tokens, int32_t count);
+/* Offers the sequence's tokens to later calls of puna_cache_reuse. */
+void puna_cache_publish(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens);
+
+/* A prefix can be reused only while the window at its end is whole. This makes a checkpoint of the window of the token
+ * at `index`. Call it while the sequence holds those pages. */
+void puna_cache_keep_window(puna_cache *cache, const puna_sequence *sequence, int32_t index);
+/* Publishes the sequence with a checkpoint of its recurrent state, if it has one. Of two checkpoints in one page of
+ * tokens the earlier stays. One that is not lasting is only passing, and the first to go. */
+void puna_cache_keep_state(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens, bool is_lasting);
 /* Empties the prefix tree. */
 void puna_cache_forget(puna_cache *cache);
 
@@ -53,8 +70,8 @@ bool puna_cache_reserve(puna_cache *cache, puna_sequence *sequence, int32_t coun
  * window are released. */
 void puna_cache_advance(puna_cache *cache, puna_sequence *sequence, int32_t count, const puna_token *tokens);
 /* Cuts the sequence back to `length`, which for zero releases every page. False, with nothing changed, if a window
- * has moved past what that needs. */
+ * or a recurrent state has moved past what that needs. */
 bool puna_cache_rollback(puna_cache *cache, puna_sequence *sequence, int32_t length);
 
-/* Pages of a group that sequences hold. */
-int32_t puna_cache_active_pages(const puna_cache *cache, int group);
+/* Pages on the devices that sequences hold, in all groups. */
+int32_t puna_cache_active_pages(const puna_cache *cache);

@@ -4,8 +4,8 @@
 
 #include "base/alloc.h"
 
-bool puna_prefix_init(puna_prefix_tree *tree, puna_page_pool *pools, int n_groups, size_t capacity) {
-    *tree = (puna_prefix_tree){.pools = pools, .n_groups = n_groups, .capacity = capacity};
+bool puna_prefix_init(puna_prefix_tree *tree, puna_page_pool *pools, int n_tables, size_t capacity) {
+    *tree = (puna_prefix_tree){.pools = pools, .n_tables = n_tables, .capacity = capacity};
     tree->nodes = puna_malloc(capacity, sizeof *tree->nodes);
     return tree->nodes != NULL;
 }
@@ -24,8 +24,13 @@ static void become_newest(puna_prefix_tree *tree, puna_prefix_node *node) {
     tree->newest = node;
 }
 
+static void release_page(puna_prefix_tree *tree, puna_prefix_node *node, int pool) {
+    puna_page_release(&tree->pools[pool], node->pages[pool], PUNA_HELD_BY_TREE);
+    node->pages[pool] = -1;
+}
+
 static void remove_leaf(puna_prefix_tree *tree, puna_prefix_node *leaf) {
-    for (int g = 0; g < tree->n_groups; g++) puna_page_release(&tree->pools[g], leaf->pages[g], PUNA_HELD_BY_TREE);
+    for (int pool = 0; pool < PUNA_POOLS; pool++) release_page(tree, leaf, pool);
     puna_prefix_node **link = &leaf->parent->first_child;
     while (*link != leaf) link = &(*link)->next_sibling;
     *link = leaf->next_sibling;
@@ -35,7 +40,7 @@ static void remove_leaf(puna_prefix_tree *tree, puna_prefix_node *leaf) {
 }
 
 static bool has_all_pages(const puna_prefix_tree *tree, const puna_prefix_node *node) {
-    for (int g = 0; g < tree->n_groups; g++)
+    for (int g = 0; g < tree->n_tables; g++)
         if (node->pages[g] < 0) return false;
     return true;
 }
@@ -49,9 +54,8 @@ static void prune_upwards(puna_prefix_tree *tree, puna_prefix_node *node) {
     }
 }
 
-static void drop_page(puna_prefix_tree *tree, puna_prefix_node *node, int group) {
-    puna_page_release(&tree->pools[group], node->pages[group], PUNA_HELD_BY_TREE);
-    node->pages[group] = -1;
+void puna_prefix_drop_page(puna_prefix_tree *tree, puna_prefix_node *node, int pool) {
+    release_page(tree, node, pool);
     prune_upwards(tree, node);
 }
 
@@ -71,49 +75,46 @@ static puna_prefix_node *add_child(puna_prefix_tree *tree, puna_prefix_node *par
     puna_prefix_node *node = take_node(tree, parent);
     if (!node) return NULL;
     *node = (puna_prefix_node){.parent = parent, .next_sibling = parent->first_child};
-    for (int g = 0; g < tree->n_groups; g++) node->pages[g] = -1;
+    for (int pool = 0; pool < PUNA_POOLS; pool++) node->pages[pool] = -1;
     parent->first_child = node;
     become_newest(tree, node);
     return node;
 }
 
-puna_prefix_node *puna_prefix_best_child(const puna_prefix_node *parent, const puna_token *tokens, int32_t count,
-                                         int32_t *common) {
-    puna_prefix_node *best = NULL;
-    *common = 0;
-    for (puna_prefix_node *child = parent->first_child; child; child = child->next_sibling) {
-        const int32_t limit = PUNA_MIN(count, child->n_tokens);
-        int32_t same = 0;
-        while (same < limit && child->tokens[same] == tokens[same]) same++;
-        if (same > *common) {
-            best = child;
-            *common = same;
-        }
-    }
-    return best;
+int32_t puna_prefix_common(const puna_prefix_node *node, const puna_token *tokens, int32_t count) {
+    const int32_t limit = PUNA_MIN(count, node->n_tokens);
+    int32_t same = 0;
+    while (same < limit && node->tokens[same] == tokens[same]) same++;
+    return same;
 }
 
-/* The child that starts with these tokens, made if need be. */
+/* The child that starts with these tokens, made if need be. A shorter filling of the same page gives way to it, but
+ * for its checkpoint. */
 static puna_prefix_node *child_for(puna_prefix_tree *tree, puna_prefix_node *parent, const puna_token *tokens,
                                    int32_t count) {
-    int32_t common;
-    puna_prefix_node *node = puna_prefix_best_child(parent, tokens, count, &common);
-    if (node && common == count) return node;
-    if (node && common == node->n_tokens) remove_leaf(tree, node); /* a shorter filling of the same page */
-    node = add_child(tree, parent);
+    puna_prefix_node *node = NULL;
+    for (puna_prefix_node *child = parent->first_child; child; child = child->next_sibling) {
+        const int32_t common = puna_prefix_common(child, tokens, count);
+        if (common == count) return child;
+        if (common == child->n_tokens) node = child;
+    }
+    for (int g = 0; node && g < tree->n_tables; g++) release_page(tree, node, g);
+    if (!node) node = add_child(tree, parent);
     if (!node) return NULL;
     node->n_tokens = count;
     memcpy(node->tokens, tokens, (size_t)count * sizeof *tokens);
     return node;
 }
 
-void puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_t count, int32_t *const *page_tables) {
+puna_prefix_node *puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_t count,
+                                     int32_t *const *page_tables) {
     puna_prefix_node *last = &tree->root;
-    for (int32_t start = 0; start < count; start += PUNA_PAGE_TOKENS) {
+    int32_t start = 0;
+    for (; start < count; start += PUNA_PAGE_TOKENS) {
         const int32_t in_page = PUNA_MIN(count - start, PUNA_PAGE_TOKENS);
         puna_prefix_node *node = child_for(tree, last, tokens + start, in_page);
         if (!node) break;
-        for (int g = 0; g < tree->n_groups; g++) {
+        for (int g = 0; g < tree->n_tables; g++) {
             if (node->pages[g] >= 0 || node->n_tokens != in_page) continue;
             node->pages[g] = page_tables[g][start / PUNA_PAGE_TOKENS];
             puna_page_hold(&tree->pools[g], node->pages[g], PUNA_HELD_BY_TREE);
@@ -124,28 +125,27 @@ void puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_
         leave_order(tree, node);
         become_newest(tree, node);
     }
+    if (count > 0 && start >= count && has_all_pages(tree, last)) return last;
     prune_upwards(tree, last);
+    return NULL;
 }
 
-bool puna_prefix_evict(puna_prefix_tree *tree, int group) {
-    const puna_page_pool *pool = &tree->pools[group];
-    puna_prefix_node *victim = NULL;
-    for (puna_prefix_node *node = tree->oldest; node; node = node->newer) {
-        const int32_t page = node->pages[group];
-        if (page < 0 || puna_page_is_active(pool, page)) continue;
-        if (!victim || pool->last_checkpoint[page] < pool->last_checkpoint[victim->pages[group]]) victim = node;
-        if (pool->last_checkpoint[page] == 0) break;
-    }
-    if (victim) drop_page(tree, victim, group);
-    return victim != NULL;
+static bool is_needed_less(const puna_page *page, const puna_page *other, bool lasting_last) {
+    return lasting_last && page->is_lasting != other->is_lasting ? other->is_lasting : page->stamp < other->stamp;
 }
 
-void puna_prefix_forget_page(puna_prefix_tree *tree, int group, int32_t page) {
+puna_prefix_node *puna_prefix_least_needed(const puna_prefix_tree *tree, int pool, puna_tier tier, int32_t own,
+                                           bool lasting_last) {
+    const puna_page *pages = tree->pools[pool].pages;
+    puna_prefix_node *least = NULL;
     for (puna_prefix_node *node = tree->oldest; node; node = node->newer) {
-        if (node->pages[group] != page) continue;
-        drop_page(tree, node, group);
-        return;
+        const int32_t id = node->pages[pool];
+        if (id < 0 || puna_page_tier(&tree->pools[pool], id) != tier) continue;
+        if (pages[id].holders[PUNA_HELD_BY_SEQUENCE] > (id == own)) continue;
+        if (!least || is_needed_less(&pages[id], &pages[least->pages[pool]], lasting_last)) least = node;
+        if (pages[id].stamp == 0) break;
     }
+    return least;
 }
 
 void puna_prefix_clear(puna_prefix_tree *tree) {

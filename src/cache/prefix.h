@@ -1,22 +1,27 @@
-/* The prefix tree: which pages hold which tokens. A node stands for one page of tokens in every cache group.
- * No sequence points into the tree, so any part of it may go at any time. */
+/* The prefix tree: which pages hold which tokens. A node stands for one page of tokens in every page table, and
+ * may hold one checkpoint of recurrent state. No sequence points into the tree, so any part of it may go at any time.
+ */
 #pragma once
 
 #include "cache/pages.h"
 #include "graph/batch.h"
 
+/* There is a pool for each page table, and one for recurrent states. */
+enum { PUNA_STATE_POOL = PUNA_MAX_CACHE_GROUPS, PUNA_POOLS };
+
 typedef struct puna_prefix_node puna_prefix_node;
 struct puna_prefix_node {
     puna_prefix_node *parent, *first_child, *next_sibling;
-    puna_prefix_node *older, *newer;      /* in order of use; a parent is newer than its children */
-    int32_t pages[PUNA_MAX_CACHE_GROUPS]; /* -1 once evicted */
-    int32_t n_tokens;                     /* only a full node has children */
+    puna_prefix_node *older, *newer; /* in order of use; a parent is newer than its children */
+    int32_t pages[PUNA_POOLS];       /* -1 once evicted */
+    int32_t state_after;             /* how many of these tokens the state has seen, if the node has one */
+    int32_t n_tokens;                /* only a full node has children */
     puna_token tokens[PUNA_PAGE_TOKENS];
 };
 
 typedef struct {
     puna_page_pool *pools;
-    int n_groups;
+    int n_tables;
     puna_prefix_node root;
     /* Not a ring through the root, which GCC 12 miscompiles at -O2. */
     puna_prefix_node *oldest, *newest;
@@ -25,20 +30,22 @@ typedef struct {
 } puna_prefix_tree;
 
 /* False when out of memory. The tree must not move afterwards. */
-bool puna_prefix_init(puna_prefix_tree *tree, puna_page_pool *pools, int n_groups, size_t capacity);
+bool puna_prefix_init(puna_prefix_tree *tree, puna_page_pool *pools, int n_tables, size_t capacity);
 void puna_prefix_free(puna_prefix_tree *tree);
 
-/* The child that has the most in common with the first `count` tokens, and how many; NULL if none has any. */
-puna_prefix_node *puna_prefix_best_child(const puna_prefix_node *parent, const puna_token *tokens, int32_t count,
-                                         int32_t *common);
+/* How many of the first `count` tokens the node starts with. */
+int32_t puna_prefix_common(const puna_prefix_node *node, const puna_token *tokens, int32_t count);
 
-/* Records that the page tables hold these tokens, and marks them as just used. */
-void puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_t count, int32_t *const *page_tables);
+/* Records that the page tables hold these tokens, and marks them as just used. Returns the node of the last, or NULL
+ * if there is none. */
+puna_prefix_node *puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_t count,
+                                     int32_t *const *page_tables);
 
-/* Frees the least recently used page of a group that no sequence holds, taking from checkpoints last,
- * the earliest first. False if there is none. */
-bool puna_prefix_evict(puna_prefix_tree *tree, int group);
+/* The node whose page in this pool and tier is needed least, or NULL. No page that a sequence holds is chosen, except
+ * `own`, which may be -1. With `lasting_last`, age decides only among pages of one kind. */
+puna_prefix_node *puna_prefix_least_needed(const puna_prefix_tree *tree, int pool, puna_tier tier, int32_t own,
+                                           bool lasting_last);
 
-/* Lets go of one page, if the tree holds it. */
-void puna_prefix_forget_page(puna_prefix_tree *tree, int group, int32_t page);
+/* Lets go of a node's page. Nodes that are of no use without it go too. */
+void puna_prefix_drop_page(puna_prefix_tree *tree, puna_prefix_node *node, int pool);
 void puna_prefix_clear(puna_prefix_tree *tree);

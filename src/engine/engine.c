@@ -10,11 +10,15 @@ static puna_cache *create_cache(const puna_engine *engine) {
     const puna_graph *graph = &engine->model->network->graph;
     puna_cache_options options = {.n_groups = graph->n_groups,
                                   .context = engine->layout.limits.context,
+                                  .checkpoints = engine->layout.checkpoints,
+                                  .ram_is_near = !puna_layout_uses(&engine->layout, PUNA_SIDE_GPU),
                                   .copy_page = puna_executor_copy_page,
                                   .user = engine->executor};
     for (int g = 0; g < graph->n_groups; g++) {
         options.pages[g] = engine->layout.limits.pages[g];
+        options.ram_pages[g] = engine->layout.ram_pages[g];
         options.window[g] = graph->groups[g].window;
+        options.recurrent[g] = graph->groups[g].state_floats > 0;
     }
     return puna_cache_create(&options);
 }
@@ -45,6 +49,7 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     if (!ok) return puna_fail_memory(err);
     engine->text.data[0] = '\0';
     engine->scheduler.shared_tokens = engine->layout.shared_tokens;
+    engine->scheduler.policy = engine->layout.policy;
     settle_weights(engine);
     return PUNA_OK;
 }

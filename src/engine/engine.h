@@ -25,6 +25,10 @@ typedef struct {
     int32_t least_context; /* --fit-ctx; zero: the default */
     bool is_exact;         /* --fit off: lower nothing to fit in memory */
     puna_load_mode load_mode;
+    bool has_cache_ram, has_checkpoints, has_checkpoint_step;
+    uint64_t cache_ram;      /* --cache-ram, in bytes */
+    int32_t checkpoints;     /* --ctx-checkpoints */
+    int32_t checkpoint_step; /* --checkpoint-min-step */
 } puna_placement_options;
 
 /* puna_engine_create with placement flags. */

@@ -1,5 +1,7 @@
 #include "engine/executor.h"
 
+#include "engine/ram_tier.h"
+
 /* Batches from which streaming weights beats using them on the CPU. A token uses few of the experts that stream. */
 enum { STREAM_TOKENS = 32, STREAM_TOKENS_WITH_EXPERTS = 128 };
 
@@ -20,6 +22,7 @@ typedef struct {
 } route;
 
 struct puna_executor {
+    const puna_layout *layout;
     const puna_graph *graph;
     const puna_backend *backends[PUNA_SIDES];
     puna_program *programs[PUNA_SIDES]; /* NULL on an unused side */
@@ -27,6 +30,7 @@ struct puna_executor {
     int32_t stream_tokens;
     puna_side logits_side, candidates_side;
     float *transit;
+    puna_ram_tier ram;
 
     bool begun[PUNA_SIDES];
     puna_error failure; /* the first since the last `finish` */
@@ -103,7 +107,10 @@ static bool make_routes(puna_executor *exec, const puna_layout *layout) {
 static puna_status load(puna_executor *exec, const puna_layout *layout, const puna_reporter *reporter,
                         puna_error *err) {
     exec->graph = layout->graph;
+    exec->layout = layout;
     if (!make_routes(exec, layout)) return puna_fail_memory(err);
+    if (!puna_ram_tier_init(&exec->ram, layout->graph, &layout->limits, layout->ram_pages))
+        return puna_fail(err, PUNA_ERR_MEMORY, "the system grants no address space for checkpoints; lower --cache-ram");
     const puna_program_options options = {.threads = layout->settings.threads,
                                           .batch_threads = layout->batch_threads,
                                           .reporter = reporter,
@@ -140,6 +147,7 @@ void puna_executor_free(puna_executor *exec) {
     puna_free(exec->streaming.segments);
     puna_free(exec->streaming.imports);
     puna_free(exec->transit);
+    puna_ram_tier_free(&exec->ram);
     puna_free(exec);
 }
 
@@ -156,11 +164,28 @@ static bool succeeded(puna_executor *exec, puna_side side, puna_status status) {
     return status == PUNA_OK;
 }
 
+/* One of the pages is in host RAM. */
+static void move_layers(puna_executor *exec, puna_side side, int group, int32_t from, int32_t to) {
+    const puna_backend *backend = exec->backends[side];
+    puna_program *program = exec->programs[side];
+    for (puna_cache_layer at = {group, 0}; at.layer < exec->graph->groups[group].layers; at.layer++) {
+        if (!puna_plan_holds(&exec->layout->plans[side], at)) continue;
+        if (from < to)
+            backend->export_page(program, at, from, puna_ram_tier_layer(&exec->ram, at, to), first_failure(exec));
+        else
+            backend->import_page(program, at, to, puna_ram_tier_layer(&exec->ram, at, from), first_failure(exec));
+    }
+}
+
 void puna_executor_copy_page(void *executor, int group, int32_t from, int32_t to) {
     puna_executor *exec = executor;
-    for (int side = 0; side < PUNA_SIDES; side++)
-        if (exec->programs[side])
+    for (puna_side side = 0; side < PUNA_SIDES; side++) {
+        if (!exec->programs[side]) continue;
+        if (PUNA_MAX(from, to) >= exec->layout->limits.pages[group])
+            move_layers(exec, side, group, from, to);
+        else
             exec->backends[side]->copy_page(exec->programs[side], group, from, to, first_failure(exec));
+    }
 }
 
 static bool import_value(puna_executor *exec, puna_side to, puna_value value, const puna_batch *batch) {

@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "cache/cache.h"
 #include "engine/options.h"
+#include "engine/ram_tier.h"
 
 enum {
     DEFAULT_SEQUENCES = 8,
@@ -13,6 +14,8 @@ enum {
     SHARED_PER_THREAD = 8,
     MIN_OUTPUTS = 32,       /* rows of logits are large, so a prompt that wants them all takes short steps */
     CHECKPOINT_WINDOWS = 2, /* room in a windowed group beyond what running sequences need */
+    DEFAULT_CHECKPOINTS = 32,
+    DEFAULT_CACHE_RAM_MIB = 8192,
     MAX_SEQUENCES = 4096,
     MAX_CHUNK = 1 << 16,
     MAX_CONTEXT = 1 << 28,
@@ -27,17 +30,21 @@ static puna_status check_count(const char *name, int32_t value, int32_t max, pun
 }
 
 /* Replaces the name with one that outlives the caller's. */
-static puna_status read_cache_type(const puna_graph *graph, const char **name, puna_type *type, puna_error *err) {
+static puna_status read_cache_type(const puna_graph *graph, bool is_keys, const char **name, puna_type *type,
+                                   puna_error *err) {
+    static const char *const names[] = {"f16", "f32", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"};
     const puna_type_info *info = puna_type_named(puna_str_of(*name ? *name : "f16"));
-    if (!info || (info->type != PUNA_F16 && info->type != PUNA_Q8_0))
-        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "the cache type '%.40s' is not supported; use f16 or q8_0", *name);
-    for (int g = 0; g < graph->n_groups; g++)
-        if ((size_t)graph->groups[g].head_size % info->block_weights != 0)
+    if (!info || !puna_is_cache_type(info->type))
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "the cache type '%.40s' is not supported; use %s", *name,
+                         "f16, f32, bf16, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl");
+    for (size_t i = 0; i < PUNA_COUNT(names); i++)
+        if (puna_type_named(puna_str_of(names[i])) == info) *name = names[i];
+    for (const puna_cache_group *group = graph->groups; group < graph->groups + graph->n_groups; group++)
+        if ((is_keys || !group->latent) && (size_t)group->head_size % info->block_weights != 0)
             return puna_fail(err, PUNA_ERR_UNSUPPORTED,
-                             "a q8_0 cache needs a head size that is a multiple of 32, but the model's is %d; use f16",
-                             graph->groups[g].head_size);
+                             "a %s cache needs a head size that is a multiple of %zu, but the model's is %d; use f16",
+                             *name, (size_t)info->block_weights, group->head_size);
     *type = info->type;
-    *name = info->type == PUNA_F16 ? "f16" : "q8_0";
     return PUNA_OK;
 }
 
@@ -53,11 +60,14 @@ static puna_status read_options(const puna_graph *graph, const puna_engine_optio
     PUNA_TRY(check_count("chunk_tokens", s->chunk_tokens, MAX_CHUNK, err));
     PUNA_TRY(check_count("the number of GPU layers", placement->gpu_layers, INT32_MAX, err));
     PUNA_TRY(check_count("the number of CPU expert layers", placement->cpu_expert_layers, INT32_MAX, err));
-    PUNA_TRY(read_cache_type(graph, &s->cache_type_k, &layout->limits.key_type, err));
-    PUNA_TRY(read_cache_type(graph, &s->cache_type_v, &layout->limits.value_type, err));
+    PUNA_TRY(check_count("the number of checkpoints", placement->checkpoints, INT32_MAX, err));
+    PUNA_TRY(check_count("the step between checkpoints", placement->checkpoint_step, INT32_MAX, err));
+    PUNA_TRY(read_cache_type(graph, true, &s->cache_type_k, &layout->limits.key_type, err));
+    PUNA_TRY(read_cache_type(graph, false, &s->cache_type_v, &layout->limits.value_type, err));
     if (s->threads == 0) s->threads = PUNA_MIN(puna_default_threads(), PUNA_MAX_THREADS);
     layout->batch_threads = placement->batch_threads ? placement->batch_threads : s->threads;
     layout->load_mode = placement->load_mode;
+    layout->checkpoints = placement->has_checkpoints ? placement->checkpoints : DEFAULT_CHECKPOINTS;
     if (s->max_sequences == 0) s->max_sequences = DEFAULT_SEQUENCES;
     return PUNA_OK;
 }
@@ -107,7 +117,11 @@ typedef struct {
 } planner;
 
 /* The pool holds `context` tokens in all, and each sequence may leave a page partly empty. */
-static void set_limits(const puna_network *network, const puna_fit *fit, int32_t sequences, puna_limits *limits) {
+static void set_limits(const puna_network *network, const puna_fit *fit, puna_layout *layout) {
+    puna_limits *limits = &layout->limits;
+    const int32_t sequences = layout->settings.max_sequences;
+    /* The latest checkpoints stay on a GPU, since the bus is slow. */
+    const int32_t spare_states = fit->gpu_layers > 0 && layout->checkpoints > 0 ? 2 + sequences / 4 : 0;
     limits->context = PUNA_MIN(fit->context, network->max_context);
     limits->tokens = PUNA_MIN(fit->chunk_tokens, fit->context);
     limits->runs = PUNA_MIN(sequences, limits->tokens);
@@ -118,6 +132,7 @@ static void set_limits(const puna_network *network, const puna_fit *fit, int32_t
         const int64_t windowed =
             (int64_t)(sequences + CHECKPOINT_WINDOWS) * (puna_pages_for(window) + 2) + puna_pages_for(limits->tokens);
         limits->pages[g] = (int32_t)(window ? PUNA_MIN(whole, windowed) : whole);
+        if (network->graph.groups[g].state_floats) limits->pages[g] = sequences + spare_states;
     }
 }
 
@@ -154,7 +169,7 @@ static puna_demand plan_fit(void *user, const puna_fit *fit) {
     planner *p = user;
     puna_layout *layout = p->layout;
     puna_layout_free(layout);
-    set_limits(p->model->network, fit, layout->settings.max_sequences, &layout->limits);
+    set_limits(p->model->network, fit, layout);
     puna_place_ops(&p->placer, fit, &layout->limits, p->sites, &layout->declined);
     const puna_footprint gpu = plan_side(p, PUNA_SIDE_GPU, false);
     for (size_t i = 0; i < p->placer.graph->n_ops; i++)
@@ -238,6 +253,19 @@ static puna_status check_host_support(const puna_layout *layout, puna_error *err
     return PUNA_OK;
 }
 
+static void choose_checkpoints(const puna_placement_options *placement, puna_layout *layout) {
+    /* A cut costs a GPU as much as many tokens do. The slack, a page and the tail stay under 256 tokens. */
+    static const puna_checkpoint_policy on_cpu = {.slack = 32}, on_gpu = {.slack = 160, .min_step = 2048};
+    layout->policy = puna_layout_uses(layout, PUNA_SIDE_GPU) ? on_gpu : on_cpu;
+    layout->policy.is_on = layout->checkpoints > 0;
+    if (placement->has_checkpoint_step) layout->policy.min_step = placement->checkpoint_step;
+
+    const uint64_t left = layout->host_free - PUNA_MIN(puna_footprint_total(layout->demand.host), layout->host_free);
+    const uint64_t allowed = placement->has_cache_ram ? placement->cache_ram : (uint64_t)DEFAULT_CACHE_RAM_MIB << 20;
+    if (layout->policy.is_on)
+        puna_ram_tier_size(layout->graph, &layout->limits, PUNA_MIN(allowed, left / 2), layout->ram_pages);
+}
+
 puna_status puna_layout_make(const puna_model *model, const puna_engine_options *options,
                              const puna_placement_options *placement, const puna_machine *machine, puna_layout *layout,
                              puna_error *err) {
@@ -255,6 +283,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
     PUNA_TRY(choose_devices(&machine->devices, placement, layout, err));
     PUNA_TRY(make_plans(model, placement, layout, err));
 
+    choose_checkpoints(placement, layout);
     layout->settings.device = puna_layout_device(layout)->name;
     layout->settings.context = layout->limits.context;
     layout->settings.chunk_tokens = layout->fit.chunk_tokens;

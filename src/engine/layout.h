@@ -1,6 +1,7 @@
 /* From options and a machine to settings and one plan per device. Loads nothing. */
 #pragma once
 
+#include "engine/checkpoints.h"
 #include "engine/engine.h"
 #include "engine/placement.h"
 
@@ -15,8 +16,11 @@ typedef struct {
     puna_load_mode load_mode;
     puna_fit wish, fit;
     puna_limits limits;
-    puna_device devices[PUNA_SIDES]; /* the GPU's has no back end if there is none */
-    puna_plan plans[PUNA_SIDES];     /* zeroed for a device that has nothing to do */
+    int32_t checkpoints; /* most along one text */
+    puna_checkpoint_policy policy;
+    int32_t ram_pages[PUNA_MAX_CACHE_GROUPS]; /* for checkpoints that the devices have no room for */
+    puna_device devices[PUNA_SIDES];          /* the GPU's has no back end if there is none */
+    puna_plan plans[PUNA_SIDES];              /* zeroed for a device that has nothing to do */
     puna_demand demand;
     uint64_t host_free;
     puna_declined declined;

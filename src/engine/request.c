@@ -38,17 +38,6 @@ static puna_status prepare_pick(puna_request *request, puna_error *err) {
     return PUNA_OK;
 }
 
-/* At the start of each message, and at the last token, which the same prompt would compute again. */
-static bool place_checkpoints(puna_task *task, const puna_prompt *prompt) {
-    const int32_t last = (int32_t)prompt->tokens.count - 1;
-    task->checkpoints = puna_malloc(prompt->n_boundaries + 1, sizeof *task->checkpoints);
-    if (!task->checkpoints) return false;
-    for (size_t i = 0; i < prompt->n_boundaries && prompt->boundaries[i] < last; i++)
-        task->checkpoints[task->n_checkpoints++] = prompt->boundaries[i];
-    task->checkpoints[task->n_checkpoints++] = last;
-    return true;
-}
-
 /* Converters to GGUF fill the tokenizer up to the padded size of the weights, with tokens that have no text. */
 puna_vocabulary puna_vocabulary_of(const puna_tokenizer *tokenizer) {
     puna_vocabulary vocabulary = {.n_tokens = (int32_t)puna_tokenizer_size(tokenizer), .tokenizer = tokenizer};
@@ -72,7 +61,7 @@ static bool fill(puna_request *request, const puna_model *model, const puna_prom
     const puna_vocabulary vocabulary = puna_vocabulary_of(model->tokenizer);
     puna_task *task = &request->task;
     if (!puna_task_init(task, model->network->graph.n_groups, request->max_length) ||
-        !place_checkpoints(task, prompt) ||
+        !puna_checkpoints_init(&task->checkpoints, prompt) ||
         !puna_sampler_init(&request->sampler, options, sampling, &vocabulary, request->max_length) ||
         !puna_logprobs_init(&request->logprobs, (int32_t)options->n_logprobs))
         return false;

@@ -29,7 +29,7 @@ bool puna_task_init(puna_task *task, int n_groups, int32_t capacity) {
 
 void puna_task_free(puna_task *task) {
     puna_free(task->tokens);
-    puna_free(task->checkpoints);
+    puna_free(task->checkpoints.wanted);
     puna_sequence_free(&task->sequence);
 }
 
@@ -49,9 +49,11 @@ static void take_out(puna_task_list *list, puna_task *task) {
 }
 
 static void release_pages(puna_scheduler *s, puna_task *task) {
+    const puna_sequence *sequence = &task->sequence;
     if (task->reuse_prefix) {
-        puna_cache_publish(s->cache, &task->sequence, task->tokens, task->sequence.length);
-        puna_cache_checkpoint(s->cache, &task->sequence, task->sequence.length);
+        puna_cache_publish(s->cache, sequence, task->tokens);
+        puna_cache_keep_window(s->cache, sequence, sequence->length);
+        if (sequence->length > s->policy.slack) puna_cache_keep_state(s->cache, sequence, task->tokens, true);
     }
     puna_cache_rollback(s->cache, &task->sequence, 0);
 }
@@ -76,10 +78,20 @@ static int32_t free_tokens(const puna_scheduler *s) {
     return PUNA_MAX(most - s->batch.n_tokens, 0);
 }
 
+static bool keeps_states(const puna_scheduler *s, const puna_task *task) {
+    return task->reuse_prefix && s->policy.is_on && puna_cache_is_recurrent(s->cache);
+}
+
+/* Where the task's run must end at the latest. */
+static int32_t next_stop(const puna_scheduler *s, const puna_task *task) {
+    if (!keeps_states(s, task)) return task->n_tokens;
+    return PUNA_MIN(puna_checkpoint_after(&task->checkpoints, &s->policy, task->sequence.length), task->n_tokens);
+}
+
 /* As many of the task's tokens as the batch has room for. */
 static int32_t tokens_that_fit(const puna_scheduler *s, const puna_task *task) {
     const int32_t start = task->sequence.length;
-    const int32_t count = PUNA_MIN(task->n_tokens - start, free_tokens(s));
+    const int32_t count = PUNA_MIN(next_stop(s, task) - start, free_tokens(s));
     const int32_t n_outputs = start + count - task->first_output, free_outputs = s->limits.outputs - s->batch.n_outputs;
     return n_outputs > free_outputs ? count - (n_outputs - free_outputs) : count;
 }
@@ -90,7 +102,7 @@ static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
     s->tasks[batch->n_runs] = task;
     puna_batch_run *run = &s->runs[batch->n_runs++];
     *run = (puna_batch_run){.first_token = batch->n_tokens, .n_tokens = count, .cache_index = start};
-    for (int g = 0; g < PUNA_MAX_CACHE_GROUPS; g++) run->pages[g] = task->sequence.pages[g];
+    puna_cache_describe(s->cache, &task->sequence, run);
 
     for (int32_t i = start; i < start + count; i++, batch->n_tokens++) {
         s->tokens[batch->n_tokens] = task->tokens[i];
@@ -101,7 +113,7 @@ static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
     }
 }
 
-/* Returns whether all of the task's tokens are in the batch, so that the next task may have its turn. */
+/* Returns whether the next task may have its turn. */
 static bool serve(puna_scheduler *s, puna_task *task) {
     const int32_t count = tokens_that_fit(s, task);
     if (count > 0) {
@@ -111,17 +123,23 @@ static bool serve(puna_scheduler *s, puna_task *task) {
         }
         add_run(s, task, count);
     }
-    return task->sequence.length + count == task->n_tokens;
+    const int32_t end = task->sequence.length + count;
+    return end == next_stop(s, task) && task->n_tokens - end <= PUNA_PROMPT_TAIL;
 }
 
-/* Whether this step fills a page that the task would have to compute too, and could share a step later. */
+/* Whether this step computes enough of what the task would have to that it had better share it a step later: the next
+ * page, or what is worth a checkpoint. */
 static bool is_being_computed(const puna_scheduler *s, const puna_task *task, int32_t reusable) {
-    const int32_t page_end = (task->sequence.length / PUNA_PAGE_TOKENS + 1) * PUNA_PAGE_TOKENS;
-    if (page_end > reusable) return false;
+    const int32_t length = task->sequence.length;
+    const int32_t end =
+        keeps_states(s, task) ? length + s->policy.slack + 1 : (length / PUNA_PAGE_TOKENS + 1) * PUNA_PAGE_TOKENS;
+    if (end > reusable) return false;
     for (int32_t r = 0; r < s->batch.n_runs; r++) {
         const puna_batch_run *run = &s->runs[r];
-        if (s->tasks[r]->reuse_prefix && run->cache_index < page_end && page_end <= run->cache_index + run->n_tokens &&
-            memcmp(s->tasks[r]->tokens, task->tokens, (size_t)page_end * sizeof *task->tokens) == 0)
+        const int32_t shared = keeps_states(s, task) ? PUNA_MAX(end, run->cache_index + 1) : end;
+        if (s->tasks[r]->reuse_prefix && run->cache_index < shared &&
+            shared <= PUNA_MIN(run->cache_index + run->n_tokens, reusable) &&
+            memcmp(s->tasks[r]->tokens, task->tokens, (size_t)shared * sizeof *task->tokens) == 0)
             return true;
     }
     return false;
@@ -134,7 +152,9 @@ static puna_task *admit(puna_scheduler *s) {
     if (free_tokens(s) == 0 || s->batch.n_outputs == s->limits.outputs) return NULL;
 
     const int32_t reusable = task->reuse_prefix ? PUNA_MIN(task->first_output, task->n_tokens - 1) : 0;
-    if (reusable > 0) puna_cache_reuse(s->cache, &task->sequence, task->tokens, reusable);
+    const int32_t known = puna_cache_reuse(s->cache, &task->sequence, task->tokens, reusable);
+    task->checkpoints.branch = known < reusable - PUNA_PROMPT_TAIL ? known : 0;
+    task->checkpoints.last = task->sequence.length;
     if (s->running.count > 0 && (is_being_computed(s, task, reusable) ||
                                  !puna_cache_has_room(s->cache, &task->sequence, task->n_tokens, s->limits.tokens))) {
         release_pages(s, task);
@@ -153,17 +173,31 @@ bool puna_scheduler_plan(puna_scheduler *s) {
     return s->batch.n_tokens > 0;
 }
 
-static void keep_checkpoints(puna_scheduler *s, const puna_task *task, const puna_batch_run *run) {
-    for (size_t i = task->n_checkpoints; i > 0 && task->checkpoints[i - 1] >= run->cache_index; i--)
-        if (task->checkpoints[i - 1] < run->cache_index + run->n_tokens)
-            puna_cache_checkpoint(s->cache, &task->sequence, task->checkpoints[i - 1]);
+static void advance(puna_scheduler *s, puna_task *task, int32_t count) {
+    puna_sequence *sequence = &task->sequence;
+    puna_checkpoints *checkpoints = &task->checkpoints;
+    const int32_t end = sequence->length + count;
+    for (int32_t at = sequence->length; (at = puna_checkpoint_after(checkpoints, &s->policy, at)) <= end;) {
+        checkpoints->last = at;
+        puna_cache_keep_window(s->cache, sequence, at);
+    }
+    const bool is_generating = count == 1 && end == task->n_tokens;
+    if (!is_generating && puna_checkpoint_is_overdue(checkpoints, &s->policy, end)) {
+        checkpoints->last = end;
+        puna_cache_keep_window(s->cache, sequence, end);
+    }
+    puna_cache_advance(s->cache, sequence, count, task->tokens);
+    if (keeps_states(s, task) && (checkpoints->last == end || (is_generating && end % PUNA_PASSING_STEP == 0)))
+        puna_cache_keep_state(s->cache, sequence, task->tokens, checkpoints->last == end);
 }
 
 void puna_scheduler_commit(puna_scheduler *s) {
     for (int32_t r = 0; r < s->batch.n_runs; r++) {
         puna_task *task = s->tasks[r];
-        if (task->reuse_prefix) keep_checkpoints(s, task, &s->runs[r]);
-        puna_cache_advance(s->cache, &task->sequence, s->runs[r].n_tokens, task->reuse_prefix ? task->tokens : NULL);
+        if (task->reuse_prefix)
+            advance(s, task, s->runs[r].n_tokens);
+        else
+            puna_cache_advance(s->cache, &task->sequence, s->runs[r].n_tokens, NULL);
         task->first_output = PUNA_MAX(task->first_output, task->sequence.length);
     }
 }

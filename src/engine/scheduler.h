@@ -1,11 +1,13 @@
 /* Decides which tokens of which sequences make up each step. It knows pages, but no tensors and no devices.
  *
- * Tasks are served in order of arrival, and one starts only when those before it have read their prompts. So every
- * step first gives a token to each task that is generating, and fills up with a chunk of prompt. When pages run out,
- * the youngest task gives up its own and goes back to the head of the queue. */
+ * Tasks are served in order of arrival, and one starts only when those before it have read their prompts, or all
+ * but the tail after the last checkpoint. So every step first gives a token to each task that is generating, and fills
+ * up with a chunk of prompt. When pages run out, the youngest task gives up its own and goes back to the head of the
+ * queue. */
 #pragma once
 
 #include "cache/cache.h"
+#include "engine/checkpoints.h"
 #include "graph/plan.h"
 
 enum { PUNA_NO_OUTPUT = INT32_MAX };
@@ -17,8 +19,7 @@ struct puna_task {
     int32_t first_output; /* tokens from this index on want logits; moves on as they are computed */
     puna_pick pick;       /* for the logits of the last token */
     bool reuse_prefix;
-    int32_t *checkpoints; /* rising token indices from which later prompts are likely to differ; may be NULL */
-    size_t n_checkpoints;
+    puna_checkpoints checkpoints;
     puna_sequence sequence;
 
     puna_task *previous, *next;
@@ -35,6 +36,7 @@ typedef struct {
     puna_limits limits;
     /* If not zero, a step that yields a token reads no more than about so many of prompts, so that it comes soon. */
     int32_t shared_tokens;
+    puna_checkpoint_policy policy;
     puna_task_list running, waiting;
     uint64_t pauses;
 

@@ -133,6 +133,20 @@ static puna_status mock_copy_page(puna_program *program, int group, int32_t from
     return ref->copy_page(m->inner, group, from, to, err);
 }
 
+static puna_status mock_export_page(puna_program *program, puna_cache_layer layer, int32_t page, void *bytes,
+                                    puna_error *err) {
+    assert_false(mock_gpu.in_step);
+    PUNA_TRY(maybe_fail((mock *)program, err));
+    return ref->export_page(((mock *)program)->inner, layer, page, bytes, err);
+}
+
+static puna_status mock_import_page(puna_program *program, puna_cache_layer layer, int32_t page, const void *bytes,
+                                    puna_error *err) {
+    assert_false(mock_gpu.in_step);
+    PUNA_TRY(maybe_fail((mock *)program, err));
+    return ref->import_page(((mock *)program)->inner, layer, page, bytes, err);
+}
+
 static const puna_backend mock_backend = {
     .abi = PUNA_BACKEND_ABI,
     .name = "mock",
@@ -146,6 +160,8 @@ static const puna_backend mock_backend = {
     .read = mock_read,
     .finish = mock_finish,
     .copy_page = mock_copy_page,
+    .export_page = mock_export_page,
+    .import_page = mock_import_page,
 };
 
 puna_machine mock_machine(uint64_t gpu_bytes, uint64_t host_bytes) {
