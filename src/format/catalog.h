@@ -34,6 +34,7 @@ typedef struct puna_stored {
     const puna_file *file;        /* NULL: `computed` holds the bytes */
     const void *computed;
     uint64_t offset, bytes;
+    size_t shard; /* of a GGUF model, from 0 */
     int rank;
     puna_encoding encoding;
     const struct puna_stored *scales; /* or NULL */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_KEYS = 1 << 16, MAX_ITEMS = 1 << 26, MAX_SHARDS = 99999, DEFAULT_ALIGNMENT = 32, MAX_ALIGNMENT = 1 << 30 };
+enum { MAX_KEYS = 1 << 16, MAX_ITEMS = 1 << 26, MAX_SHARDS = 99999, MAX_ALIGNMENT = 1 << 30 };
 
 /* Once it has run past the end, it gives zeros and empty strings. */
 typedef struct {
@@ -144,8 +144,8 @@ static puna_status read_int(const puna_metadata *m, const char *key, int64_t min
     return status;
 }
 
-static puna_status read_alignment(const puna_metadata *m, uint64_t *out, puna_error *err) {
-    int64_t alignment = DEFAULT_ALIGNMENT;
+puna_status puna_gguf_alignment(const puna_metadata *m, uint64_t *out, puna_error *err) {
+    int64_t alignment = PUNA_GGUF_ALIGNMENT;
     PUNA_TRY(read_int(m, "general.alignment", 1, MAX_ALIGNMENT, &alignment, err));
     if (alignment & (alignment - 1))
         return puna_fail(err, PUNA_ERR_FORMAT, "the key 'general.alignment' is not a power of two" PUNA_DAMAGED);
@@ -164,7 +164,7 @@ static puna_status read_header(const puna_file *file, puna_metadata *m, puna_cat
     for (uint64_t i = 0; i < n_keys; i++) PUNA_TRY(read_key(&r, m, err));
 
     uint64_t alignment;
-    PUNA_TRY(read_alignment(m, &alignment, err));
+    PUNA_TRY(puna_gguf_alignment(m, &alignment, err));
     const size_t first = catalog->n_tensors;
     for (uint64_t i = 0; i < n_tensors; i++) PUNA_TRY(read_tensor(&r, alignment, catalog, err));
     return puna_catalog_place(catalog, first, PUNA_ROUND_UP(r.at, alignment), err);
@@ -177,17 +177,20 @@ typedef struct {
 
 static puna_status read_shard_keys(const puna_metadata *m, shard *s, puna_error *err) {
     *s = (shard){.count = 1, .n_tensors = -1};
-    PUNA_TRY(read_int(m, "split.count", 0, MAX_SHARDS, &s->count, err));
+    PUNA_TRY(read_int(m, PUNA_SPLIT_COUNT_KEY, 0, MAX_SHARDS, &s->count, err));
     if (s->count <= 1) return PUNA_OK; /* merging shards leaves a zero */
-    PUNA_TRY(read_int(m, "split.no", 0, s->count - 1, &s->index, err));
-    return read_int(m, "split.tensors.count", 0, PUNA_MAX_TENSORS, &s->n_tensors, err);
+    PUNA_TRY(read_int(m, PUNA_SPLIT_INDEX_KEY, 0, s->count - 1, &s->index, err));
+    return read_int(m, PUNA_SPLIT_TENSORS_KEY, 0, PUNA_MAX_TENSORS, &s->n_tensors, err);
 }
 
 static puna_status read_file(const char *path, puna_metadata *m, puna_catalog *catalog, shard *s, puna_error *err) {
     const puna_file *file;
     PUNA_TRY(puna_catalog_open(catalog, path, &file, err));
+    const size_t first = catalog->n_tensors;
     puna_status status = read_header(file, m, catalog, err);
     if (status == PUNA_OK) status = read_shard_keys(m, s, err);
+    for (size_t i = first; status == PUNA_OK && i < catalog->n_tensors; i++)
+        catalog->tensors[i].shard = (size_t)s->index;
     if (status != PUNA_OK) puna_error_prefix(err, "%s", path);
     return status;
 }

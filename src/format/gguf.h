@@ -4,6 +4,15 @@
 #include "format/catalog.h"
 #include "format/metadata.h"
 
+#define PUNA_SPLIT_INDEX_KEY "split.no"
+#define PUNA_SPLIT_COUNT_KEY "split.count"
+#define PUNA_SPLIT_TENSORS_KEY "split.tensors.count"
+
+/* Of tensors, unless the key general.alignment gives another. */
+enum { PUNA_GGUF_ALIGNMENT = 32 };
+
+puna_status puna_gguf_alignment(const puna_metadata *m, uint64_t *out, puna_error *err);
+
 /* `path` may be any shard. A file with no tensors (a vocabulary) is valid. The metadata and the catalog start empty,
  * and need freeing even after a failure. The metadata's strings lie in the catalog's files. */
 puna_status puna_gguf_read(const char *path, puna_metadata *metadata, puna_catalog *catalog, puna_error *err);

@@ -1,0 +1,117 @@
+#define _GNU_SOURCE
+#include "base/draft_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/disk.h"
+#include "base/system.h"
+
+struct puna_draft_file {
+    char *path, *folder, *draft_path;
+    char handle_path[48]; /* by which a file without a name gets one */
+    int handle;
+    bool is_named; /* as `draft_path` */
+};
+
+static puna_status fail(const puna_draft_file *file, puna_error *err) {
+    return puna_fail(err, PUNA_ERR_IO, "cannot write %s: %s", file->path, strerror(errno));
+}
+
+/* Where the system allows, the draft has no name, so that even a kill leaves nothing behind. */
+static void open_draft(puna_draft_file *file) {
+#ifdef O_TMPFILE
+    file->handle = open(file->folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    snprintf(file->handle_path, sizeof file->handle_path, "/proc/self/fd/%d", file->handle);
+    if (file->handle >= 0 && access(file->handle_path, F_OK) == 0) return;
+    if (file->handle >= 0) close(file->handle);
+#endif
+    file->handle = open(file->draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    file->is_named = file->handle >= 0;
+}
+
+static puna_status start(puna_draft_file *file, const char *path, uint64_t size, puna_error *err) {
+    const char *slash = strrchr(path, '/');
+    file->path = puna_strdup(path);
+    file->folder = slash ? puna_format("%.*s", (int)(slash - path + 1), path) : puna_strdup("./");
+    file->draft_path = file->folder ? puna_format("%s.puna-%" PRIx64 ".tmp", file->folder, puna_random_seed()) : NULL;
+    if (!file->path || !file->draft_path) return puna_fail_memory(err);
+
+    struct stat old;
+    const bool exists = stat(path, &old) == 0;
+    if (!exists && errno != ENOENT) return fail(file, err);
+    if (!*(slash ? slash + 1 : path) || (exists && !S_ISREG(old.st_mode)))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "cannot write '%s', which is not a regular file; name one", path);
+    const uint64_t room = puna_disk_free_bytes(file->folder);
+    if (size > room)
+        return puna_fail(err, PUNA_ERR_IO, "%s needs %s, but its disk has %s free; make room or choose another", path,
+                         puna_size(size).text, puna_size(room).text);
+    open_draft(file);
+    if (file->handle < 0 || ftruncate(file->handle, (off_t)size) != 0) return fail(file, err);
+    if (exists) (void)fchmod(file->handle, old.st_mode & 0777);
+    return PUNA_OK;
+}
+
+puna_status puna_draft_file_create(const char *path, uint64_t size, puna_draft_file **out, puna_error *err) {
+    *out = NULL;
+    puna_draft_file *file = puna_calloc(1, sizeof *file);
+    if (!file) return puna_fail_memory(err);
+    file->handle = -1;
+    const puna_status status = start(file, path, size, err);
+    if (status == PUNA_OK)
+        *out = file;
+    else
+        puna_draft_file_close(file);
+    return status;
+}
+
+puna_status puna_draft_file_write(puna_draft_file *file, uint64_t offset, const void *bytes, size_t length,
+                                  puna_error *err) {
+    for (size_t done = 0; done < length;) {
+        const ssize_t written = pwrite(file->handle, (const char *)bytes + done, length - done, (off_t)(offset + done));
+        if (written < 0 && errno != EINTR) return fail(file, err);
+        if (written > 0) done += (size_t)written;
+    }
+    return PUNA_OK;
+}
+
+puna_status puna_draft_file_flush(puna_draft_file *file, puna_error *err) {
+    return fsync(file->handle) == 0 || errno == EINVAL ? PUNA_OK : fail(file, err);
+}
+
+puna_status puna_draft_file_publish(puna_draft_file *file, puna_error *err) {
+    PUNA_TRY(puna_draft_file_flush(file, err));
+    if (!file->is_named && linkat(AT_FDCWD, file->handle_path, AT_FDCWD, file->draft_path, AT_SYMLINK_FOLLOW) != 0)
+        return fail(file, err);
+    file->is_named = true;
+    if (rename(file->draft_path, file->path) != 0) return fail(file, err);
+    file->is_named = false;
+    const int folder = open(file->folder, O_RDONLY | O_CLOEXEC);
+    if (folder >= 0) {
+        (void)fsync(folder); /* without it, a power cut may bring the old file back, which is whole too */
+        close(folder);
+    }
+    return PUNA_OK;
+}
+
+void puna_draft_file_close(puna_draft_file *file) {
+    if (!file) return;
+    if (file->handle >= 0) close(file->handle);
+    if (file->is_named) unlink(file->draft_path);
+    puna_free(file->path);
+    puna_free(file->folder);
+    puna_free(file->draft_path);
+    puna_free(file);
+}
+
+bool puna_is_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}

@@ -1,0 +1,22 @@
+/* A file that takes its name only once it is whole. Until then, whatever has that name stays as it is. */
+#pragma once
+
+#include "base/str.h"
+
+typedef struct puna_draft_file puna_draft_file;
+
+/* Starts a file of `size` zeros beside `path`. Refuses a path that is not a regular file, and a disk without the room.
+ */
+puna_status puna_draft_file_create(const char *path, uint64_t size, puna_draft_file **out, puna_error *err);
+/* Safe from any thread. */
+puna_status puna_draft_file_write(puna_draft_file *file, uint64_t offset, const void *bytes, size_t length,
+                                  puna_error *err);
+/* Returns once the content would survive a power cut. */
+puna_status puna_draft_file_flush(puna_draft_file *file, puna_error *err);
+/* Flushes it, and puts it in the place of what had the name. */
+puna_status puna_draft_file_publish(puna_draft_file *file, puna_error *err);
+/* Leaves nothing of a file that was not published. NULL does nothing. */
+void puna_draft_file_close(puna_draft_file *file);
+
+/* Whether both exist and are one file, through whatever links. */
+bool puna_is_same_file(const char *a, const char *b);
