@@ -43,7 +43,7 @@ static puna_status supports(const puna_device *device, const puna_graph *graph, 
     (void)device, (void)graph, (void)limits;
     const puna_tensor *tensors[PUNA_MAX_PARTS];
     for (int i = 0, count = puna_op_tensors(op, tensors); i < count; i++)
-        if (!puna_layout_of(tensors[i]->type).bits)
+        if (!puna_layout_of(tensors[i]->type)->bits)
             return puna_fail(err, PUNA_ERR_UNSUPPORTED, "no CPU kernel for %s", puna_type_of(tensors[i]->type)->name);
     return PUNA_OK;
 }

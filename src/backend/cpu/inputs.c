@@ -9,41 +9,31 @@
 #define COARSE_ERROR 0.0625
 
 size_t puna_input_stride(const puna_tensor *weight) {
-    const puna_layout layout = puna_layout_of(weight->type);
-    const size_t bytes = weight->cols / (size_t)layout.block_cols * puna_input_block_bytes(layout);
+    const puna_form *form = puna_form_for(weight->type);
+    const size_t bytes = weight->cols / (size_t)form->block_cols * puna_input_block_bytes(form);
     return (PUNA_CEIL_DIV(bytes + 1, LINE_BYTES) | 1) * LINE_BYTES; /* an odd count of lines spreads over cache sets */
 }
 
-/* The first of the matrices that has the same type as number `i`. They share their inputs. */
+/* The first of the matrices that takes the same inputs as number `i`. They share them. */
 static int first_alike(const puna_matrix *matrices, int i) {
-    int first = 0;
-    while (matrices[first].tensor->type != matrices[i].tensor->type) first++;
-    return first;
-}
-
-/* A block of 8-bit inputs, of either size. */
-typedef struct {
-    const int8_t *q;
-    float scale;
-} byte_block;
-
-static byte_block byte_block_at(puna_layout layout, const uint8_t *row, size_t index) {
-    const puna_large_input *large = (const void *)row;
-    const puna_small_input *small = (const void *)row;
-    return puna_is_large(layout) ? (byte_block){large[index].q, large[index].scale}
-                                 : (byte_block){small[index].q, small[index].scale};
+    const puna_layout *layout = puna_layout_of(matrices[i].tensor->type);
+    for (int first = 0; first < i; first++) {
+        const puna_layout *other = puna_layout_of(matrices[first].tensor->type);
+        if (other->form == layout->form && other->zero == layout->zero) return first;
+    }
+    return i;
 }
 
 /* Rounding to a step errs by step / sqrt(12). NaN is never coarse. */
-static bool is_coarse(puna_layout layout, const uint8_t *rounded, const float *x, size_t cols) {
-    const size_t blocks = cols / (size_t)layout.block_cols;
+static bool is_coarse(const puna_form *form, const uint8_t *rounded, const float *x, size_t cols) {
+    const size_t blocks = cols / (size_t)form->block_cols;
     float sums[GROUP_COLS] = {0};
     for (size_t i = 0; i < cols; i += GROUP_COLS)
         for (size_t j = 0; j < GROUP_COLS; j++) sums[j] += fabsf(x[i + j]);
     double magnitude = 0, steps = 0;
     for (size_t j = 0; j < GROUP_COLS; j++) magnitude += sums[j];
     for (size_t b = 0; b < blocks; b++) {
-        const double step = byte_block_at(layout, rounded, b).scale;
+        const double step = puna_tail_of(form, rounded + b * puna_input_block_bytes(form))->scale;
         steps += step * step;
     }
     return sqrt(steps / (12 * (double)blocks)) > COARSE_ERROR * magnitude / (double)cols;
@@ -51,13 +41,14 @@ static bool is_coarse(puna_layout layout, const uint8_t *rounded, const float *x
 
 static void round_remainder(const puna_worker *worker, puna_type type, uint8_t *remainder, const uint8_t *rounded,
                             const float *x, size_t cols) {
-    const puna_layout layout = puna_layout_of(type);
-    const size_t block_cols = (size_t)layout.block_cols;
+    const puna_form *form = puna_form_for(type);
+    const size_t block_cols = (size_t)form->block_cols;
     float lost[LARGE_BLOCK_COLS];
-    for (size_t b = 0; b < cols / block_cols; b++, x += block_cols) {
-        const byte_block block = byte_block_at(layout, rounded, b);
-        for (size_t i = 0; i < block_cols; i++) lost[i] = x[i] - block.scale * (float)block.q[i];
-        worker->program->kernels.quantize(type, remainder + b * puna_input_block_bytes(layout), lost, block_cols);
+    for (size_t at = 0, col = 0; col < cols; col += block_cols, at += puna_input_block_bytes(form)) {
+        const int8_t *q = (const int8_t *)rounded + at;
+        const float scale = puna_tail_of(form, rounded + at)->scale;
+        for (size_t i = 0; i < block_cols; i++) lost[i] = x[col + i] - scale * (float)q[i];
+        worker->program->kernels.quantize(type, remainder + at, lost, block_cols);
     }
 }
 
@@ -73,12 +64,12 @@ static void prepare_row(puna_worker *worker, const float *x, size_t row, const p
         if (first_alike(matrices, i) != i) continue;
         const puna_type type = matrices[i].tensor->type;
         uint8_t *into = (uint8_t *)inputs[i].rows + row * inputs[i].stride;
-        const puna_layout layout = puna_layout_of(type);
-        if (layout.shape == PUNA_SHAPE_FLOAT)
+        const puna_form *form = puna_form_for(type);
+        if (form->shape == PUNA_SHAPE_FLOAT)
             memcpy(into, x, cols * sizeof *x);
         else
             worker->program->kernels.quantize(type, into, x, cols);
-        const bool coarse = layout.shape == PUNA_SHAPE_BYTE && is_coarse(layout, into, x, cols);
+        const bool coarse = form->shape == PUNA_SHAPE_BYTE && is_coarse(form, into, x, cols);
         into[inputs[i].stride - 1] = coarse;
         if (coarse) round_remainder(worker, type, into + inputs[i].to_remainder, into, x, cols);
     }

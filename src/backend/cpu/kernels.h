@@ -13,10 +13,9 @@ enum { MEMORY_STREAMS = 4 }; /* a core draws a fifth more from memory with four 
 /* Adds weights times each token's inputs to that token's outputs. Packed weights are whole consecutive panels; expanded
  * ones are some blocks of one panel. */
 typedef struct {
-    puna_type type;
-    bool packed;
-    const uint8_t *weights; /* aligned to 32 bytes */
-    size_t panels, blocks;
+    const uint8_t *weights;
+    const puna_code_tables *tables;
+    size_t panels, cols;
     const uint8_t *const *inputs; /* a row for each token */
     size_t input_offset;          /* bytes from the start of a row to the first block */
     size_t tokens;
@@ -27,21 +26,42 @@ typedef struct {
     size_t ahead_bytes;
 } puna_panel_product;
 
+typedef void puna_multiplier(const puna_panel_product *product);
+
+/* Columns of a packed panel, a whole number of bundles. */
+typedef struct {
+    puna_type type;
+    const uint8_t *packed;
+    const puna_code_tables *tables;
+    size_t cols;
+} puna_piece;
+
+typedef struct {
+    void (*expand)(uint8_t *expanded, const puna_piece *piece); /* `expanded` is aligned to a line */
+    puna_multiplier *multiply_packed;
+    size_t packed_tokens; /* the most that it takes */
+} puna_type_kernels;
+
 typedef struct {
     /* Rounds a row into the inputs of `type`, which is quantised. NaN and infinity reach the scale. */
     void (*quantize)(puna_type type, uint8_t *inputs, const float *x, size_t cols);
-    void (*expand)(puna_type type, uint8_t *expanded, const uint8_t *packed, size_t blocks);
-    void (*multiply)(const puna_panel_product *product);
-    size_t packed_tokens; /* `multiply` takes packed weights for up to this many tokens */
+    puna_multiplier *multiply[PUNA_FORMS]; /* expanded weights */
+    puna_type_kernels types[PUNA_TYPE_IDS];
+    puna_code_tables tables;
 } puna_kernels;
 
 /* `features` are PUNA_CPU_* bits. */
 puna_kernels puna_kernels_select(unsigned features);
 
+void puna_add_portable_expansion(puna_kernels *kernels);
 void puna_add_portable_products(puna_kernels *kernels);
 
 void puna_add_avx2_inputs(puna_kernels *kernels);
-void puna_add_avx2_products(puna_kernels *kernels);
+void puna_add_avx2_expanded(puna_kernels *kernels);
+void puna_add_avx2_packed_small(puna_kernels *kernels);
+void puna_add_avx2_packed_large(puna_kernels *kernels);
+void puna_add_avx2_packed_tables(puna_kernels *kernels);
+void puna_add_avx2_codebooks(puna_kernels *kernels);
 
 /* Blocks smaller than this round to zero: the reciprocal of their scale could overflow. */
 #define PUNA_SMALLEST_INPUT 1e-30f

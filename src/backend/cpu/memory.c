@@ -19,7 +19,7 @@ static void add_needs(needs *n, const puna_program *program, const puna_op *op) 
     size_t input_bytes = 0;
     for (int i = 0, count = puna_op_tensors(op, tensors); i < count; i++) {
         need(&n->row, tensors[i]->cols);
-        need(&n->panel, PANEL_ROWS * puna_row_bytes(tensors[i]->type, tensors[i]->cols));
+        need(&n->panel, puna_panel_bytes(tensors[i]->type, tensors[i]->cols));
         input_bytes += rows * puna_input_stride(tensors[i]);
     }
     if (op->kind != PUNA_OP_EMBED) need(&n->inputs, input_bytes);

@@ -1,11 +1,28 @@
-/* Packs GGUF's blocks into panels. It moves four weights at a time, as bytes of a little-endian word. */
+/* Packs GGUF's blocks into panels. It moves four weights at a time, as bytes of a little-endian word.
+ *
+ * Each type's function packs one row of one bundle. `lines` points at the row's place in a line. */
 #include "backend/cpu/panel.h"
 
 #include <string.h>
 
 #include "quant/blocks.h"
 
-#define LOW_NIBBLES 0x0f0f0f0fu
+#define EACH_BYTE 0x01010101u
+#define FIELD(type, name) (block + offsetof(puna_block_##type, name))
+
+/* Where one row's parts of a bundle go. */
+typedef struct {
+    const puna_layout *layout;
+    uint8_t *bundle;
+    size_t row;
+} place;
+
+PUNA_INLINE uint8_t *scale_lines(place to) { return to.bundle + puna_halves_bytes(to.layout) + 4 * to.row; }
+
+PUNA_INLINE uint8_t *group_lines(place to, int group) {
+    return to.bundle + puna_header_bytes(to.layout) + (size_t)group * GROUP_COLS * puna_column_bytes(to.layout) +
+           4 * to.row;
+}
 
 PUNA_INLINE uint32_t word_at(const uint8_t *bytes, int index) {
     uint32_t word;
@@ -13,13 +30,43 @@ PUNA_INLINE uint32_t word_at(const uint8_t *bytes, int index) {
     return word;
 }
 
-/* `lines` points at the row's place in the first line. */
+PUNA_INLINE uint16_t half_at(const uint8_t *bytes, int index) {
+    uint16_t half;
+    memcpy(&half, bytes + 2 * index, sizeof half);
+    return half;
+}
+
 PUNA_INLINE void put_word(uint8_t *lines, int line, uint32_t word) {
     memcpy(lines + line * LINE_BYTES, &word, sizeof word);
 }
 
+PUNA_INLINE void copy_words(uint8_t *lines, const uint8_t *bytes, int count) {
+    for (int line = 0; line < count; line++) put_word(lines, line, word_at(bytes, line));
+}
+
+/* The F16 scale, and the offset that follows it. */
+PUNA_INLINE void put_halves(place to, const void *halves) {
+    for (size_t i = 0; i < puna_halves_bytes(to.layout) / HALF_LINE_BYTES; i++)
+        memcpy(to.bundle + i * HALF_LINE_BYTES + 2 * to.row, (const uint8_t *)halves + 2 * i, 2);
+}
+
+/* Makes a plane of the `bits` bits at `shift` in each byte of `words` words. Returns what follows it. */
+PUNA_INLINE uint8_t *put_plane(uint8_t *lines, const uint8_t *bytes, int words, int shift, int bits) {
+    const int count = words * bits / 8;
+    for (int line = 0; line < count; line++) {
+        uint32_t word = 0;
+        for (int field = 0; field < 8 / bits; field++)
+            word |= (word_at(bytes, field * count + line) >> shift & ((1u << bits) - 1) * EACH_BYTE) << field * bits;
+        put_word(lines, line, word);
+    }
+    return lines + count * LINE_BYTES;
+}
+
+/* Bit j becomes the lowest bit of byte j. */
+PUNA_INLINE uint32_t spread_bits(uint32_t four) { return (four & 15) * 0x204081u & EACH_BYTE; }
+
 /* Bit 4s + j of `bits` becomes bit s of byte j. */
-PUNA_INLINE uint32_t fifth_bits_by_step(uint32_t bits) {
+PUNA_INLINE uint32_t bits_by_step(uint32_t bits) {
     uint32_t word = 0;
     for (int j = 0; j < 4; j++) {
         uint32_t column = bits >> j & 0x11111111u;
@@ -30,87 +77,293 @@ PUNA_INLINE uint32_t fifth_bits_by_step(uint32_t bits) {
     return word;
 }
 
-PUNA_INLINE void pack_small(puna_layout layout, uint8_t *lines, const uint8_t *quants) {
-    if (layout.bits == 5) {
-        put_word(lines, 4, fifth_bits_by_step(word_at(quants, 0)));
-        quants += 4;
+/* ---- Plain weights ---- */
+
+/* Q4_0, Q4_1, Q5_0 and Q5_1. */
+PUNA_INLINE void pack_small(place to, const uint8_t *block) {
+    put_halves(to, block);
+    block += puna_halves_bytes(to.layout) / PANEL_ROWS;
+    if (to.layout->bits == 5) put_word(group_lines(to, 0), 4, bits_by_step(word_at(block, 0)));
+    copy_words(group_lines(to, 0), block + 4 * (to.layout->bits - 4), 4);
+}
+
+PUNA_INLINE void pack_q8_0(place to, const uint8_t *block) {
+    put_halves(to, block);
+    for (size_t s = 0; s < GROUP_COLS / 2; s++)
+        memcpy(to.bundle + (1 + s) * HALF_LINE_BYTES + 2 * to.row, FIELD(q8_0, q) + 2 * s, 2);
+}
+
+PUNA_INLINE void pack_q1_0(place to, const uint8_t *block) {
+    put_halves(to, block);
+    for (int g = 0; g < 4; g++) put_word(group_lines(to, g), 0, bits_by_step(word_at(FIELD(q1_0, bits), g)));
+}
+
+PUNA_INLINE void pack_q2_0(place to, const uint8_t *block) {
+    put_halves(to, block);
+    uint32_t steps[2 * GROUP_STEPS];
+    for (int s = 0; s < 2 * GROUP_STEPS; s++) {
+        const uint32_t byte = FIELD(q2_0, low)[s];
+        steps[s] = byte | byte << 6 | byte << 12 | byte << 18;
     }
-    for (int line = 0; line < 4; line++) put_word(lines, line, word_at(quants, line));
+    for (int g = 0; g < 2; g++) put_plane(group_lines(to, g), (uint8_t *)(steps + g * GROUP_STEPS), GROUP_STEPS, 0, 2);
 }
 
-/* A group's 32 weights have their low bits at `shift` in 32 bytes. */
-PUNA_INLINE void pack_nibbles(uint8_t *lines, const uint8_t *low, int shift) {
-    for (int s = 0; s < 4; s++)
-        put_word(lines, s,
-                 (word_at(low, s) >> shift & LOW_NIBBLES) | (word_at(low, s + 4) >> shift & LOW_NIBBLES) << 4);
+/* The two bits that Q2_K, Q3_K and TQ2_0 lay out alike. */
+PUNA_INLINE void put_two_bits(place to, const uint8_t *low) {
+    for (int g = 0; g < 8; g++) put_plane(group_lines(to, g), low + g / 4 * 32, GROUP_STEPS, g % 4 * 2, 2);
 }
 
-/* Likewise their top `bits` bits. */
-PUNA_INLINE void pack_top_bits(uint8_t *lines, const uint8_t *high, int shift, int bits) {
-    const uint32_t mask = bits == 1 ? 0x01010101u : 0x03030303u;
-    const int steps = GROUP_STEPS / bits;
-    for (int line = 0; line < bits; line++) {
-        uint32_t word = 0;
-        for (int s = 0; s < steps; s++) word |= (word_at(high, line * steps + s) >> shift & mask) << s * bits;
-        put_word(lines, 4 + line, word);
-    }
+PUNA_INLINE void pack_tq2_0(place to, const uint8_t *block) {
+    put_halves(to, FIELD(tq2_0, scale));
+    put_two_bits(to, FIELD(tq2_0, low));
 }
 
-PUNA_INLINE void pack_q4_k_or_q5_k(puna_layout layout, uint8_t *lines, const uint8_t *block) {
-    const uint8_t *low = block + (layout.bits == 4 ? offsetof(puna_block_q4_k, low) : offsetof(puna_block_q5_k, low));
-    for (int line = 0; line < 3; line++)
-        put_word(lines, line, word_at(block + offsetof(puna_block_q4_k, groups), line));
+PUNA_INLINE void read_digits(uint8_t *restrict weights, const uint8_t *bytes, int count, int digits) {
+    for (int k = 0; k < digits; k++)
+        for (int i = 0; i < count; i++) weights[k * count + i] = (uint8_t)puna_tq1_0_digit(bytes[i], k);
+}
+
+PUNA_INLINE void pack_tq1_0(place to, const uint8_t *block) {
+    put_halves(to, FIELD(tq1_0, scale));
+    uint8_t weights[LARGE_BLOCK_COLS];
+    read_digits(weights, FIELD(tq1_0, first), 32, 5);
+    read_digits(weights + 160, FIELD(tq1_0, second), 16, 5);
+    read_digits(weights + 240, FIELD(tq1_0, third), 4, 4);
+    for (int g = 0; g < 8; g++) put_plane(group_lines(to, g), weights + g * GROUP_COLS, GROUP_STEPS, 0, 2);
+}
+
+PUNA_INLINE void pack_q2_k(place to, const uint8_t *block) {
+    put_halves(to, FIELD(q2_k, scale));
+    copy_words(scale_lines(to), FIELD(q2_k, groups), 4);
+    put_two_bits(to, FIELD(q2_k, low));
+}
+
+PUNA_INLINE void pack_q3_k(place to, const uint8_t *block) {
+    put_halves(to, FIELD(q3_k, scale));
+    copy_words(scale_lines(to), FIELD(q3_k, groups), 3);
+    put_two_bits(to, FIELD(q3_k, low));
+    for (int g = 0; g < 8; g++) put_plane(group_lines(to, g) + 2 * LINE_BYTES, FIELD(q3_k, high), GROUP_STEPS, g, 1);
+}
+
+PUNA_INLINE void pack_q4_k_or_q5_k(place to, const uint8_t *block) {
+    put_halves(to, block);
+    copy_words(scale_lines(to), FIELD(q4_k, groups), 3);
+    const uint8_t *low = to.layout->bits == 4 ? FIELD(q4_k, low) : FIELD(q5_k, low);
     for (int g = 0; g < 8; g++) {
-        uint8_t *group = lines + (3 + g * layout.bits) * LINE_BYTES;
-        pack_nibbles(group, low + g / 2 * 32, g % 2 * 4);
-        if (layout.bits == 5) pack_top_bits(group, block + offsetof(puna_block_q5_k, high), g, 1);
+        uint8_t *rest = put_plane(group_lines(to, g), low + g / 2 * 32, GROUP_STEPS, g % 2 * 4, 4);
+        if (to.layout->bits == 5) put_plane(rest, FIELD(q5_k, high), GROUP_STEPS, g, 1);
     }
 }
 
-PUNA_INLINE void pack_q6_k(uint8_t *lines, const uint8_t *block) {
+PUNA_INLINE void pack_q6_k(place to, const uint8_t *block) {
+    put_halves(to, FIELD(q6_k, scale));
     for (int line = 0; line < 4; line++)
-        put_word(lines, line, word_at(block + offsetof(puna_block_q6_k, group_scales), line));
+        put_word(scale_lines(to), line, word_at(FIELD(q6_k, group_scales), line) ^ 128 * EACH_BYTE);
     for (int g = 0; g < 8; g++) {
-        uint8_t *group = lines + (4 + g * 6) * LINE_BYTES;
-        pack_nibbles(group, block + offsetof(puna_block_q6_k, low) + g / 4 * 64 + g % 2 * 32, g % 4 / 2 * 4);
-        pack_top_bits(group, block + offsetof(puna_block_q6_k, high) + g / 4 * 32, g % 4 * 2, 2);
+        const uint8_t *low = FIELD(q6_k, low) + g / 4 * 64 + g % 2 * 32;
+        uint8_t *rest = put_plane(group_lines(to, g), low, GROUP_STEPS, g % 4 / 2 * 4, 4);
+        put_plane(rest, FIELD(q6_k, high) + g / 4 * 32, GROUP_STEPS, g % 4 * 2, 2);
     }
 }
 
-PUNA_INLINE void pack_block(puna_type type, uint8_t *packed, size_t row, const uint8_t *block) {
-    const puna_layout layout = puna_layout_of(type);
-    if (layout.shape == PUNA_SHAPE_FLOAT) {
-        memcpy(packed + row * (size_t)layout.bits / 8, block, (size_t)layout.bits / 8);
-        return;
+/* ---- Tables ---- */
+
+PUNA_INLINE void put_byte_scale(place to, int index, int scale) {
+    to.bundle[puna_halves_bytes(to.layout) + (size_t)index * PANEL_ROWS + to.row] = (uint8_t)scale;
+}
+
+PUNA_INLINE void put_iq4_group(uint8_t *lines, const uint8_t *low) {
+    for (int line = 0; line < 4; line++) {
+        const uint32_t word = word_at(low, line), swap = (word ^ word >> 8) & 0xff00;
+        put_word(lines, line, word ^ swap ^ swap << 8);
     }
-    const size_t floats = puna_header_floats(layout);
-    const uint8_t *halves = type == PUNA_Q6_K ? block + offsetof(puna_block_q6_k, scale) : block;
-    for (size_t i = 0; i < floats; i++) memcpy(packed + i * HALF_LINE_BYTES + 2 * row, halves + 2 * i, 2);
-
-    uint8_t *rest = packed + floats * HALF_LINE_BYTES;
-    if (layout.shape == PUNA_SHAPE_WORD)
-        for (size_t s = 0; s < GROUP_COLS / 2; s++) memcpy(rest + s * HALF_LINE_BYTES + 2 * row, block + 2 + 2 * s, 2);
-    else if (type == PUNA_Q6_K)
-        pack_q6_k(rest + 4 * row, block);
-    else if (puna_is_large(layout))
-        pack_q4_k_or_q5_k(layout, rest + 4 * row, block);
-    else
-        pack_small(layout, rest + 4 * row, block + 2 * floats);
 }
 
-PUNA_INLINE void pack_panel(puna_type type, uint8_t *restrict panel, const uint8_t *restrict rows, size_t n_rows,
-                            size_t cols) {
-    const puna_layout layout = puna_layout_of(type);
-    const size_t blocks = cols / (size_t)layout.block_cols, packed_bytes = puna_block_bytes(layout, true);
-    const size_t block_bytes = packed_bytes / PANEL_ROWS;
-    if (n_rows < PANEL_ROWS) memset(panel, 0, blocks * packed_bytes);
-    for (size_t b = 0; b < blocks; b++)
-        for (size_t row = 0; row < n_rows; row++)
-            pack_block(type, panel + b * packed_bytes, row, rows + (row * blocks + b) * block_bytes);
+PUNA_INLINE void pack_iq4_nl(place to, const uint8_t *block) {
+    put_halves(to, block);
+    put_iq4_group(group_lines(to, 0), FIELD(iq4_nl, low));
 }
 
-void puna_pack_panel(puna_type type, uint8_t *panel, const uint8_t *rows, size_t n_rows, size_t cols) {
-#define PACK_CASE(name, ...) \
-    case name: pack_panel(name, panel, rows, n_rows, cols); break;
-    switch ((int)type) { PUNA_EACH_LAYOUT(PACK_CASE) }
+PUNA_INLINE void pack_iq4_xs(place to, const uint8_t *block) {
+    put_halves(to, block);
+    puna_block_iq4_xs header;
+    memcpy(&header, block, offsetof(puna_block_iq4_xs, low));
+    for (int g = 0; g < 8; g++) {
+        put_byte_scale(to, g, puna_iq4_xs_group_scale(&header, g));
+        put_iq4_group(group_lines(to, g), FIELD(iq4_xs, low) + 16 * g);
+    }
+}
+
+PUNA_INLINE void pack_mxfp4(place to, const uint8_t *block) {
+    put_byte_scale(to, 0, *FIELD(mxfp4, exponent));
+    copy_words(group_lines(to, 0), FIELD(mxfp4, low), 4);
+}
+
+/* Scales lose their sign, which is ignored, and the one that counts as zero becomes zero. */
+PUNA_INLINE void pack_nvfp4(place to, const uint8_t *block) {
+    uint32_t steps[2 * GROUP_STEPS];
+    for (int i = 0; i < 4; i++) {
+        const int scale = FIELD(nvfp4, group_scales)[i];
+        put_byte_scale(to, i, scale == 0x7f ? 0 : scale & 0x7f);
+        for (int s = 0; s < 4; s++) steps[4 * i + s] = word_at(FIELD(nvfp4, low), 2 * i + s % 2) >> s / 2 * 4;
+    }
+    for (int g = 0; g < 2; g++) put_plane(group_lines(to, g), (uint8_t *)(steps + g * GROUP_STEPS), GROUP_STEPS, 0, 4);
+}
+
+/* ---- Codebooks ---- */
+
+/* A block of any of these types, with a byte for each thing. */
+typedef struct {
+    uint16_t scale;
+    uint8_t scales[16], low[64], high[64], signs[32];
+} book_block;
+
+PUNA_INLINE void put_book_block(place to, const book_block *b) {
+    const int lines = puna_code_lines(to.layout), high_bits = to.layout->bits - 8;
+    put_halves(to, &b->scale);
+    uint8_t *high = put_plane(scale_lines(to), b->scales, to.layout->scale_count / 4, 0, 4);
+    for (int i = 0; high_bits && i < lines; i++) high = put_plane(high, b->high + 32 * i, 8, 0, high_bits);
+    for (int g = 0; g < 8; g++) {
+        copy_words(group_lines(to, g), b->low + 4 * lines * g, lines);
+        if (!to.layout->signs) continue;
+        uint32_t signs = 0;
+        for (int r = 0; r < 4; r++)
+            signs |= (spread_bits(b->signs[4 * g + r]) | spread_bits(b->signs[4 * g + r] >> 4) << 4) << r;
+        put_word(group_lines(to, g), lines, signs);
+    }
+}
+
+PUNA_INLINE void read_signs_and_scale(book_block *b, int g, uint32_t bits) {
+    b->scales[g] = (uint8_t)(bits >> 28);
+    for (int r = 0; r < 4; r++) b->signs[4 * g + r] = puna_even_signs(bits >> 7 * r & 127);
+}
+
+/* Gives each field of `bits` bits a byte, with whatever lay above it. */
+PUNA_INLINE void read_fields(uint8_t *restrict fields, const uint8_t *bytes, int count, int bits) {
+    for (int i = 0; i < count * bits / 8; i++)
+        for (int k = 0; k < 8 / bits; k++) fields[i * 8 / bits + k] = bytes[i] >> k * bits;
+}
+
+PUNA_INLINE void read_iq2_xxs(book_block *b, const uint8_t *block) {
+    for (int g = 0; g < 8; g++) {
+        memcpy(b->low + 4 * g, FIELD(iq2_xxs, groups) + 8 * g, 4);
+        read_signs_and_scale(b, g, word_at(FIELD(iq2_xxs, groups), 2 * g + 1));
+    }
+}
+
+PUNA_INLINE void read_iq2_xs(book_block *b, const uint8_t *block) {
+    read_fields(b->scales, FIELD(iq2_xs, groups), 16, 4);
+    for (int r = 0; r < 32; r++) {
+        const unsigned run = half_at(FIELD(iq2_xs, runs), r);
+        b->low[r] = (uint8_t)run;
+        b->high[r] = (uint8_t)(run >> 8);
+        b->signs[r] = puna_even_signs(run >> 9);
+    }
+}
+
+PUNA_INLINE void read_iq2_s(book_block *b, const uint8_t *block) {
+    read_fields(b->scales, FIELD(iq2_s, groups), 16, 4);
+    read_fields(b->high, FIELD(iq2_s, codes_high), 32, 2);
+    memcpy(b->low, FIELD(iq2_s, codes), 32);
+    memcpy(b->signs, FIELD(iq2_s, signs), 32);
+}
+
+PUNA_INLINE void read_iq3_xxs(book_block *b, const uint8_t *block) {
+    memcpy(b->low, FIELD(iq3_xxs, codes), 64);
+    for (int g = 0; g < 8; g++) read_signs_and_scale(b, g, word_at(FIELD(iq3_xxs, groups), g));
+}
+
+PUNA_INLINE void read_iq3_s(book_block *b, const uint8_t *block) {
+    read_fields(b->scales, FIELD(iq3_s, groups), 8, 4);
+    for (int i = 0; i < 16; i++) {
+        const uint32_t bits = spread_bits(FIELD(iq3_s, codes_high)[i / 2] >> i % 2 * 4);
+        memcpy(b->high + 4 * i, &bits, sizeof bits);
+    }
+    memcpy(b->low, FIELD(iq3_s, codes), 64);
+    memcpy(b->signs, FIELD(iq3_s, signs), 32);
+}
+
+/* In both IQ1 types, the sign of the shift becomes the top bit of the code. */
+PUNA_INLINE void read_iq1_s(book_block *b, const uint8_t *block) {
+    memcpy(b->low, FIELD(iq1_s, codes), 32);
+    for (int g = 0; g < 8; g++) {
+        const unsigned group = half_at(FIELD(iq1_s, groups), g);
+        b->scales[g] = group >> 12 & 7;
+        for (int r = 0; r < 4; r++) b->high[4 * g + r] = (uint8_t)((group >> 3 * r & 7) | group >> 15 << 3);
+    }
+}
+
+PUNA_INLINE void read_iq1_m(book_block *b, const uint8_t *block) {
+    uint16_t groups[4];
+    memcpy(groups, FIELD(iq1_m, groups), sizeof groups);
+    b->scale = puna_iq1_m_scale(groups);
+    for (int g = 0; g < 16; g++) b->scales[g] = groups[g / 4] >> g % 4 * 3 & 7;
+    memcpy(b->low, FIELD(iq1_m, codes), 32);
+    read_fields(b->high, FIELD(iq1_m, runs), 32, 4);
+}
+
+#define DEFINE_BOOK_PACKER(type) \
+    PUNA_INLINE void pack_##type(place to, const uint8_t *block) { \
+        book_block b; \
+        b.scale = half_at(block, 0); \
+        read_##type(&b, block); \
+        put_book_block(to, &b); \
+    }
+DEFINE_BOOK_PACKER(iq2_xxs)
+DEFINE_BOOK_PACKER(iq2_xs)
+DEFINE_BOOK_PACKER(iq2_s)
+DEFINE_BOOK_PACKER(iq3_xxs)
+DEFINE_BOOK_PACKER(iq3_s)
+DEFINE_BOOK_PACKER(iq1_s)
+DEFINE_BOOK_PACKER(iq1_m)
+
+/* ---- Panels ---- */
+
+PUNA_INLINE void pack_float(place to, const uint8_t *weight) {
+    const size_t bytes = (size_t)to.layout->bits / 8;
+    memcpy(to.bundle + to.row * bytes, weight, bytes);
+}
+
+/* Every bundle is one block of the file. */
+#define PACK_CASE(name, pack) \
+    case name: \
+        for (size_t b = 0; b < bundles; b++, panel += puna_bundle_bytes(puna_layout_of(name))) \
+            for (size_t row = 0; row < n_rows; row++) \
+                pack((place){puna_layout_of(name), panel, row}, rows + (row * bundles + b) * block_bytes); \
+        break;
+
+void puna_pack_panel(puna_type type, uint8_t *restrict panel, const uint8_t *restrict rows, size_t n_rows,
+                     size_t cols) {
+    const size_t bundles = cols / puna_type_of(type)->block_weights, block_bytes = puna_type_of(type)->block_bytes;
+    if (n_rows < PANEL_ROWS) memset(panel, 0, puna_panel_bytes(type, cols));
+    switch (type) {
+        PACK_CASE(PUNA_F32, pack_float)
+        PACK_CASE(PUNA_F16, pack_float)
+        PACK_CASE(PUNA_BF16, pack_float)
+        PACK_CASE(PUNA_Q8_0, pack_q8_0)
+        PACK_CASE(PUNA_Q1_0, pack_q1_0)
+        PACK_CASE(PUNA_Q2_0, pack_q2_0)
+        PACK_CASE(PUNA_TQ1_0, pack_tq1_0)
+        PACK_CASE(PUNA_TQ2_0, pack_tq2_0)
+        PACK_CASE(PUNA_Q4_0, pack_small)
+        PACK_CASE(PUNA_Q4_1, pack_small)
+        PACK_CASE(PUNA_Q5_0, pack_small)
+        PACK_CASE(PUNA_Q5_1, pack_small)
+        PACK_CASE(PUNA_Q2_K, pack_q2_k)
+        PACK_CASE(PUNA_Q3_K, pack_q3_k)
+        PACK_CASE(PUNA_Q4_K, pack_q4_k_or_q5_k)
+        PACK_CASE(PUNA_Q5_K, pack_q4_k_or_q5_k)
+        PACK_CASE(PUNA_Q6_K, pack_q6_k)
+        PACK_CASE(PUNA_IQ4_NL, pack_iq4_nl)
+        PACK_CASE(PUNA_IQ4_XS, pack_iq4_xs)
+        PACK_CASE(PUNA_MXFP4, pack_mxfp4)
+        PACK_CASE(PUNA_NVFP4, pack_nvfp4)
+        PACK_CASE(PUNA_IQ3_XXS, pack_iq3_xxs)
+        PACK_CASE(PUNA_IQ3_S, pack_iq3_s)
+        PACK_CASE(PUNA_IQ2_XXS, pack_iq2_xxs)
+        PACK_CASE(PUNA_IQ2_XS, pack_iq2_xs)
+        PACK_CASE(PUNA_IQ2_S, pack_iq2_s)
+        PACK_CASE(PUNA_IQ1_S, pack_iq1_s)
+        PACK_CASE(PUNA_IQ1_M, pack_iq1_m)
+    }
 }

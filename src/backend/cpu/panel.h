@@ -1,136 +1,138 @@
-/* How the CPU back end lays out weights and the inputs they multiply.
+/* How the CPU back end keeps weights: as packed panels, which hold the file's values exactly, in about as many bits.
  *
- * A panel is 16 rows, interleaved so that vector lanes are outputs and no horizontal sum is needed. It is a string of
- * blocks, each a header of scales followed by the weights of some columns. A block has two forms. Packed, it is as
- * large as in the file; that is how it is kept, and how it is read for a few tokens. Expanded, it can be multiplied
- * with no unpacking; that is made a piece at a time, for many tokens. */
+ * A packed panel is a string of bundles. A bundle is one or more blocks of its form (form.h), and has their scales and
+ * then their weights, a group of 32 columns at a time.
+ *
+ * Small integers are kept in planes. Take some lines of bytes, and cut each integer into fields of 8, 4, 2 or 1 bits,
+ * the widest lowest. Each field has a plane of n lines, as few as hold it, with line k's field in line k % n at field
+ * number k / n. A group of up to 6 bits is the planes of its eight byte steps. */
 #pragma once
 
-#include "quant/type.h"
+#include "backend/cpu/form.h"
 
-#if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__) /* instrumenting every copy takes minutes */
-#define PUNA_INLINE static inline __attribute__((always_inline))
-#else
-#define PUNA_INLINE static inline
-#endif
+enum { PUNA_TYPE_IDS = PUNA_Q2_0 + 1 };
 
-enum {
-    PANEL_ROWS = 16,
-    LINE_BYTES = 64,      /* four bytes of each row */
-    HALF_LINE_BYTES = 32, /* two */
-    GROUP_COLS = 32,
-    GROUP_STEPS = 8, /* of the byte kernel */
-    LARGE_BLOCK_COLS = 256,
-};
-
-/* Three kernel shapes serve all types. A step is what one multiply instruction takes, and fills one expanded line. */
+/* What the bits of a weight say. */
 typedef enum {
-    /* A step is one column. Inputs are floats. */
-    PUNA_SHAPE_FLOAT,
-    /* Up to 6 bits. A step is four columns as unsigned bytes, and inputs are 8-bit. Packed, a group of 32 columns is
-     * four lines with step s in the low nibbles and step s + 4 in the high ones; then the fifth bits, step s at bit s
-     * of one line; or the top two bits, step s at bit 2(s % 4) of line s / 4. */
-    PUNA_SHAPE_BYTE,
-    /* 8 bits, whose products would overflow the byte kernel. A step is two columns as 16-bit integers (packed, as
-     * bytes), and inputs are 16-bit. */
-    PUNA_SHAPE_WORD,
-} puna_kernel_shape;
+    /* The weight as the form takes it. Q8_0 has half a line for a step, and Q1_0's bit stands for 2. */
+    CODING_PLAIN,
+    /* Four bits that index a table of values. Words have columns 0, 2, 1, 3 of each four. */
+    CODING_TABLE,
+    /* A group is the low bytes of its codes, and then a line of signs if the book has none. Byte j of a row's four is
+     * its j-th code. The other bits of the bundle's codes are planes, of each eight lines, after its scales. A sign is
+     * at bit s / 2 + s % 2 * 4 for step s. */
+    CODING_BOOK,
+} puna_coding;
 
-/* A header is the rows' scales, then their offsets if any: F16 when packed, F32 when expanded. A large block goes on
- * with its integer scales. Packed, those are the file's bytes. Expanded, they are a line for each scale, held twice as
- * 16-bit integers; then a line for each two groups' integer offsets, negated. */
+/* What a bundle's scales are. The first two kinds are bytes, and the others start with half a line of F16 scales and,
+ * if the form has offsets, another of those. */
+typedef enum {
+    SCALES_E8M0,        /* 16 bytes for each block */
+    SCALES_E4M3,        /* 16 bytes for each scale of each block */
+    SCALES_F16,         /* all the blocks share it */
+    SCALES_TIMES_BYTES, /* then 16 signed bytes for each block */
+    /* The integer scales of a large block, four to a line. */
+    SCALES_K,      /* the 12 bytes of Q4_K */
+    SCALES_PLAIN,  /* planes of the scales and the offsets */
+    SCALES_SIGNED, /* planes of the scales plus half their range */
+    SCALES_ODD,    /* planes of s, for scales of 2s + 1 */
+} puna_scales;
+
 typedef struct {
-    puna_kernel_shape shape;
-    int bits;
-    int block_cols;
-    int scale_cols; /* columns that share a scale */
-    int run_steps;  /* steps whose products can be added in 16 bits */
-    int zero;       /* the stored value that stands for zero */
-    bool offsets;
+    puna_form_id form;
+    int bits; /* of a weight, or of a code; zero for a type that has no layout */
+    int bundle_cols;
+    int zero; /* what is added to a weight to make it an unsigned byte */
+    puna_scales scales;
+    int scale_bits, scale_count; /* of what the header has after its F16 part */
+    float unit;                  /* a power of two that multiplies the scales; zero for none */
+    puna_coding coding;
+    int code_cols, first_code; /* of a book; its place in puna_code_tables */
+    bool signs;
 } puna_layout;
 
-/* X(type, shape, bits, block_cols, scale_cols, run_steps, zero, offsets) */
-#define PUNA_EACH_LAYOUT(X) \
-    X(PUNA_F32, PUNA_SHAPE_FLOAT, 32, 1, 0, 0, 0, false) \
-    X(PUNA_F16, PUNA_SHAPE_FLOAT, 16, 1, 0, 0, 0, false) \
-    X(PUNA_BF16, PUNA_SHAPE_FLOAT, 16, 1, 0, 0, 0, false) \
-    X(PUNA_Q8_0, PUNA_SHAPE_WORD, 8, 32, 32, 0, 0, false) \
-    X(PUNA_Q4_0, PUNA_SHAPE_BYTE, 4, 32, 32, 8, 8, false) \
-    X(PUNA_Q4_1, PUNA_SHAPE_BYTE, 4, 32, 32, 8, 0, true) \
-    X(PUNA_Q5_0, PUNA_SHAPE_BYTE, 5, 32, 32, 8, 16, false) \
-    X(PUNA_Q5_1, PUNA_SHAPE_BYTE, 5, 32, 32, 4, 0, true) \
-    X(PUNA_Q4_K, PUNA_SHAPE_BYTE, 4, 256, 32, 8, 0, true) \
-    X(PUNA_Q5_K, PUNA_SHAPE_BYTE, 5, 256, 32, 4, 0, true) \
-    X(PUNA_Q6_K, PUNA_SHAPE_BYTE, 6, 256, 16, 4, 32, false)
-
-/* Folds to a constant when `type` is one, which is how kernels are specialised. `bits` is zero for a type that has no
- * layout. */
-PUNA_INLINE puna_layout puna_layout_of(puna_type type) {
-#define LAYOUT_CASE(name, ...) \
-    case name: return (puna_layout){__VA_ARGS__};
-    /* NOLINTNEXTLINE(bugprone-branch-clone): types may share a layout */
-    switch ((int)type) { PUNA_EACH_LAYOUT(LAYOUT_CASE) }
-#undef LAYOUT_CASE
-    return (puna_layout){.block_cols = 1};
+/* Folds to a constant when `type` is one. */
+PUNA_INLINE const puna_layout *puna_layout_of(puna_type type) {
+    static const puna_layout layouts[PUNA_TYPE_IDS] = {
+        [PUNA_F32] = {FORM_FLOATS, 32, 1, 0, SCALES_F16},
+        [PUNA_F16] = {FORM_FLOATS, 16, 1, 0, SCALES_F16},
+        [PUNA_BF16] = {FORM_FLOATS, 16, 1, 0, SCALES_F16},
+        [PUNA_Q8_0] = {FORM_WORDS, 8, 32, 0, SCALES_F16},
+        [PUNA_Q1_0] = {FORM_LONG_8, 1, 128, 1, SCALES_F16},
+        [PUNA_Q2_0] = {FORM_LONG_8, 2, 64, 1, SCALES_F16},
+        [PUNA_TQ1_0] = {FORM_LONG_8, 2, 256, 1, SCALES_F16},
+        [PUNA_TQ2_0] = {FORM_LONG_8, 2, 256, 1, SCALES_F16},
+        [PUNA_Q4_0] = {FORM_SMALL_16, 4, 32, 8, SCALES_F16},
+        [PUNA_Q4_1] = {FORM_SMALL_16_OFFSET, 4, 32, 0, SCALES_F16},
+        [PUNA_Q5_0] = {FORM_SMALL_16, 5, 32, 16, SCALES_F16},
+        [PUNA_Q5_1] = {FORM_SMALL_32_OFFSET, 5, 32, 0, SCALES_F16},
+        [PUNA_Q2_K] = {FORM_FINE_32_OFFSET, 2, 256, 0, SCALES_PLAIN, 4, 32},
+        [PUNA_Q3_K] = {FORM_LARGE_32, 3, 256, 4, SCALES_SIGNED, 6, 16},
+        [PUNA_Q4_K] = {FORM_LARGE_16_OFFSET, 4, 256, 0, SCALES_K, 6, 16},
+        [PUNA_Q5_K] = {FORM_LARGE_32_OFFSET, 5, 256, 0, SCALES_K, 6, 16},
+        [PUNA_Q6_K] = {FORM_LARGE_32, 6, 256, 32, SCALES_SIGNED, 8, 16},
+        [PUNA_IQ4_NL] = {FORM_WORDS, 4, 32, 0, SCALES_F16, 0, 0, 0, CODING_TABLE},
+        [PUNA_IQ4_XS] = {FORM_WORDS, 4, 256, 0, SCALES_TIMES_BYTES, 8, 8, 0, CODING_TABLE},
+        [PUNA_MXFP4] = {FORM_SMALL_16, 4, 32, 16, SCALES_E8M0, 8, 1, 0, CODING_TABLE},
+        [PUNA_NVFP4] = {FORM_SMALL_32, 4, 64, 16, SCALES_E4M3, 8, 4, 0x1p7f, CODING_TABLE},
+        [PUNA_IQ3_XXS] = {FORM_LARGE_32, 8, 256, 32, SCALES_ODD, 4, 8, 0x1p-1f, CODING_BOOK, 4, 0, true},
+        [PUNA_IQ3_S] = {FORM_LARGE_16, 9, 256, 16, SCALES_ODD, 4, 8, 0, CODING_BOOK, 4, 256, true},
+        [PUNA_IQ2_XXS] = {FORM_LARGE_64, 8, 256, 64, SCALES_ODD, 4, 8, 0x1p-3f, CODING_BOOK, 8, 768, true},
+        [PUNA_IQ2_XS] = {FORM_LARGE_64, 9, 256, 64, SCALES_ODD, 4, 16, 0x1p-3f, CODING_BOOK, 8, 1024, true},
+        [PUNA_IQ2_S] = {FORM_LARGE_64, 10, 256, 64, SCALES_ODD, 4, 16, 0x1p-3f, CODING_BOOK, 8, 1536, true},
+        [PUNA_IQ1_S] = {FORM_LARGE_16, 12, 256, 16, SCALES_ODD, 4, 8, 0x1p-3f, CODING_BOOK, 8, 2560},
+        [PUNA_IQ1_M] = {FORM_LARGE_32, 12, 256, 32, SCALES_ODD, 4, 16, 0x1p-3f, CODING_BOOK, 8, 2560},
+    };
+    return &layouts[type];
 }
 
-PUNA_INLINE bool puna_is_large(puna_layout layout) { return layout.block_cols == LARGE_BLOCK_COLS; }
+PUNA_INLINE const puna_form *puna_form_for(puna_type type) { return puna_form_of(puna_layout_of(type)->form); }
 
-/* How many of a header's entries are floats: the scale, and perhaps the offset. */
-PUNA_INLINE size_t puna_header_floats(puna_layout layout) {
-    return layout.shape == PUNA_SHAPE_FLOAT ? 0 : layout.offsets ? 2 : 1;
+/* The lowest field of an integer of so many bits. */
+PUNA_INLINE int puna_low_field(int bits) { return bits >= 8 ? 8 : bits >= 4 ? 4 : bits >= 2 ? 2 : 1; }
+
+/* The F16 part of a header. */
+PUNA_INLINE size_t puna_halves_bytes(const puna_layout *layout) {
+    if (layout->form == FORM_FLOATS || layout->scales < SCALES_F16) return 0;
+    return puna_form_of(layout->form)->offsets ? LINE_BYTES : HALF_LINE_BYTES;
 }
 
-PUNA_INLINE size_t puna_integer_scales(puna_layout layout) {
-    return puna_is_large(layout) ? (size_t)(LARGE_BLOCK_COLS / layout.scale_cols) : 0;
+PUNA_INLINE size_t puna_scales_bytes(const puna_layout *layout) {
+    return puna_halves_bytes(layout) + (size_t)(layout->scale_bits * layout->scale_count * PANEL_ROWS / 8);
 }
 
-PUNA_INLINE size_t puna_header_bytes(puna_layout layout, bool packed) {
-    const size_t floats = puna_header_floats(layout);
-    if (!puna_is_large(layout)) return floats * (packed ? HALF_LINE_BYTES : LINE_BYTES);
-    if (packed) return floats * HALF_LINE_BYTES + (layout.offsets ? 3u : 4u) * LINE_BYTES;
-    return (floats + puna_integer_scales(layout) + (layout.offsets ? 4u : 0u)) * LINE_BYTES;
+/* Of a group. */
+PUNA_INLINE int puna_code_lines(const puna_layout *layout) { return layout->code_cols == 4 ? 2 : 1; }
+
+PUNA_INLINE size_t puna_header_bytes(const puna_layout *layout) {
+    const int high_lines = layout->coding == CODING_BOOK ? (layout->bits - 8) * puna_code_lines(layout) : 0;
+    return puna_scales_bytes(layout) + (size_t)high_lines * LINE_BYTES;
 }
 
-PUNA_INLINE size_t puna_column_bytes(puna_layout layout, bool packed) {
-    const int expanded_bits = layout.shape == PUNA_SHAPE_FLOAT ? 32 : layout.shape == PUNA_SHAPE_WORD ? 16 : 8;
-    return (size_t)(packed ? layout.bits : expanded_bits) * PANEL_ROWS / 8;
+PUNA_INLINE size_t puna_column_bytes(const puna_layout *layout) {
+    const int bits = layout->coding == CODING_BOOK ? puna_code_lines(layout) + layout->signs : layout->bits;
+    return (size_t)bits * PANEL_ROWS / 8;
 }
 
-PUNA_INLINE size_t puna_block_bytes(puna_layout layout, bool packed) {
-    return puna_header_bytes(layout, packed) + (size_t)layout.block_cols * puna_column_bytes(layout, packed);
+PUNA_INLINE size_t puna_bundle_bytes(const puna_layout *layout) {
+    return puna_header_bytes(layout) + (size_t)layout->bundle_cols * puna_column_bytes(layout);
 }
 
-/* Packs up to 16 canonical rows; those missing become zeros. */
+/* Never less than 16 of the file's rows. */
+PUNA_INLINE size_t puna_panel_bytes(puna_type type, size_t cols) {
+    const puna_layout *layout = puna_layout_of(type);
+    return cols / (size_t)layout->bundle_cols * puna_bundle_bytes(layout);
+}
+
+/* Packs up to 16 canonical rows. What the missing ones hold is finite. */
 void puna_pack_panel(puna_type type, uint8_t *panel, const uint8_t *rows, size_t n_rows, size_t cols);
 
-/* A row of inputs is rounded in blocks as wide as the weights'. Where weights have a `zero`, each run of steps has a
- * centre: what its two 16-bit sums must start from to take `zero` away. Sums may wrap on the way, but end in range. */
+/* What the codings other than the plain one look up. */
 typedef struct {
-    int8_t q[GROUP_COLS];
-    float scale;
-    union {
-        int16_t centre[2];
-        float sum; /* of the rounded values, for weights with offsets */
-    };
-} puna_small_input;
+    uint8_t values[PUNA_TYPE_IDS][16]; /* by four bits, with `zero` added; signed for words */
+    /* Indices into `values`, in which bit 3 is the sign. Those of a code's first step are the low halves of the bytes,
+     * and those of its second the high halves. */
+    uint32_t codes[2560 + 4096];
+} puna_code_tables;
 
-typedef struct {
-    int8_t q[LARGE_BLOCK_COLS];
-    float scale;
-    union {
-        int16_t centres[16][2];
-        int16_t sums[8]; /* of each group's q */
-    };
-} puna_large_input;
-
-typedef struct {
-    int16_t q[GROUP_COLS];
-    float scale;
-} puna_word_input;
-
-PUNA_INLINE size_t puna_input_block_bytes(puna_layout layout) {
-    if (layout.shape == PUNA_SHAPE_FLOAT) return sizeof(float);
-    if (layout.shape == PUNA_SHAPE_WORD) return sizeof(puna_word_input);
-    return puna_is_large(layout) ? sizeof(puna_large_input) : sizeof(puna_small_input);
-}
+void puna_fill_code_tables(puna_code_tables *tables);

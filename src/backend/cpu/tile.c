@@ -6,44 +6,48 @@ enum { SECOND_LEVEL_INPUT_BYTES = 192 << 10 }; /* inputs that stay in the second
 
 /* Many tokens: expand a piece of a panel into the first-level cache and pass all the tokens over it. Pieces go along
  * each panel if all the inputs fit in the second-level cache, and else across the panels. */
-static void multiply_expanded(puna_worker *worker, const puna_panel_product *whole) {
-    const puna_layout layout = puna_layout_of(whole->type);
-    const size_t blocks = whole->blocks, block_bytes = puna_block_bytes(layout, true);
-    const size_t pieces = PUNA_CEIL_DIV(blocks, EXPANDED_BYTES / puna_block_bytes(layout, false));
-    const size_t piece_blocks = PUNA_CEIL_DIV(blocks, pieces), count = pieces * whole->panels;
-    const bool along = whole->tokens * blocks * puna_input_block_bytes(layout) <= SECOND_LEVEL_INPUT_BYTES;
+static void multiply_expanded(puna_worker *worker, puna_type type, const puna_panel_product *whole) {
+    const puna_kernels *kernels = &worker->program->kernels;
+    const puna_layout *layout = puna_layout_of(type);
+    const puna_form *form = puna_form_for(type);
+    const size_t bundle_cols = (size_t)layout->bundle_cols, bundle_blocks = bundle_cols / (size_t)form->block_cols;
+    const size_t bundles = whole->cols / bundle_cols, bundle_bytes = puna_bundle_bytes(layout);
+    const size_t input_bytes = bundle_blocks * puna_input_block_bytes(form);
+    const size_t pieces = PUNA_CEIL_DIV(bundles, EXPANDED_BYTES / (bundle_blocks * puna_expanded_bytes(form)));
+    const size_t piece_bundles = PUNA_CEIL_DIV(bundles, pieces), count = pieces * whole->panels;
+    const bool along = whole->tokens * bundles * input_bytes <= SECOND_LEVEL_INPUT_BYTES;
 
     puna_panel_product product = *whole;
-    product.packed = false;
     product.panels = 1;
     product.weights = worker->expanded;
     product.ahead = whole->weights;
-    for (size_t i = 0, panel = 0, block = 0; i < count; i++) {
-        product.blocks = PUNA_MIN(piece_blocks, blocks - block);
-        product.input_offset = block * puna_input_block_bytes(layout);
+    for (size_t i = 0, panel = 0, bundle = 0; i < count; i++) {
+        product.cols = PUNA_MIN(piece_bundles, bundles - bundle) * bundle_cols;
+        product.input_offset = bundle * input_bytes;
         product.out = whole->out + panel * PANEL_ROWS;
-        worker->program->kernels.expand(product.type, worker->expanded, product.ahead, product.blocks);
+        kernels->types[type].expand(worker->expanded, &(puna_piece){type, product.ahead, whole->tables, product.cols});
 
         panel = along ? (i + 1) / pieces : (i + 1) % whole->panels;
-        block = piece_blocks * (along ? (i + 1) % pieces : (i + 1) / whole->panels);
+        bundle = piece_bundles * (along ? (i + 1) % pieces : (i + 1) / whole->panels);
         const bool last = i + 1 == count;
-        if (!last) product.ahead = whole->weights + (panel * blocks + block) * block_bytes;
-        product.ahead_bytes = last ? 0 : piece_blocks * block_bytes;
-        worker->program->kernels.multiply(&product);
+        if (!last) product.ahead = whole->weights + (panel * bundles + bundle) * bundle_bytes;
+        product.ahead_bytes = last ? 0 : piece_bundles * bundle_bytes;
+        kernels->multiply[layout->form](&product);
     }
 }
 
-static void multiply_panels(puna_worker *worker, const puna_panel_product *product) {
-    if (product->tokens <= worker->program->kernels.packed_tokens)
-        worker->program->kernels.multiply(product);
+static void multiply_panels(puna_worker *worker, puna_type type, const puna_panel_product *product) {
+    const puna_type_kernels *kernels = &worker->program->kernels.types[type];
+    if (product->tokens <= kernels->packed_tokens)
+        kernels->multiply_packed(product);
     else
-        multiply_expanded(worker, product);
+        multiply_expanded(worker, type, product);
 }
 
 static void multiply_from_mapping(puna_worker *worker, const puna_matrix *matrix, const puna_tile *tile,
                                   puna_panel_product *product) {
     const puna_tensor *tensor = matrix->tensor;
-    const size_t row_bytes = matrix->panel_bytes / PANEL_ROWS;
+    const size_t row_bytes = puna_row_bytes(tensor->type, tensor->cols);
     const uint8_t *rows = (const uint8_t *)tensor->mapped + tile->expert * tensor->rows * row_bytes;
     product->weights = worker->panel;
     product->panels = 1;
@@ -51,7 +55,7 @@ static void multiply_from_mapping(puna_worker *worker, const puna_matrix *matrix
         const size_t row = (tile->first_panel + p) * PANEL_ROWS;
         puna_pack_panel(tensor->type, worker->panel, rows + row * row_bytes, PUNA_MIN(PANEL_ROWS, tensor->rows - row),
                         tensor->cols);
-        multiply_panels(worker, product);
+        multiply_panels(worker, tensor->type, product);
     }
 }
 
@@ -77,18 +81,16 @@ static void multiply_tile(puna_worker *worker, const puna_matrix *matrix, puna_i
     for (size_t t = 0; bias && t < tile->tokens; t++)
         memcpy(out + t * stride, bias + tile->first_panel * PANEL_ROWS, puna_tile_width(tile, matrix) * sizeof *out);
 
-    const puna_type type = matrix->tensor->type;
-    puna_panel_product product = {.type = type,
-                                  .packed = true,
+    puna_panel_product product = {.tables = &worker->program->kernels.tables,
                                   .panels = tile->panels,
-                                  .blocks = matrix->tensor->cols / (size_t)puna_layout_of(type).block_cols,
+                                  .cols = matrix->tensor->cols,
                                   .inputs = rows,
                                   .tokens = n_rows,
                                   .out = out,
                                   .out_stride = stride};
     if (matrix->packed) {
         product.weights = matrix->packed + (tile->expert * matrix->panels + tile->first_panel) * matrix->panel_bytes;
-        multiply_panels(worker, &product);
+        multiply_panels(worker, matrix->tensor->type, &product);
     } else {
         multiply_from_mapping(worker, matrix, tile, &product);
     }

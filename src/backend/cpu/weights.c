@@ -16,7 +16,7 @@ size_t puna_arrange_weights(puna_program *program, bool keep_mapped) {
             const puna_tensor *tensor = tensors[part];
             puna_matrix matrix = {.tensor = tensor,
                                   .panels = PUNA_CEIL_DIV(tensor->rows, PANEL_ROWS),
-                                  .panel_bytes = PANEL_ROWS * puna_row_bytes(tensor->type, tensor->cols)};
+                                  .panel_bytes = puna_panel_bytes(tensor->type, tensor->cols)};
             if (!keep_mapped || !tensor->mapped) {
                 matrix.packed = program->weights ? program->weights + bytes : NULL;
                 bytes += PUNA_ROUND_UP(tensor->count * matrix.panels * matrix.panel_bytes, LINE_BYTES);

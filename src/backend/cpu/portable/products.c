@@ -4,7 +4,6 @@
 #include "backend/cpu/kernels.h"
 #include "base/alloc.h"
 #include "base/half.h"
-#include "quant/blocks.h"
 
 /* Rounds to integers of at most `largest`, and returns their scale. */
 static float round_block(int16_t *q, const float *x, size_t n, float largest) {
@@ -17,98 +16,37 @@ static float round_block(int16_t *q, const float *x, size_t n, float largest) {
     return max / largest;
 }
 
-/* Returns the group's sum. */
-static int16_t narrow_group(int8_t *bytes, const int16_t *q) {
-    int sum = 0;
-    for (size_t i = 0; i < GROUP_COLS; i++) {
-        bytes[i] = (int8_t)q[i];
-        sum += q[i];
-    }
-    return (int16_t)sum;
-}
-
-/* Leaves out the centres, since this table's products take `zero` from each weight. */
+/* Leaves out the centres, since this table's weights are expanded without `zero`. */
 static void quantize(puna_type type, uint8_t *inputs, const float *x, size_t cols) {
-    const puna_layout layout = puna_layout_of(type);
-    int16_t q[LARGE_BLOCK_COLS];
-    for (size_t b = 0; b < cols / (size_t)layout.block_cols; b++, x += layout.block_cols) {
-        if (layout.shape == PUNA_SHAPE_WORD) {
-            puna_word_input *input = (puna_word_input *)inputs + b;
-            input->scale = round_block(input->q, x, GROUP_COLS, INT16_MAX);
-        } else if (puna_is_large(layout)) {
-            puna_large_input *input = (puna_large_input *)inputs + b;
-            input->scale = round_block(q, x, LARGE_BLOCK_COLS, INT8_MAX);
-            for (size_t g = 0; g < 8; g++) input->sums[g] = narrow_group(input->q + g * GROUP_COLS, q + g * GROUP_COLS);
-        } else {
-            puna_small_input *input = (puna_small_input *)inputs + b;
-            input->scale = round_block(q, x, GROUP_COLS, INT8_MAX);
-            input->sum = input->scale * (float)narrow_group(input->q, q);
+    const puna_form *form = puna_form_for(type);
+    const size_t block_cols = (size_t)form->block_cols;
+    for (size_t col = 0; col < cols; col += block_cols, inputs += puna_input_block_bytes(form)) {
+        puna_input_tail *tail = puna_tail_of(form, inputs);
+        if (form->shape == PUNA_SHAPE_WORD) {
+            tail->scale = round_block((int16_t *)inputs, x + col, block_cols, INT16_MAX);
+            continue;
+        }
+        int16_t q[LARGE_BLOCK_COLS];
+        tail->scale = round_block(q, x + col, block_cols, INT8_MAX);
+        for (size_t i = 0; i < block_cols; i++) inputs[i] = (uint8_t)q[i];
+        for (int g = 0; form->offsets && g < puna_block_scales(form); g++) {
+            int sum = 0;
+            for (int i = 0; i < form->scale_cols; i++) sum += (int8_t)inputs[g * form->scale_cols + i];
+            if (puna_is_large(form))
+                tail->terms[g / 2].sums[g % 2] = (int16_t)sum;
+            else
+                tail->terms->sum = tail->scale * (float)sum;
         }
     }
-}
-
-static void expand_floats(puna_type type, float *floats, const uint8_t *packed, size_t count) {
-    puna_type_of(type)->decode(floats, packed, count);
-}
-
-static void expand_integer_scales(puna_layout layout, int16_t (*lines)[PANEL_ROWS][2], const uint8_t *packed) {
-    for (size_t row = 0; row < PANEL_ROWS; row++) {
-        uint8_t bytes[16] = {0};
-        for (size_t i = 0; i < (layout.offsets ? 12u : 16u); i++)
-            bytes[i] = packed[i / 4 * LINE_BYTES + 4 * row + i % 4];
-        for (int g = 0; g < (int)puna_integer_scales(layout); g++) {
-            const int scale = layout.offsets ? puna_k_group_scale(bytes, g) : (int8_t)bytes[g];
-            lines[g][row][0] = lines[g][row][1] = (int16_t)scale;
-            if (layout.offsets) lines[8 + g / 2][row][g % 2] = (int16_t)-puna_k_group_offset(bytes, g);
-        }
-    }
-}
-
-static void expand_group(int bits, uint8_t *restrict steps, const uint8_t *restrict packed) {
-    for (int s = 0; s < GROUP_STEPS; s++, steps += LINE_BYTES) {
-        const uint8_t *low = packed + s % 4 * LINE_BYTES;
-        for (int i = 0; i < LINE_BYTES; i++) steps[i] = low[i] >> (s / 4 * 4) & 15;
-        if (bits == 4) continue;
-        const uint8_t *top = packed + (bits == 5 ? 4 : 4 + s / 4) * LINE_BYTES;
-        const int shift = bits == 5 ? s : s % 4 * 2, mask = bits == 5 ? 1 : 3;
-        for (int i = 0; i < LINE_BYTES; i++) steps[i] |= (uint8_t)((top[i] >> shift & mask) << 4);
-    }
-}
-
-static void expand_block(puna_layout layout, uint8_t *expanded, const uint8_t *packed) {
-    const size_t floats = puna_header_floats(layout);
-    expand_floats(PUNA_F16, (float *)expanded, packed, floats * PANEL_ROWS);
-    if (puna_is_large(layout))
-        expand_integer_scales(layout, (void *)(expanded + floats * LINE_BYTES), packed + floats * HALF_LINE_BYTES);
-    expanded += puna_header_bytes(layout, false);
-    packed += puna_header_bytes(layout, true);
-    if (layout.shape == PUNA_SHAPE_WORD) {
-        for (size_t i = 0; i < GROUP_COLS * PANEL_ROWS; i++)
-            ((int16_t *)expanded)[i] = (int16_t)((packed[i] ^ 128) - 128);
-        return;
-    }
-    for (int g = 0; g < layout.block_cols / GROUP_COLS; g++)
-        expand_group(layout.bits, expanded + g * GROUP_STEPS * LINE_BYTES, packed + g * layout.bits * LINE_BYTES);
-}
-
-static void expand(puna_type type, uint8_t *expanded, const uint8_t *packed, size_t blocks) {
-    const puna_layout layout = puna_layout_of(type);
-    if (layout.shape == PUNA_SHAPE_FLOAT) {
-        expand_floats(type, (float *)expanded, packed, blocks * PANEL_ROWS);
-        return;
-    }
-    for (size_t b = 0; b < blocks; b++)
-        expand_block(layout, expanded + b * puna_block_bytes(layout, false),
-                     packed + b * puna_block_bytes(layout, true));
 }
 
 /* Each row's sum over `cols` columns. A product fits in 16 bits, which compilers vectorise well. */
-static void byte_dots(int32_t *restrict dots, const uint8_t *steps, const int8_t *q, int cols, int zero) {
+static void byte_dots(int32_t *restrict dots, const int8_t *steps, const uint8_t *q, int cols) {
     int32_t lanes[LINE_BYTES] = {0};
     for (int s = 0; s < cols / 4; s++) {
         int8_t repeated[LINE_BYTES];
         for (size_t row = 0; row < PANEL_ROWS; row++) memcpy(repeated + 4 * row, q + 4 * s, 4);
-        for (int i = 0; i < LINE_BYTES; i++) lanes[i] += (int16_t)((steps[s * LINE_BYTES + i] - zero) * repeated[i]);
+        for (int i = 0; i < LINE_BYTES; i++) lanes[i] += (int16_t)(steps[s * LINE_BYTES + i] * repeated[i]);
     }
     for (size_t row = 0; row < PANEL_ROWS; row++)
         dots[row] = lanes[4 * row] + lanes[4 * row + 1] + lanes[4 * row + 2] + lanes[4 * row + 3];
@@ -126,61 +64,62 @@ static void add_floats(float *restrict out, const float *weights, const float *x
     memcpy(out, sums, sizeof sums);
 }
 
-static void add_word_block(float *out, const uint8_t *block, const puna_word_input *input) {
+static void add_word_block(const puna_form *form, float *out, const uint8_t *block, const uint8_t *inputs) {
     const int16_t(*steps)[PANEL_ROWS][2] = (const void *)(block + LINE_BYTES);
+    const int16_t *q = (const int16_t *)inputs;
     int32_t dots[PANEL_ROWS] = {0};
     for (size_t s = 0; s < GROUP_COLS / 2; s++)
         for (size_t row = 0; row < PANEL_ROWS; row++)
-            dots[row] += steps[s][row][0] * input->q[2 * s] + steps[s][row][1] * input->q[2 * s + 1];
-    add_scaled(out, dots, (const float *)block, input->scale);
+            dots[row] += steps[s][row][0] * q[2 * s] + steps[s][row][1] * q[2 * s + 1];
+    add_scaled(out, dots, (const float *)block, puna_tail_of(form, inputs)->scale);
 }
 
-static void add_small_block(puna_layout layout, float *out, const uint8_t *block, const puna_small_input *input) {
-    int32_t dots[PANEL_ROWS];
-    byte_dots(dots, block + puna_header_bytes(layout, false), input->q, GROUP_COLS, layout.zero);
-    add_scaled(out, dots, (const float *)block, input->scale);
-    if (layout.offsets) add_floats(out, (const float *)(block + LINE_BYTES), &input->sum, 1);
-}
-
-static void add_large_block(puna_layout layout, float *out, const uint8_t *block, const puna_large_input *input) {
-    const int16_t(*integers)[PANEL_ROWS][2] = (const void *)(block + puna_header_floats(layout) * LINE_BYTES);
-    const uint8_t *steps = block + puna_header_bytes(layout, false);
+static void add_byte_block(const puna_form *form, float *out, const uint8_t *block, const uint8_t *inputs) {
+    const float *floats = (const float *)block;
+    const int16_t(*integers)[PANEL_ROWS][2] = (const void *)(block + puna_float_lines(form) * LINE_BYTES);
+    const int8_t *steps = (const int8_t *)block + puna_header_lines(form) * LINE_BYTES;
+    const puna_input_tail *tail = puna_tail_of(form, inputs);
+    const int scales = puna_block_scales(form);
     int32_t dots[PANEL_ROWS], scaled[PANEL_ROWS] = {0}, offsets[PANEL_ROWS] = {0};
-    for (int g = 0; g < (int)puna_integer_scales(layout); g++) {
-        const int col = g * layout.scale_cols;
-        byte_dots(dots, steps + col * PANEL_ROWS, input->q + col, layout.scale_cols, layout.zero);
-        for (size_t row = 0; row < PANEL_ROWS; row++) scaled[row] += dots[row] * integers[g][row][0];
-        if (!layout.offsets) continue;
-        for (size_t row = 0; row < PANEL_ROWS; row++) offsets[row] += input->sums[g] * integers[8 + g / 2][row][g % 2];
-    }
-    add_scaled(out, scaled, (const float *)block, input->scale);
-    if (layout.offsets) add_scaled(out, offsets, (const float *)(block + LINE_BYTES), input->scale);
-}
-
-static void multiply(const puna_panel_product *product) {
-    const puna_layout layout = puna_layout_of(product->type);
-    for (size_t t = 0; t < product->tokens; t++) {
-        const void *row = product->inputs[t] + product->input_offset;
-        float *out = product->out + t * product->out_stride;
-        if (layout.shape == PUNA_SHAPE_FLOAT) {
-            add_floats(out, (const float *)product->weights, row, product->blocks);
+    for (int g = 0; g < scales; g++) {
+        const int col = g * form->scale_cols;
+        byte_dots(dots, steps + col * PANEL_ROWS, inputs + col, form->scale_cols);
+        if (!puna_is_large(form)) {
+            add_scaled(out, dots, floats + g * PANEL_ROWS, tail->scale);
+            if (form->offsets) add_floats(out, floats + PANEL_ROWS, &tail->terms->sum, 1);
             continue;
         }
-        for (size_t b = 0; b < product->blocks; b++) {
-            const uint8_t *block = product->weights + b * puna_block_bytes(layout, false);
-            if (layout.shape == PUNA_SHAPE_WORD)
-                add_word_block(out, block, (const puna_word_input *)row + b);
-            else if (puna_is_large(layout))
-                add_large_block(layout, out, block, (const puna_large_input *)row + b);
-            else
-                add_small_block(layout, out, block, (const puna_small_input *)row + b);
+        for (size_t row = 0; row < PANEL_ROWS; row++) scaled[row] += dots[row] * integers[g][row][0];
+        for (size_t row = 0; form->offsets && row < PANEL_ROWS; row++)
+            offsets[row] += tail->terms[g / 2].sums[g % 2] * integers[scales + g / 2][row][g % 2];
+    }
+    if (!puna_is_large(form)) return;
+    add_scaled(out, scaled, floats, tail->scale);
+    if (form->offsets) add_scaled(out, offsets, floats + PANEL_ROWS, tail->scale);
+}
+
+static void multiply(const puna_form *form, const puna_panel_product *product) {
+    for (size_t t = 0; t < product->tokens; t++) {
+        const uint8_t *inputs = product->inputs[t] + product->input_offset, *block = product->weights;
+        float *out = product->out + t * product->out_stride;
+        if (form->shape == PUNA_SHAPE_FLOAT) {
+            add_floats(out, (const float *)block, (const float *)inputs, product->cols);
+            continue;
+        }
+        for (size_t col = 0; col < product->cols; col += (size_t)form->block_cols) {
+            (form->shape == PUNA_SHAPE_WORD ? add_word_block : add_byte_block)(form, out, block, inputs);
+            block += puna_expanded_bytes(form);
+            inputs += puna_input_block_bytes(form);
         }
     }
 }
+
+#define DEFINE_MULTIPLIER(id, ...) \
+    static void multiply_##id(const puna_panel_product *product) { multiply(puna_form_of(id), product); }
+PUNA_EACH_FORM(DEFINE_MULTIPLIER)
 
 void puna_add_portable_products(puna_kernels *kernels) {
     kernels->quantize = quantize;
-    kernels->expand = expand;
-    kernels->multiply = multiply;
-    kernels->packed_tokens = 0;
+#define ADD_MULTIPLIER(id, ...) kernels->multiply[id] = multiply_##id;
+    PUNA_EACH_FORM(ADD_MULTIPLIER)
 }
