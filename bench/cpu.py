@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import synth_model
@@ -72,6 +72,15 @@ TESTS = (
     Test(Q4_K, "tg32, 8 sequences", 1.2, 1.8, prompt=16, generated=32, sequences=8),
 )
 
+# --by-type: llama-1b's matrices in one type, with fewer layers and a vocabulary too small to matter. Generation needs
+# enough layers to overflow the processor's caches.
+for layers in 3, 8:
+    synth_model.SHAPES[f"llama-{layers}-layers"] = replace(synth_model.SHAPES["llama-1b"], layers=layers, vocab=1024)
+TYPES = [name for name in sorted(synth_model.BLOCKS) if name != "F32"]
+TYPE_FLOOR = 1.2  # of llama.cpp
+LEVEL_WITH_IK = {"Q2_K", "Q3_K", "Q5_0", "IQ4_XS", "IQ4_NL", "IQ3_XXS", "MXFP4"}
+NOT_IN_IK = {"TQ1_0", "TQ2_0", "NVFP4", "Q2_0"}
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -79,7 +88,7 @@ class Engine:
     bench: list[str]
     batched_bench: list[str]
 
-    def command(self, test: Test) -> list[str]:
+    def command(self, test: Test, repetitions: int = 1) -> list[str]:
         prompt, generated = str(test.prompt), str(test.generated)
         if test.sequences > 1:
             return [*self.batched_bench, "-c", "2048", "-npp", prompt, "-ntg", generated, "-npl", str(test.sequences)]
@@ -88,7 +97,7 @@ class Engine:
             flags = ["-p", "0", "-n", "0", "-gp", f"{test.depth},{generated}"]
         elif test.depth:
             flags += ["-d", str(test.depth)]
-        return [*self.bench, *flags, "-r", "1", "-o", "json"]
+        return [*self.bench, *flags, "-r", str(repetitions), "-o", "json"]
 
 
 @dataclass(frozen=True)
@@ -117,6 +126,10 @@ def tokens_per_second(done: Run) -> float:
     if found := re.search(r'"avg_ts": ([^,\s]+)', done.output):
         return float(found[1])
     return float(re.findall(r"^\|(?:[ \d.]+\|){7} *([\d.]+)", done.output, re.MULTILINE)[-1])  # S_TG
+
+
+def best_repetition(done: Run) -> float:
+    return max(float(sample) for sample in re.findall(r'"samples_ts": \[([^]]+)', done.output)[0].split(","))
 
 
 class Table:
@@ -176,6 +189,33 @@ class Table:
         limit = (1.05 * self.path(test.model).stat().st_size + test.model.kv_bytes(test.prompt)) / MIB + 80
         self.row(test, [f"{peak:.0f}" for peak in peaks], f"{peaks[0]:.0f}", f"{limit:.0f}", "", peaks[0] <= limit)
 
+    def type_cells(self, test: Test, repetitions: int) -> list[str]:
+        """Puna's speed, and its ratio to each peer's. The first repetition stands in for a warm-up."""
+        kind, path = test.model.mix, self.path(test.model)
+        flags = ["-m", str(path), "-t", str(self.args.threads)]
+        engines = self.engines[:2] if kind in NOT_IN_IK else self.engines
+        best = [0.0] * len(engines)
+        for _ in range(self.args.rounds):
+            for i, engine in enumerate(engines):
+                cold = ["-w", "0"] if engine.name == "ik_llama.cpp" else ["--no-warmup"]
+                best[i] = max(best[i], best_repetition(run([*engine.command(test, repetitions), *flags, *cold])))
+        path.unlink()
+        cells = [f"{best[0]:.0f}", "", ""]
+        for i, floor in enumerate([test.floor, int(kind in LEVEL_WITH_IK)][: len(best) - 1], 1):
+            ratio = best[0] / best[i]
+            self.missed += ratio < floor
+            cells[i] = f"{ratio:.2f}x" if ratio >= floor else f"**{ratio:.2f}x**"
+        return cells
+
+    def by_type(self) -> None:
+        print("| Type | pp512 | to llama.cpp | to ik_llama.cpp | tg32 | to llama.cpp | to ik_llama.cpp |")
+        print("|---|--:|--:|--:|--:|--:|--:|")
+        for kind in TYPES:
+            if re.search(self.args.only, kind):
+                cells = self.type_cells(Test(Model("llama-3-layers", kind), "pp512", TYPE_FLOOR, prompt=512), 2)
+                cells += self.type_cells(Test(Model("llama-8-layers", kind), "tg32", TYPE_FLOOR, generated=32), 3)
+                print("|", " | ".join([kind, *cells]), "|", flush=True)
+
 
 def absolute(text: str) -> Path:
     return Path(text).resolve()
@@ -190,7 +230,11 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="a regular expression for 'MODEL TEST', such as 'Q4_0 pp'")
+    parser.add_argument("--by-type", action="store_true", help="time each weight type instead; --only picks types")
     table = Table(parser.parse_args())
+    if table.args.by_type:
+        table.by_type()
+        return int(table.missed > 0)
 
     rows = [(table.speed, test) for test in TESTS]
     rows += [(table.load, Test(model, "load and first token, s", 1, generated=1)) for model in MODELS]
