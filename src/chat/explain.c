@@ -57,6 +57,7 @@ static void explain_changes(const puna_template_traits *traits, puna_buf *out) {
         {traits->takes_system && !traits->takes_late_system, "later system messages become user messages"},
         {!traits->takes_developer, "developer messages count as system messages"},
         {!traits->takes_parts, "parts of a message are joined"},
+        {traits->needs_descriptions || traits->needs_parameter_descriptions, "missing descriptions become empty"},
         {traits->needs_parts, "text becomes a list of parts"},
         {traits->needs_functions, "the variables 'functions' and 'datetime' are set"},
         {!traits->lists_tools, "tools are described in the system message"},

@@ -45,10 +45,11 @@ static uint32_t state_for(puna_constraint *c, puna_expr expr) {
         return puna_exprs_fail_memory(x);
     while (c->n_mapped < x->n_nodes) c->state_of[c->n_mapped++] = DEAD;
     const uint32_t state = c->state_of[expr] = (uint32_t)c->n_cells;
-    uint32_t *row = memset(c->cells + state, 0, CELL_NEXT * sizeof *row);
+    uint32_t *row = memset(c->cells + state, DEAD, (CELL_NEXT + x->n_classes) * sizeof *row);
     row[CELL_EXPR] = expr;
-    for (unsigned i = 0; i < x->n_classes; i++)
-        row[CELL_NEXT + i] = puna_byte_set_has(&x->nodes[expr].first, x->lowest_of[i]) ? UNKNOWN : DEAD;
+    for (int word = 0; word < 4; word++)
+        for (uint64_t bytes = x->nodes[expr].first.words[word]; bytes; bytes &= bytes - 1)
+            row[CELL_NEXT + x->class_of[64 * word + __builtin_ctzll(bytes)]] = UNKNOWN;
     c->n_cells += CELL_NEXT + x->n_classes;
     return state;
 }

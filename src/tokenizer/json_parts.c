@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "base/base64.h"
+
 /* ---- Members ---- */
 
 const json_t *puna_draft_member(puna_draft *d, const json_t *object, const char *key, json_type type) {
@@ -90,20 +92,9 @@ static void read_bert_normalizer(puna_draft *d, const json_t *part) {
 }
 
 static void read_precompiled(puna_draft *d, const json_t *part) {
-    static const char base64[64] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     const puna_str text = puna_json_str(puna_draft_member(d, part, "precompiled_charsmap", JSON_STRING));
     puna_buf table = {0};
-    unsigned bits = 0, n_bits = 0;
-    for (size_t i = 0; i < text.length && text.data[i] != '='; i++) {
-        const char *digit = memchr(base64, text.data[i], sizeof base64);
-        if (!digit) puna_give_up(d, PUNA_ERR_FORMAT, "precompiled_charsmap is not Base64");
-        if (!digit) break;
-        bits = bits << 6 | (unsigned)(digit - base64);
-        n_bits += 6;
-        if (n_bits < 8) continue;
-        n_bits -= 8;
-        puna_buf_add(&table, &(uint8_t){(uint8_t)(bits >> n_bits)}, 1);
-    }
+    if (!puna_base64_decode(text, &table)) puna_give_up(d, PUNA_ERR_FORMAT, "precompiled_charsmap is not Base64");
     if (table.failed) puna_give_up_memory(d);
     puna_chain_charsmap(d, puna_buf_str(&table), true);
     puna_buf_free(&table);

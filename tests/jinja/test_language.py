@@ -74,11 +74,13 @@ s.encode() ; s.encode('UTF-8') | length ; s.encode().decode() == s ; s.encode('a
 s.encode('latin-1', errors='ignore').decode('latin-1') ; s.encode()[:11].decode() ; s.encode()[0] ; s.encode().hex()
 s.encode()[:-2].decode(errors='replace') ; s.encode()[::-1].decode('utf8', 'replace') ; s.encode('nonesuch')
 s.encode().decode('ascii', 'ignore') ; ''.encode() ; "'".encode() ; 'é'.encode() | list ; s.encode() is string
-n.bit_length() ; (-n * 9).bit_count() ; f.is_integer() ; (2.0).is_integer() ; f.as_integer_ratio() ; n.as_integer_ratio()
+n.bit_length() ; (-n * 9).bit_count() ; f.is_integer() ; (2.0).is_integer() ; f.as_integer_ratio()
+n.as_integer_ratio()
 n.real ; f.imag ; n.numerator ; n.denominator ; f.denominator is defined ; f.conjugate() ; true.real ; f.bit_length()
-(d.keys() - ['a']) | sort ; (ws - d.keys()) | sort ; d.keys() - d ; d.keys() - 'aC' ; d.keys().isdisjoint(ws) ; d.keys() - 1
-{'a': 1}.keys() < d.keys() ; {'z': 1}.keys() <= d.keys() ; {1: 0, 2: 0}.keys() == {2: 1, 1: 1}.keys() ; d.keys().isdisjoint(xs)
-{'b': 1}.items() <= d.items() ; d.keys() >= d.keys()
+(d.keys() - ['a']) | sort ; (ws - d.keys()) | sort ; d.keys() - d ; d.keys() - 'aC' ; d.keys().isdisjoint(ws)
+d.keys() - 1
+{'a': 1}.keys() < d.keys() ; {'z': 1}.keys() <= d.keys() ; {1: 0, 2: 0}.keys() == {2: 1, 1: 1}.keys()
+d.keys().isdisjoint(xs) ; {'b': 1}.items() <= d.items() ; d.keys() >= d.keys()
 dict.fromkeys('abca') | list ; d.fromkeys(xs, 0) ; range.fromkeys is defined
 1 + 2 * 3 ** 2 ; -n // 2 ; -n % 3 ; n / 2 ; 2 ** -1 ; 7.5 // 2 ; 1e21 ; 1e-7 ; 0.1 + 0.2 ; 1_000 ; 0x1f ; 1 / 0
 -2 ** 2 ; 1 < n <= 7 ; n in xs ; 'b' not in d ; not n == 7 ; nil or 'x' ; 0 and 1 ; 'a' if nil
