@@ -104,13 +104,31 @@ puna_status puna_json_parse(puna_str text, const char *name, json_t **out, puna_
                      code == json_error_premature_end_of_input ? " (it looks cut short)" : "");
 }
 
+/* Python saves an unbounded setting as this bare word. A number of the same length keeps the columns of errors right.
+ */
+static void bound_infinities(puna_buf *text) {
+    static const char word[] = "Infinity", number[sizeof word] = "1.0e+308";
+    bool in_string = false;
+    for (size_t at = 0; at < text->length; at++) {
+        char *c = text->data + at;
+        if (*c == '\\') at++;
+        if (*c == '"') in_string = !in_string;
+        if (!in_string && *c == *word && puna_str_starts((puna_str){c, text->length - at}, word))
+            memcpy(c, number, sizeof number - 1);
+    }
+}
+
 puna_status puna_json_load(const char *path, json_t **out, puna_error *err) {
     *out = NULL;
     puna_buf text = {0};
     puna_status status = puna_file_read_all(path, LARGEST_FILE, &text, err);
     if (status == PUNA_OK) status = puna_refuse_placeholder(path, puna_buf_str(&text), err);
     if (status == PUNA_OK) {
-        status = puna_json_parse(puna_buf_str(&text), path, out, err);
+        status = puna_json_parse(puna_buf_str(&text), path, out, NULL);
+        if (status != PUNA_OK) {
+            bound_infinities(&text);
+            status = puna_json_parse(puna_buf_str(&text), path, out, err);
+        }
         if (status == PUNA_ERR_FORMAT) puna_error_advise(err, "correct the file or download it again");
     }
     puna_buf_free(&text);

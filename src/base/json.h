@@ -10,7 +10,7 @@
 puna_status puna_json_parse(puna_str text, const char *name, json_t **out, puna_error *err);
 
 /* Reads a file that must hold a JSON object. Explains Git LFS pointers and web pages. A few integers beyond 64
- * bits are taken as reals. */
+ * bits are taken as reals, and Python's Infinity as a huge one. */
 puna_status puna_json_load(const char *path, json_t **out, puna_error *err);
 
 /* Empty unless `value` is a string. */

@@ -35,6 +35,9 @@ typedef struct {
         puna_int_arg least_context;
         bool maps, locks, is_direct;
     } load;
+    struct {
+        puna_int_arg ram, count, step;
+    } checkpoints;
 
     puna_text_list key_overrides;
     struct {

@@ -115,6 +115,7 @@ puna_load_options puna_load_options_of(const puna_args *args) {
     engine.context = args->context.value;
     engine.max_sequences = PUNA_MAX(args->parallel.value, 1);
     engine.chunk_tokens = chunk_tokens(args);
+    const int32_t ram = args->checkpoints.ram.value;
     const bool is_exact = args->load.fit && puna_is_among(puna_str_of(args->load.fit), "off|0|false|disabled");
     const puna_placement_options placement = {.has_gpu_layers = args->gpu_layers.given && args->gpu_layers.value >= 0,
                                               .gpu_layers = PUNA_MAX(args->gpu_layers.value, 0),
@@ -125,7 +126,13 @@ puna_load_options puna_load_options_of(const puna_args *args) {
                                               .margin_bytes = (uint64_t)args->fit_target.value << 20,
                                               .least_context = args->load.least_context.value,
                                               .is_exact = is_exact,
-                                              .load_mode = load_mode(args)};
+                                              .load_mode = load_mode(args),
+                                              .has_cache_ram = args->checkpoints.ram.given,
+                                              .cache_ram = ram < 0 ? UINT64_MAX : (uint64_t)ram << 20,
+                                              .has_checkpoints = args->checkpoints.count.given,
+                                              .checkpoints = args->checkpoints.count.value,
+                                              .has_checkpoint_step = args->checkpoints.step.given,
+                                              .checkpoint_step = args->checkpoints.step.value};
     return (puna_load_options){engine, placement};
 }
 

@@ -41,6 +41,8 @@ static const puna_option test_options[] = {
      .help = "Only the cases with one of these names, such as matmul/Q4_0,norm"},
 };
 
+#define CACHE_TYPES "f16|f32|bf16|q8_0|q5_1|q5_0|q4_1|q4_0|iq4_nl"
+
 static const puna_option engine_options[] = {
     {"-t --threads", "N", ENGINE | CHECK, RANGE(INT, threads, -1, PUNA_MAX_THREADS), .env = "THREADS", .swept = true,
      .help = "CPU threads (default: one for each core)"},
@@ -54,10 +56,17 @@ static const puna_option engine_options[] = {
      .help = "The most tokens in one step (default: what suits the device)"},
     {"-b --batch-size", "N", ENGINE, RANGE(INT, batch, 1, MAX_TOKENS), .env = "BATCH", .swept = true,
      .help = "The same; given both, the smaller counts"},
-    {"-ctk --cache-type-k", "f16|q8_0", ENGINE, FIELD(CHOICE, cache_type_k), .env = "CACHE_TYPE_K", .swept = true,
+    {"-ctk --cache-type-k", CACHE_TYPES, ENGINE, FIELD(CHOICE, cache_type_k), .env = "CACHE_TYPE_K", .swept = true,
      .help = "The type of cached keys (default: f16)"},
-    {"-ctv --cache-type-v", "f16|q8_0", ENGINE, FIELD(CHOICE, cache_type_v), .env = "CACHE_TYPE_V", .swept = true,
+    {"-ctv --cache-type-v", CACHE_TYPES, ENGINE, FIELD(CHOICE, cache_type_v), .env = "CACHE_TYPE_V", .swept = true,
      .help = "The type of cached values (default: f16)"},
+    {"-cram --cache-ram", "MIB", ENGINE & ~BENCH, RANGE(INT, checkpoints.ram, -1, INT32_MAX), .env = "CACHE_RAM",
+     .help = "Host RAM for checkpoints of recurrent and windowed state; -1 is no limit (default: 8192)"},
+    {"-ctxcp --ctx-checkpoints --swa-checkpoints", "N", ENGINE & ~BENCH, RANGE(INT, checkpoints.count, 0, INT32_MAX),
+     .env = "CTX_CHECKPOINTS", .help = "The most checkpoints in one conversation; 0 takes none (default: 32)"},
+    {"-cms --checkpoint-min-step", "N", ENGINE & ~BENCH, RANGE(INT, checkpoints.step, 0, INT32_MAX),
+     .env = "CHECKPOINT_MIN_SPACING_NT",
+     .help = "Tokens between checkpoints at the earlier messages of a prompt (default: 0; 2048 on a GPU)"},
 };
 
 static const puna_option placement_options[] = {
@@ -131,9 +140,9 @@ static const puna_option ignored_options[] = {
      "--no-mmproj-offload",
      NULL, ENGINE, IGNORED(TUNED)},
     {"-nkvo --no-kv-offload --no-host --no-op-offload", NULL, ENGINE & ~BENCH, IGNORED(TUNED)},
-    {"-dt --defrag-thold -cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints "
-     "-cms --checkpoint-min-step",
-     "N", ENGINE, IGNORED(TUNED)},
+    {"-dt --defrag-thold --cache-reuse", "N", ENGINE, IGNORED(TUNED)},
+    {"-cram --cache-ram -ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step", "N", BENCH,
+     IGNORED("no test reuses a prefix")},
     {"-np --parallel", "N", RUN | BATCHED, IGNORED("the number of sequences follows from the work")},
     {"-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", BENCH, IGNORED(LOADING)},
     {"-fitc --fit-ctx", "N", BENCH, IGNORED("each test sets the context")},

@@ -29,7 +29,7 @@ COMMANDS = ["run", "bench", "batched-bench", "tokenize", "fit", "devices", "chec
         ("run --temp nan", "--temp: 'nan'"),
         ("run -s -2", "-s: '-2'"),
         ("run -ngl most", "-ngl: 'most'"),
-        ("run -ctk q4_0", "-ctk: 'q4_0' is not one of f16|q8_0"),
+        ("run -ctk q4_k", "-ctk: 'q4_k' is not one of f16|f32|bf16|q8_0"),
         ("run -fa perhaps", "-fa: 'perhaps'"),
         ("run --lora x", "--lora: applying LoRA adapters is not implemented"),
         ("run --rope_scale -2", "--rope_scale: '-2'"),
