@@ -89,6 +89,7 @@ file(GLOB convert_sources CONFIGURE_DEPENDS src/convert/*.c)
 add_library(puna_convert STATIC ${convert_sources})
 target_link_libraries(puna_convert PUBLIC puna_internal)
 
+include(cmake/families.cmake)
 include(cmake/web.cmake)
 include(cmake/server.cmake)
 include(cmake/program.cmake)

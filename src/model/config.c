@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "format/scaled.h"
+#include "model/hparams.h"
 
 json_t *puna_config_get(puna_config c, const char *name) {
     json_t *value = json_object_get(c.json, name);
@@ -57,6 +58,21 @@ puna_str puna_config_string(puna_config c, const char *name, const char *fallbac
     return value || !fallback ? puna_json_str(value) : puna_str_of(fallback);
 }
 
+const char *puna_config_either(puna_config c, const char *name, const char *other) {
+    return puna_config_get(c, name) ? name : other;
+}
+
+void puna_config_put(puna_config c, const char *name, json_t *value) {
+    if (json_object_set_new(c.json, name, value) != 0) PUNA_BUILD(c.b, puna_fail_memory(c.b->err));
+}
+
+void puna_config_assume(puna_config c, const puna_setting *settings) {
+    for (; settings->name; settings++)
+        if (!json_object_get(c.json, settings->name)) puna_config_put(c, settings->name, json_real(settings->value));
+}
+
+void puna_config_drop(puna_config c, const char *name) { json_object_del(c.json, name); }
+
 void puna_config_refuse(puna_config c, const char *name) {
     puna_builder_fail(c.b, PUNA_ERR_UNSUPPORTED, "'%.80s': %s" PUNA_NOT_IMPLEMENTED, name,
                       describe(json_object_get(c.json, name)).text);
@@ -81,6 +97,23 @@ void puna_set_int(puna_builder *b, const char *name, int value) {
     set_key(b, puna_arch_key(b, name).text, PUNA_KEY_U32, &(uint32_t){(uint32_t)value});
 }
 
+static void *add_list(puna_builder *b, const char *name, puna_key_type type, int count) {
+    const puna_key key = puna_arch_key(b, name);
+    void *items = puna_metadata_add_array(&b->source->metadata, puna_str_of(key.text), type, (size_t)count);
+    if (!items) PUNA_BUILD(b, puna_fail_memory(b->err));
+    return items;
+}
+
+void puna_set_ints(puna_builder *b, const char *name, const int *values, int count) {
+    int32_t *items = add_list(b, name, PUNA_KEY_I32, count);
+    for (int i = 0; items && i < count; i++) items[i] = values[i];
+}
+
+void puna_set_flags(puna_builder *b, const char *name, const int *flags, int count) {
+    uint8_t *items = add_list(b, name, PUNA_KEY_BOOL, count);
+    for (int i = 0; items && i < count; i++) items[i] = flags[i] != 0;
+}
+
 void puna_set_float(puna_builder *b, const char *name, double value) {
     set_key(b, puna_arch_key(b, name).text, PUNA_KEY_F32, &(float){(float)value});
 }
@@ -100,11 +133,40 @@ int puna_config_size(puna_config c, const char *name, const char *key, int fallb
     return size;
 }
 
+double puna_config_factor(puna_config c, const char *name, const char *key, double fallback) {
+    const double factor = puna_config_float(c, name, fallback, PUNA_LEAST_FACTOR, PUNA_MOST_FACTOR);
+    puna_set_float(c.b, key, factor);
+    return factor;
+}
+
 void puna_config_common(puna_config c, bool tied_by_default) {
     const puna_str arch = puna_str_of(c.b->arch);
     set_key(c.b, "general.architecture", PUNA_KEY_STRING, &arch);
 
     PUNA_BUILD(c.b, puna_scaled_check_config(puna_config_get(c, "quantization_config"), c.b->err));
+    c.b->tied = puna_config_bool(c, "tie_word_embeddings", tied_by_default);
+    if (!c.b->tied && !puna_has(puna_layer_scope(c.b, PUNA_NO_LAYER), "output"))
+        puna_builder_fail(c.b, PUNA_ERR_FORMAT, "'tie_word_embeddings' is not true, but the weights have no lm_head");
+}
+
+puna_config puna_config_of_text(puna_config c) {
+    static const char *const towers[] = {"vision_",       "visual.",       "audio_",       "multi_modal_projector.",
+                                         "mm_projector.", "embed_vision.", "embed_audio.", "connector.",
+                                         "image_newline"};
+    const puna_config text = {c.b, puna_config_get(c, "text_config")};
+    if (!json_is_object(text.json)) return c;
+    for (size_t i = 0; i < PUNA_COUNT(towers); i++) puna_ignore(c.b, towers[i]);
+    const char *name;
+    json_t *value;
+    json_object_foreach(c.json, name, value) {
+        const bool overrides = json_is_true(value) && strcmp(name, "tie_word_embeddings") == 0;
+        if (value != text.json && (overrides || !json_object_get(text.json, name)))
+            puna_config_put(text, name, json_incref(value));
+    }
+    return text;
+}
+
+void puna_config_refuse_features(puna_config c) {
     static const char *const features[] = {
         "add_cross_attention",         "attention_chunk_size", "attn_logit_softcapping", "dual_chunk_attention_config",
         "final_logit_softcapping",     "is_encoder_decoder",   "per_layer_config",       "pruned_heads",
@@ -112,10 +174,6 @@ void puna_config_common(puna_config c, bool tied_by_default) {
     };
     for (size_t i = 0; i < PUNA_COUNT(features); i++) puna_config_refuse_if_set(c, features[i]);
     if (!puna_config_bool(c, "is_causal", true)) puna_config_refuse(c, "is_causal");
-
-    c.b->tied = puna_config_bool(c, "tie_word_embeddings", tied_by_default);
-    if (!c.b->tied && !puna_has(puna_layer_scope(c.b, PUNA_NO_LAYER), "output"))
-        puna_builder_fail(c.b, PUNA_ERR_FORMAT, "'tie_word_embeddings' is not true, but the weights have no lm_head");
 }
 
 void puna_config_sampling(puna_config c) {

@@ -1,27 +1,40 @@
-/* What sets one architecture apart. Each has a file in families/ and a line in family.c. */
+/* What sets one architecture apart. The build lists each `const puna_family NAME =` that it finds in families/. */
 #pragma once
 
 #include "model/blocks.h"
 #include "model/config.h"
 
+typedef enum { PUNA_POSITIONS_ROTARY, PUNA_POSITIONS_LEARNED, PUNA_POSITIONS_NONE } puna_positions;
+typedef enum { PUNA_EXPERTS_NEVER, PUNA_EXPERTS_OPTIONAL, PUNA_EXPERTS_ALWAYS } puna_expert_use;
+
 struct puna_family {
     const char *arch; /* GGUF's */
     puna_norm_kind norm;
-    bool learned_positions; /* a table, in place of rotation */
-    bool has_experts;
-    puna_value (*layer)(puna_scope s, const puna_hparams *hp, puna_value x);
+    puna_positions positions;
+    puna_rope_pairing pairing;
+    puna_expert_use experts;
+    bool is_encoder; /* its attention need not be causal, and by default is not */
 
-    /* For Hugging Face folders. */
-    const char *model_types[2];
+    /* What GGUF files of the family mean when a key is absent. */
+    int window;
+    int window_period;     /* the last of every so many layers has no window; zero: all have one */
+    bool full_layer_first; /* it is the first of them instead */
+    bool smooth_yarn;      /* YaRN's ramp need not start and end on whole pairs */
+    bool normalizes_experts;
+    puna_scoring scoring;
+
+    /* The hooks, in the order of their calls. Only `layer` is required. */
+    size_t own_size;                                 /* of hp->own, which starts zeroed */
+    void (*read)(puna_builder *b, puna_hparams *hp); /* reads its own keys, and may change what the shared ones gave */
+    puna_value (*begin)(puna_scope s, puna_embed_op embed);                  /* in place of puna_embed */
+    puna_value (*layer)(puna_scope s, const puna_hparams *hp, puna_value x); /* `hp` has this layer's sizes */
+    void (*end)(puna_scope s, puna_value x); /* in place of puna_logits; sets the graph's results from output rows */
+
+    /* For Hugging Face folders. A config that nests a "text_config" is seen as that, over the outer settings. */
+    const char *model_types[4];
     void (*configure)(puna_config c);
     const puna_recipe *recipes[PUNA_RECIPE_LISTS];
 };
 
-extern const puna_family puna_family_gpt2, puna_family_llama, puna_family_qwen2, puna_family_qwen3,
-    puna_family_qwen3moe;
-
-/* By GGUF's architecture, or by config.json's model_type. The refusal lists those that exist. */
+/* By GGUF's architecture, or by config.json's model_type. */
 puna_status puna_family_find(puna_str name, bool is_model_type, const puna_family **out, puna_error *err);
-
-/* Shared by qwen3 and qwen3moe. */
-puna_value puna_qwen3_attention(puna_scope s, const puna_hparams *hp, puna_value x);

@@ -24,12 +24,14 @@ static const puna_family *find_gguf_family(puna_builder *b) {
 
 static const puna_family *translate_config(puna_config c) {
     const puna_family *family = NULL;
+    c = puna_config_of_text(c);
     const puna_str model_type = puna_config_string(c, "model_type", NULL);
     PUNA_BUILD(c.b, puna_family_find(model_type, true, &family, c.b->err));
     if (!family) return NULL;
     c.b->arch = family->arch;
     memcpy(c.b->source->recipes, family->recipes, sizeof family->recipes);
     family->configure(c);
+    puna_config_refuse_features(c);
     return family;
 }
 
@@ -82,21 +84,25 @@ static const puna_tensor *claim_token_table(puna_scope s) {
 static void build_graph(puna_builder *b, const puna_family *family) {
     const puna_hparams *hp = b->hp;
     const puna_scope s = puna_layer_scope(b, PUNA_NO_LAYER);
-    puna_embed_op embed = {.table = claim_token_table(s)};
-    if (family->learned_positions) embed.positions = puna_float_matrix(s, "position_embd", hp->n_context, hp->n_embd);
+    b->token_table = claim_token_table(s);
+    puna_embed_op embed = {.table = b->token_table, .scale = hp->embedding_scale != 1 ? hp->embedding_scale : 0};
+    if (family->positions == PUNA_POSITIONS_LEARNED)
+        embed.positions = puna_float_matrix(s, "position_embd", hp->n_context, hp->n_embd);
     b->layer = -1;
-    puna_value x = puna_emit(b, (puna_op){.kind = PUNA_OP_EMBED, .embed = embed}, (size_t)hp->n_embd);
+    puna_value x = family->begin ? family->begin(s, embed) : puna_embed(b, embed);
 
-    for (b->layer = 0; b->layer < hp->n_layer && puna_builder_ok(b); b->layer++)
-        x = family->layer(puna_layer_scope(b, b->layer), hp, x);
+    for (b->layer = 0; b->layer < hp->n_layer && puna_builder_ok(b); b->layer++) {
+        const puna_hparams of_layer = puna_hparams_of_layer(hp, b->layer);
+        b->hp = &of_layer;
+        x = family->layer(puna_layer_scope(b, b->layer), &of_layer, x);
+        b->hp = hp;
+    }
 
-    const puna_op norm = {.kind = PUNA_OP_NORM, .in = x, .norm = puna_norm_weights(s, "output_norm", hp->n_embd)};
-    b->graph->hidden = puna_emit(b, norm, (size_t)hp->n_embd);
-    puna_op output = {.kind = PUNA_OP_MATMUL, .in = b->graph->hidden, .matmul = {.n_parts = 1}};
-    output.matmul.parts[0] = puna_has(s, "output") ? puna_output_matrix(s, "output", hp->n_vocab, hp->n_embd)
-                                                   : (puna_linear){embed.table, NULL};
-    b->graph->logits = puna_emit(b, output, (size_t)hp->n_vocab);
-    puna_emit(b, (puna_op){.kind = PUNA_OP_CANDIDATES, .in = b->graph->logits}, 0);
+    x = puna_output_rows(b, x);
+    if (family->end)
+        family->end(s, x);
+    else
+        puna_logits(s, x, puna_norm_weights(s, "output_norm", hp->n_embd));
     PUNA_BUILD(b, puna_source_check_all_claimed(b->source, b->err));
 }
 
@@ -144,9 +150,10 @@ static puna_status build(puna_network *network, const puna_type_info *quant, con
     network->folder = source->is_folder ? source->path : NULL;
     network->arch = family->arch;
     network->layers = hp.n_layer;
+    network->is_causal = hp.is_causal;
     network->vocab_size = (size_t)hp.n_vocab;
     network->trained_context = hp.n_context;
-    network->max_context = family->learned_positions ? hp.n_context : INT32_MAX;
+    network->max_context = family->positions == PUNA_POSITIONS_LEARNED ? hp.n_context : INT32_MAX;
     network->parameters = b.parameters;
     network->weight_bytes = b.weight_bytes;
     describe(network, &b);

@@ -14,11 +14,12 @@ typedef struct {
     struct puna_source *source;
     const puna_metadata *metadata;
     const char *folder; /* of a Hugging Face model, which holds the tokenizer's files; NULL for GGUF */
-    puna_graph graph;   /* ends in CANDIDATES */
+    puna_graph graph;   /* ends in CANDIDATES, if it has logits */
 
     const char *arch;
     char description[96]; /* "llama 1.2B Q4_K_M" */
     int layers;
+    bool is_causal;
     size_t vocab_size;       /* rows of logits */
     int32_t trained_context; /* positive */
     int32_t max_context;     /* the size of a learned position table, else INT32_MAX */

@@ -14,12 +14,25 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(("device", "is_gpu"), devices, ids=[name for name, _ in devices])
 
 
+def pytest_terminal_summary(terminalreporter):
+    """One table of the errors that test_families.py recorded."""
+    reports = [report for outcome in ("passed", "failed") for report in terminalreporter.getreports(outcome)]
+    errors = dict(value for report in reports for name, value in report.user_properties if name == "family_error")
+    variants, devices = (list(dict.fromkeys(key[part] for key in errors)) for part in (0, 1))
+    if not errors:
+        return
+    terminalreporter.section("worst row's error against transformers, over its spread")
+    terminalreporter.line(f"{'':32}" + "".join(f"{device:>12}" for device in devices))
+    for name in sorted(variants):
+        terminalreporter.line(f"{name:32}" + "".join(f"{errors.get((name, d), np.nan):12.4f}" for d in devices))
+
+
 @pytest.fixture(scope="session")
 def logits(tool):
     """A row for each token of the prompt, and for each greedy token but the last."""
 
-    def run(model, prompt, device="none", quant="-", new_tokens=1, allow_warnings=False):
-        done = tool("logits")(model, device, quant, new_tokens, *prompt)
+    def run(model, prompt, device="none", quant="-", new_tokens=1, allow_warnings=False, flags=()):
+        done = tool("logits")(*flags, model, device, quant, new_tokens, *prompt)
         assert allow_warnings or "warning" not in done.err, done.err  # such as ops that left the device
         return np.frombuffer(done.stdout, np.float32).reshape(len(prompt) + new_tokens - 1, -1)
 

@@ -13,17 +13,24 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 ARCHITECTURES = {"mistral": "llama", "qwen3_moe": "qwen3moe"}
+# The model types that write_gguf knows.
+WRITTEN_BY_HAND = {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gpt2"}
+
+
+@functools.cache
+def tokenizer_text():
+    # Rows past the tokenizer's end would count as padding, and never be generated.
+    pieces = sorted(pre_tokenizers.ByteLevel.alphabet()) + [f"w{i}" for i in range(VOCAB - 256)]
+    tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, [("w", "0")]))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return tokenizer.to_str(pretty=True)
 
 
 def write_folder(folder, config, weights):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     save_file(dict(weights), folder / "model.safetensors")
-    # Rows past the tokenizer's end would count as padding, and never be generated.
-    pieces = sorted(pre_tokenizers.ByteLevel.alphabet()) + [f"w{i}" for i in range(VOCAB - 256)]
-    tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer.json").write_text(tokenizer_text(), encoding="utf-8")
     return folder
 
 

@@ -24,7 +24,8 @@ def prefix():
 
 
 def library(name):
-    return ctypes.CDLL(str(prefix() / "lib" / f"lib{name}.so"))
+    path = prefix() / "lib" / f"lib{name}.so"
+    return ctypes.CDLL(str(path if path.exists() else prefix() / "bin" / path.name))
 
 
 def run(*command):

@@ -1,76 +1,109 @@
-"""Remakes reference.npz: what transformers computes for each variant. Needs PyTorch."""
+"""make_reference.py [TABLE...] remakes families/TABLE.npz from transformers. Needs PyTorch."""
 
 import itertools
+import json
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
+from safetensors.numpy import load_file
+from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.utils import logging
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from model.files import write_folder
-from model.variants import EOS, KEPT_ROWS, NEW_TOKENS, PROMPT_TOKENS, REFERENCE, VARIANTS, VOCAB, noise, weights_of
+from model.variants import EOS, FAMILIES, KEPT_ROWS, NEW_TOKENS, PROMPT_TOKENS, TABLES, VOCAB, noise, seeded
 
-# A choice of token or of expert must win by this many standard deviations, so that rounding cannot change it.
+# A choice of token or of experts must win by this many standard deviations, so that rounding cannot change it.
 MARGIN = 0.12
+ATTEMPTS = 2000
 
 
-def is_clear(scores, chosen):
-    ranked = scores.sort(descending=True).values
-    return ranked[chosen - 1] - ranked[chosen] > MARGIN * scores.std()
+def close_calls(scores, chosen):
+    """The rows in which the best `chosen` barely win. Masked scores, of zero or minus infinity, do not count."""
+    scores = scores.reshape(-1, scores.shape[-1]).float().numpy()
+    if chosen >= scores.shape[1]:
+        return []
+    ranked = -np.sort(-scores)
+    spread = np.ma.masked_where((scores == 0) | np.isinf(scores), scores).std(axis=1).filled(0)
+    return np.flatnonzero(ranked[:, chosen - 1] - ranked[:, chosen] <= MARGIN * spread).tolist()
+
+
+class Routing(torch.overrides.TorchFunctionMode):
+    """Notes the tokens whose experts, or groups of them, are a close call."""
+
+    def __init__(self, tokens):
+        super().__init__()
+        self.tokens, self.close = tokens, set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function in (torch.topk, torch.Tensor.topk) and args[0].shape[:-1].numel() == self.tokens:
+            self.close.update(close_calls(args[0], kwargs.get("k") or args[1]))
+        return function(*args, **kwargs)
 
 
 def run(model, tokens):
-    """The logits, or None if the last token's experts are a close call."""
-    used = getattr(model.config, "num_experts_per_tok", None)
-    output = model(torch.tensor([tokens]), use_cache=False, **({"output_router_logits": True} if used else {}))
-    if used and not all(is_clear(layer[-1], used) for layer in output.router_logits):
-        return None
-    return output.logits[0]
-
-
-def continue_greedily(model, prompt):
-    """Logits for the prompt and the tokens after it, or None after a close call or the end of the reply."""
-    tokens = list(prompt)
-    for _ in range(NEW_TOKENS):
-        logits = run(model, tokens)
-        if logits is None or not is_clear(logits[-1], 1) or logits[-1].argmax() == EOS:
-            return None
-        tokens.append(int(logits[-1].argmax()))
-    return logits
+    """The logits, and the first token whose routing is a close call, if any."""
+    with Routing(len(tokens)) as routing:
+        logits = model(torch.tensor([tokens]), use_cache=False).logits[0]
+    return logits, min(routing.close, default=None)
 
 
 def reference_for(name, model):
-    draws = (int(abs(noise(f"{name} {i}", (1,))[0]) * 10000) % VOCAB for i in itertools.count())
-    prompt = []
-    while len(prompt) < PROMPT_TOKENS - 1:
-        token = next(draws)
-        if not hasattr(model.config, "num_experts_per_tok") or run(model, [*prompt, token]) is not None:
-            prompt.append(token)
-    for token in range(3, VOCAB):
-        if (logits := continue_greedily(model, [*prompt, token])) is not None:
-            return np.array([*prompt, token], np.int16), logits[KEPT_ROWS].numpy().astype(np.float16)
+    """Draws a prompt's tokens again until neither it nor its greedy continuation has a close call."""
+    draws = (3 + int(abs(noise(f"{name} {i}", (1,))[0]) * 10000) % (VOCAB - 3) for i in itertools.count())
+    tokens = list(itertools.islice(draws, PROMPT_TOKENS))
+    for attempt in range(ATTEMPTS):
+        logits, close = run(model, tokens)
+        if close is None and len(tokens) == PROMPT_TOKENS + NEW_TOKENS - 1:
+            return np.array(tokens[:PROMPT_TOKENS], np.int16), logits[KEPT_ROWS].numpy().astype(np.float16)
+        if close is None and not close_calls(logits[-1], 1) and logits[-1].argmax() != EOS:
+            tokens.append(int(logits[-1].argmax()))
+            continue
+        # Now and then an earlier token changes too, in case no last one will do.
+        del tokens[PROMPT_TOKENS:]
+        tokens[min(PROMPT_TOKENS if close is None else close, PROMPT_TOKENS - 1 - (attempt % 50 == 49))] = next(draws)
     sys.exit(f"{name}: every prompt leads to a close call")
 
 
-def load(name, folder):
-    write_folder(folder, VARIANTS[name].config, weights_of(name))
+def tensors_of(config, folder, auto_class=AutoModelForCausalLM):
+    """The shape of each tensor that transformers saves, and whether it starts as ones."""
+    (folder / "config.json").write_text(json.dumps(config))
+    auto_class.from_config(AutoConfig.from_pretrained(folder), dtype=torch.float32).save_pretrained(folder)
+    return {name: (t.shape, int((t == 1).all())) for name, t in sorted(load_file(folder / "model.safetensors").items())}
+
+
+def load(config, weights, folder, auto_class=AutoModelForCausalLM):
     options = {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
-    model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
+    model, report = auto_class.from_pretrained(write_folder(folder, config, weights), **options)
     assert not any(report.values()), report
     return model.eval()
 
 
+def arrays_for(name, variant):
+    config = variant.twin or variant.config
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        tensors = tensors_of(config, Path(folder))
+        prompt, logits = reference_for(name, load(config, seeded(tensors, variant.fills), Path(folder)))
+    return {
+        f"{name}.tensors": np.array(json.dumps(tensors).encode()),
+        f"{name}.prompt": prompt,
+        f"{name}.logits": logits,
+    }
+
+
 def main():
     torch.set_num_threads(1)
-    arrays = {}
-    for name in VARIANTS:
-        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            arrays[f"{name}.prompt"], arrays[f"{name}.logits"] = reference_for(name, load(name, Path(folder)))
-    np.savez_compressed(REFERENCE, **arrays)
+    logging.disable_progress_bar()
+    for table in sys.argv[1:] or TABLES:
+        arrays = {}
+        for name, variant in TABLES[table].items():
+            arrays |= arrays_for(name, variant)
+        np.savez_compressed(FAMILIES / f"{table}.npz", **arrays)
 
 
 if __name__ == "__main__":

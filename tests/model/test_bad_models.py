@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from model.files import shard_folder, write_folder, write_gguf
-from model.variants import LLAMA3, VARIANTS, YARN, weights_of
+from model.variants import LLAMA3, VARIANTS, weights_of
 
 LLAMA, WEIGHTS = VARIANTS["llama"].config, weights_of("llama")
 INDEX, NORM = "model.safetensors.index.json", "model.norm.weight"
@@ -45,8 +45,8 @@ def test_damaged_gguf_files(name, shared, build, tmp_path):
     [
         (lambda w, t: w.add_type("adapter"), "adapter file"),
         (lambda w, t: t.clear(), "holds no weights"),
-        (lambda w, t: w.add_expert_count(8), "'expert_count' in the architecture 'llama' is not implemented"),
-        (lambda w, t: w.add_string("llama.rope.scaling.type", "longrope"), "'longrope' is not implemented"),
+        (lambda w, t: w.add_expert_count(8), "'llama.expert_used_count' is missing"),
+        (lambda w, t: w.add_string("llama.rope.scaling.type", "dynamic"), "'dynamic' is not implemented"),
         (lambda w, t: w.add_causal_attention(False), "not causal is not implemented"),
         (
             lambda w, t: w.add_string("llama.rope.dimension_count", "64"),
@@ -193,7 +193,7 @@ def test_wrong_settings(name, change, words, refusal, tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "feature"),
     [
-        ("llama", {"model_type": "gemma3"}, "gemma3"),
+        ("llama", {"model_type": "t5"}, "t5"),
         ("llama", {"hidden_act": "relu2"}, "hidden_act"),
         ("llama", {"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
         ("llama", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
@@ -201,13 +201,9 @@ def test_wrong_settings(name, change, words, refusal, tmp_path):
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
-        ("llama", {"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
         ("qwen2", {"rope_scaling": {"rope_type": "default", "mrope_section": [8, 12, 12]}}, "mrope_section"),
         ("qwen2", {"dual_chunk_attention_config": {"chunk_size": 64}}, "dual_chunk_attention_config"),
-        ("qwen3", {"rope_parameters": YARN | {"truncate": False}}, "truncate"),
         ("qwen3", {"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),
-        ("qwen3moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
-        ("qwen3moe", {"decoder_sparse_step": 2}, "decoder_sparse_step"),
         ("gpt2", {"activation_function": "gelu"}, "activation_function"),
         ("gpt2", {"scale_attn_weights": False}, "scale_attn_weights"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),

@@ -1,13 +1,14 @@
 """Each family against transformers, through a prompt and then token by token."""
 
 import functools
+import json
 import re
 
 import numpy as np
 import pytest
-from model.files import write_folder, write_gguf
+from model.files import WRITTEN_BY_HAND, write_folder, write_gguf
 from model.measure import row_errors
-from model.variants import KEPT_ROWS, NEW_TOKENS, REFERENCE, VARIANTS, noise, weights_of
+from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, noise, reference_of, weights_of
 
 from model import llama_cpp
 
@@ -17,31 +18,57 @@ TOLERANCE, GPU_TOLERANCE = 0.004, 0.03
 
 @pytest.fixture(scope="module")
 def error_of(logits):
-    reference = dict(np.load(REFERENCE))
-
     def measure(name, model, quant="f32", rows=KEPT_ROWS, **options):
-        got = logits(model, reference[f"{name}.prompt"], quant=quant, new_tokens=NEW_TOKENS, **options)
-        return row_errors(got[rows], reference[f"{name}.logits"][: len(rows)]).max()
+        got = logits(model, reference_of(name).prompt, quant=quant, new_tokens=NEW_TOKENS, **options)
+        return row_errors(got[rows], reference_of(name).logits[: len(rows)]).max()
 
     return measure
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    @functools.cache
-    def write(name):
-        folder, config = tmp_path_factory.mktemp(name), VARIANTS[name].config
-        return write_folder(folder, config, weights_of(name)), write_gguf(folder / "m.gguf", config, weights_of(name))
+def folder_of(tmp_path_factory):
+    return functools.cache(
+        lambda name: write_folder(tmp_path_factory.mktemp(name), VARIANTS[name].config, weights_of(name))
+    )
 
-    return write
+
+@pytest.fixture(scope="module")
+def converted(folder_of, puna, tmp_path_factory):
+    @functools.cache
+    def convert(name):
+        if "convert" not in puna("--help").out:
+            pytest.skip("needs puna convert")
+        path = tmp_path_factory.mktemp(name) / "m.gguf"
+        puna("convert", folder_of(name), "--outfile", path, "--outtype", "f32")
+        return path
+
+    return convert
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_logits_match_transformers(name, device, is_gpu, files, error_of):
-    may_leave_gpu = is_gpu and name == "llama-odd-sizes"
-    for model in files(name):
-        error = error_of(name, model, device=device, allow_warnings=may_leave_gpu)
-        assert error < (GPU_TOLERANCE if is_gpu else TOLERANCE), model
+def test_logits_match_transformers(name, device, is_gpu, folder_of, error_of, record_property):
+    error = error_of(name, folder_of(name), device=device, allow_warnings=is_gpu and not VARIANTS[name].fits_gpu)
+    record_property("family_error", ((name, device), float(error)))
+    assert error < (GPU_TOLERANCE if is_gpu else TOLERANCE)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_the_same_bits_from_the_converted_file_in_any_chunks(name, folder_of, converted, logits):
+    run = functools.partial(logits, prompt=reference_of(name).prompt, quant="f32", new_tokens=NEW_TOKENS)
+    expected = run(folder_of(name))
+    np.testing.assert_array_equal(run(folder_of(name), flags=["-c", 1]), expected)
+    np.testing.assert_array_equal(run(converted(name), flags=["-c", 13, "-t", 3]), expected)
+
+
+@pytest.mark.parametrize(("name", "form"), [(name, form) for name, v in VARIANTS.items() for form in v.forms])
+def test_other_forms_of_a_folder(name, form, error_of, tmp_path):
+    config, weights = VARIANTS[name].forms[form](dict(VARIANTS[name].config), dict(weights_of(name)))
+    assert error_of(name, write_folder(tmp_path, config, weights)) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", [name for name, v in VARIANTS.items() if v.config["model_type"] in WRITTEN_BY_HAND])
+def test_gguf_files_from_the_gguf_package(name, error_of, tmp_path):
+    assert error_of(name, write_gguf(tmp_path / "m.gguf", VARIANTS[name].config, weights_of(name))) < TOLERANCE
 
 
 # Switching off a mechanism changes the greedy tokens too, which would make any later row differ.
@@ -49,26 +76,31 @@ PROMPT_ROWS = KEPT_ROWS[: 1 - NEW_TOKENS]
 
 
 @pytest.mark.parametrize(("name", "switch"), [(name, s) for name, v in VARIANTS.items() for s in v.switches])
-def test_every_setting_matters(name, switch, error_of, tmp_path):
-    variant = VARIANTS[name]
-    folder = write_folder(tmp_path, variant.config | variant.switches[switch], weights_of(name))
-    assert error_of(name, folder, rows=PROMPT_ROWS) > 2 * GPU_TOLERANCE
+def test_every_setting_matters(name, switch, folder_of, error_of, tmp_path):
+    for file in ("model.safetensors", "tokenizer.json"):
+        (tmp_path / file).hardlink_to(folder_of(name) / file)
+    (tmp_path / "config.json").write_text(json.dumps(VARIANTS[name].config | VARIANTS[name].switches[switch]))
+    assert error_of(name, tmp_path, rows=PROMPT_ROWS) > 2 * GPU_TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["llama-tied-biased", "qwen2", "qwen3", "qwen3moe", "gpt2"])
+@pytest.mark.full
+@pytest.mark.parametrize("name", VARIANTS)
 def test_every_gain_and_bias_matters(name, error_of, tmp_path):
-    weights = weights_of(name)
-    kinds = {key: re.sub(r"\.\d+\.", ".", key) for key, array in weights.items() if array.ndim == 1 or "wpe" in key}
-    for kind in set(kinds.values()):
-        neutral = np.zeros_like if "bias" in kind or "wpe" in kind else np.ones_like
-        changed = {key: neutral(weights[key]) for key in kinds if kinds[key] == kind}
-        folder = write_folder(tmp_path, VARIANTS[name].config, weights | changed)
-        assert error_of(name, folder, rows=PROMPT_ROWS) > 2 * GPU_TOLERANCE, kind
+    """Checks the references rather than Puna: one that a missing vector could pass would prove little."""
+    kinds = {}
+    for key, (shape, neutral) in reference_of(name).tensors.items():
+        if (len(shape) < 2 or re.search("bias$|wpe", key)) and not re.search(VARIANTS[name].inert, key):
+            kinds.setdefault(re.sub(r"\.\d+\.", ".", key), {})[key] = np.full(shape, neutral, np.float32)
+    errors = {}
+    for kind, changed in kinds.items():
+        folder = write_folder(tmp_path, VARIANTS[name].config, weights_of(name) | changed)
+        errors[kind] = error_of(name, folder, rows=PROMPT_ROWS)
+    assert errors and not {kind: error for kind, error in errors.items() if error < 2 * GPU_TOLERANCE}
 
 
 @pytest.mark.parametrize("name", ["llama", "gpt2"])
-def test_safetensors_default_to_q8_0(name, files, error_of, tool):
-    folder = files(name)[0]
+def test_safetensors_default_to_q8_0(name, folder_of, error_of, tool):
+    folder = folder_of(name)
     assert TOLERANCE < error_of(name, folder, quant="-") == error_of(name, folder, quant="q8_0") < 0.08
     assert re.search("info: .*Q8_0.*--quant", tool("logits")(folder, "none", "-", 1, 5).err)
 
@@ -125,8 +157,7 @@ def test_gguf_with_fused_qkv(error_of, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", [name for name, variant in VARIANTS.items() if variant.in_llama_cpp])
-def test_llama_cpp_reads_the_gguf_files_the_same_way(name, files):
-    """Shows that these tests and Puna do not share a misreading of GGUF's conventions."""
-    reference = np.load(REFERENCE)
-    got = llama_cpp.logits(files(name)[1], reference[f"{name}.prompt"])[PROMPT_ROWS]
-    assert row_errors(got, reference[f"{name}.logits"][: len(PROMPT_ROWS)]).max() < GPU_TOLERANCE
+def test_llama_cpp_reads_the_converted_file_the_same_way(name, converted):
+    """Shows that Puna's writing and its reading do not share a mistake about GGUF's conventions."""
+    got = llama_cpp.logits(converted(name), reference_of(name).prompt)[PROMPT_ROWS]
+    assert row_errors(got, reference_of(name).logits[: len(PROMPT_ROWS)]).max() < GPU_TOLERANCE

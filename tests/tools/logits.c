@@ -1,4 +1,4 @@
-/* logits MODEL DEVICE QUANT NEW_TOKENS TOKEN...
+/* logits [-t THREADS] [-c CHUNK_TOKENS] MODEL DEVICE QUANT NEW_TOKENS TOKEN...
  * Writes F32 logits for each token of the prompt, then for each greedy token but the last. QUANT may be "-".
  * Without arguments, lists the devices. */
 #include <stdio.h>
@@ -43,6 +43,10 @@ static puna_status write_logits(const puna_model *model, puna_engine *engine, co
 
 int main(int argc, char **argv) {
     if (argc == 1) return list_devices();
+    puna_engine_options engine_options = PUNA_ENGINE_OPTIONS_INIT;
+    engine_options.threads = 1;
+    for (; argc > 2 && argv[1][0] == '-'; argc -= 2, argv += 2)
+        *(argv[1][1] == 't' ? &engine_options.threads : &engine_options.chunk_tokens) = atoi(argv[2]);
     const int count = argc - FIRST_TOKEN_ARGUMENT;
     if (count < 1 || count > MAX_TOKENS) return 2;
     puna_token tokens[MAX_TOKENS];
@@ -52,9 +56,7 @@ int main(int argc, char **argv) {
     puna_model_options model_options = PUNA_MODEL_OPTIONS_INIT;
     model_options.quant = strcmp(argv[3], "-") != 0 ? argv[3] : NULL;
     model_options.reporter.log = print_line;
-    puna_engine_options engine_options = PUNA_ENGINE_OPTIONS_INIT;
     engine_options.device = argv[2];
-    engine_options.threads = 1;
     engine_options.context = count + new_tokens + 1;
 
     puna_error err;

@@ -5,7 +5,7 @@ static puna_value gpt2_layer(puna_scope s, const puna_hparams *hp, puna_value x)
     const int dim = hp->n_embd, q_dim = hp->n_head * hp->head_dim, kv_dim = hp->n_head_kv * hp->head_dim;
     const puna_attention_args attention = {
         .norm = puna_norm_weights(s, "attn_norm", dim),
-        .qkv = {.parts = {puna_biased_matrix(s, "attn_qkv", q_dim + 2 * kv_dim, dim)}, .n_parts = 1},
+        .qkv = puna_one_part(puna_biased_matrix(s, "attn_qkv", q_dim + 2 * kv_dim, dim)),
         .out = puna_biased_matrix(s, "attn_output", dim, q_dim),
     };
     const puna_ffn_args ffn = {
@@ -19,7 +19,7 @@ static puna_value gpt2_layer(puna_scope s, const puna_hparams *hp, puna_value x)
 
 /* transformers accepts the other families' names for four sizes, and prefers them. */
 static int config_size(puna_config c, const char *name, const char *alias, const char *key, int fallback, int max) {
-    return puna_config_size(c, puna_config_get(c, alias) ? alias : name, key, fallback, max);
+    return puna_config_size(c, puna_config_either(c, alias, name), key, fallback, max);
 }
 
 static void gpt2_configure(puna_config c) {
@@ -58,7 +58,7 @@ static const puna_recipe recipes[] = {
 const puna_family puna_family_gpt2 = {
     .arch = "gpt2",
     .norm = PUNA_NORM_LAYER,
-    .learned_positions = true,
+    .positions = PUNA_POSITIONS_LEARNED,
     .layer = gpt2_layer,
     .model_types = {"gpt2"},
     .configure = gpt2_configure,

@@ -1,37 +1,29 @@
-/* Llama 1 to 3, SmolLM and Mistral: RMS norms, rotary positions, grouped heads and a gated feed-forward block. */
+/* Llama 1 to 3, SmolLM, Mistral and Mixtral: RMS norms, rotary positions, grouped heads, and a gated feed-forward block
+ * or experts. */
 #include "model/decoder.h"
+#include "model/experts.h"
 #include "model/family.h"
 
-static puna_value llama_layer(puna_scope s, const puna_hparams *hp, puna_value x) {
-    const puna_attention_args attention = {
-        .norm = puna_norm_weights(s, "attn_norm", hp->n_embd),
-        .qkv = puna_qkv(s),
-        .rope = PUNA_ROPE_ADJACENT,
-        .out = puna_matrix(s, "attn_output", hp->n_embd, hp->n_head * hp->head_dim),
-    };
-    return puna_swiglu_ffn(s, puna_attention(s.b, x, &attention));
-}
-
 static void llama_configure(puna_config c) {
-    static const puna_decoder_defaults llama = {.context = 2048}, mistral = {.context = 131072, .window = 4096};
+    static const puna_decoder_defaults llama = {.context = 2048}, mistral = {.context = 131072, .window = 4096},
+                                       mixtral = {.context = 131072, .norm_eps = 1e-5, .rope = {.base = 1e6}};
     static const char *const ffn[] = {"ffn_gate", "ffn_up", "ffn_down", NULL};
-    puna_config_decoder(c, puna_str_is(puna_config_string(c, "model_type", NULL), "mistral") ? &mistral : &llama);
+    const puna_str type = puna_config_string(c, "model_type", NULL);
+    const bool has_experts = puna_str_is(type, "mixtral");
+    puna_config_decoder(c, has_experts ? &mixtral : puna_str_is(type, "llama") ? &llama : &mistral);
+    if (has_experts) puna_config_experts(c);
     puna_config_attention_bias(c);
     puna_config_check_biases(c, ffn, puna_config_bool(c, "mlp_bias", false), "mlp_bias");
 }
 
-/* transformers rotates the halves of a head, where GGUF files of this family rotate neighbours. */
-static const puna_recipe recipes[] = {
-    {"attn_q", "model.layers.#.self_attn.q_proj", PUNA_INTERLEAVE_HEADS},
-    {"attn_k", "model.layers.#.self_attn.k_proj", PUNA_INTERLEAVE_HEADS},
-    {0},
-};
-
 const puna_family puna_family_llama = {
     .arch = "llama",
     .norm = PUNA_NORM_RMS,
-    .layer = llama_layer,
-    .model_types = {"llama", "mistral"},
+    .pairing = PUNA_ROPE_ADJACENT,
+    .experts = PUNA_EXPERTS_OPTIONAL,
+    .normalizes_experts = true,
+    .layer = puna_llama_layer,
+    .model_types = {"llama", "mistral", "ministral", "mixtral"},
     .configure = llama_configure,
-    .recipes = {recipes, puna_decoder_recipes},
+    .recipes = {puna_interleaved_recipes, puna_expert_recipes, puna_decoder_recipes},
 };
