@@ -23,22 +23,11 @@ void puna_graph_free(puna_graph *graph) {
 }
 
 const char *puna_op_name(puna_op_kind kind) {
-    static const char *const names[PUNA_OP_KINDS] = {
-        [PUNA_OP_EMBED] = "embed",
-        [PUNA_OP_SELECT_ROWS] = "select_rows",
-        [PUNA_OP_NORM] = "norm",
-        [PUNA_OP_MATMUL] = "matmul",
-        [PUNA_OP_ROPE_STORE] = "rope_store",
-        [PUNA_OP_ATTENTION] = "attention",
-        [PUNA_OP_ROUTE] = "route",
-        [PUNA_OP_EXPERTS] = "experts",
-        [PUNA_OP_CANDIDATES] = "candidates",
-        [PUNA_OP_ELEMENTWISE] = "elementwise",
-        [PUNA_OP_HEAD_MATMUL] = "head_matmul",
-        [PUNA_OP_CONV] = "conv",
-        [PUNA_OP_SCAN] = "scan",
-        [PUNA_OP_DELTA] = "delta",
-    };
+    static const char *const names[] = {"embed",       "select_rows",    "norm",      "elementwise", "matmul",
+                                        "head_matmul", "rope_store",     "attention", "index",       "sparse_attention",
+                                        "mix_streams", "stream_weights", "compress",  "conv",        "scan",
+                                        "delta",       "route",          "experts",   "candidates"};
+    _Static_assert(PUNA_COUNT(names) == PUNA_OP_KINDS, "a name for each op");
     return names[kind];
 }
 

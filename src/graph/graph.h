@@ -28,12 +28,24 @@ typedef struct {
     int head_size; /* even; a multiple of 32 for a quantised cache */
     int window;    /* zero: none */
     puna_window_kind window_kind;
-    int latent;          /* if not zero, only keys are stored, and a value is a key's start: a multiple of 16 long */
+    int latent; /* if not zero, only keys are stored, and a value is a key's start: a multiple of 16 long */
+    /* Not zero: a latent group of entries, one for so many tokens, which only sparse ops read. It divides
+     * PUNA_PAGE_TOKENS or is a multiple of it. */
+    int stride;
     size_t state_floats; /* of one layer. Not zero: the group is recurrent, and the sizes above are zero */
 } puna_cache_group;
 
 static inline int puna_value_size(const puna_cache_group *group) {
     return group->latent ? group->latent : group->head_size;
+}
+
+/* The rows of keys in a page. An entry has row puna_slot_of in the page of its last token. */
+static inline int puna_page_slots(const puna_cache_group *group) {
+    return group->stride ? PUNA_CEIL_DIV(PUNA_PAGE_TOKENS, group->stride) : PUNA_PAGE_TOKENS;
+}
+
+static inline int puna_slot_of(const puna_cache_group *group, int32_t index) {
+    return index % PUNA_PAGE_TOKENS / PUNA_MAX(group->stride, 1);
 }
 
 /* The cache indices that a token sees, both ends included. */
@@ -47,6 +59,16 @@ static inline puna_seen puna_seen_from(const puna_cache_group *group, int32_t in
     if (group->window_kind == PUNA_WINDOW_CHUNKED) return (puna_seen){index - index % window, last_visible};
     const bool is_cut = group->window_kind == PUNA_WINDOW_TWO_SIDED && last_visible - index >= window;
     return (puna_seen){index < window ? 0 : index - window + 1, is_cut ? index + window - 1 : last_visible};
+}
+
+/* The entries that a token sees are `count` cache indices, a stride apart. */
+typedef struct {
+    int32_t first, count;
+} puna_entries;
+
+static inline puna_entries puna_entries_seen(const puna_cache_group *group, int32_t index) {
+    const int32_t skipped = puna_seen_from(group, index, index).first / group->stride;
+    return (puna_entries){(skipped + 1) * group->stride - 1, (index + 1) / group->stride - skipped};
 }
 
 typedef struct {
@@ -70,16 +92,27 @@ const char *puna_op_name(puna_op_kind kind);
 /* Lists the matrices that an op reads, and returns how many. Two ops may share one (tied embeddings). */
 int puna_op_tensors(const puna_op *op, const puna_tensor *tensors[PUNA_MAX_PARTS]);
 
-/* NULL for an op that uses no cache. */
+/* NULL for an op that uses no cache. SPARSE_ATTENTION may use the layer after this one too. */
 static inline const puna_cache_layer *puna_op_cache_layer(const puna_op *op) {
     switch (op->kind) {
     case PUNA_OP_ROPE_STORE: return &op->rope_store.cache;
     case PUNA_OP_ATTENTION: return &op->attention.cache;
+    case PUNA_OP_INDEX: return &op->index.cache;
+    case PUNA_OP_SPARSE_ATTENTION: return op->sparse.caches;
+    case PUNA_OP_COMPRESS: return &op->compress.cache;
     case PUNA_OP_CONV: return &op->conv.cache;
     case PUNA_OP_SCAN: return &op->scan.cache;
     case PUNA_OP_DELTA: return &op->delta.cache;
     default: return NULL;
     }
+}
+
+static inline bool puna_op_uses_layer(const puna_op *op, puna_cache_layer layer) {
+    const puna_cache_layer *used = puna_op_cache_layer(op);
+    const int count = op->kind == PUNA_OP_SPARSE_ATTENTION ? op->sparse.n_caches : used != NULL;
+    for (int i = 0; i < count; i++)
+        if (used[i].group == layer.group && used[i].layer == layer.layer) return true;
+    return false;
 }
 
 static inline size_t puna_value_rows(const puna_graph *graph, puna_value value, const puna_batch *batch) {

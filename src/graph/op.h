@@ -23,9 +23,14 @@ static inline puna_norm puna_norm_from(puna_norm norm, size_t first) {
     return norm;
 }
 
+/* Zero stands for one in every `scale` below, so that an op which scales nothing need not say so. */
+static inline float puna_scale_of(float scale) { return scale != 0 ? scale : 1; }
+
+/* scale * (weight x + bias) */
 typedef struct {
     const puna_tensor *weight;
     const float *bias; /* may be NULL */
+    float scale;
 } puna_linear;
 
 typedef enum {
@@ -40,9 +45,6 @@ typedef enum {
     PUNA_ACT_GPT_OSS, /* x * sigmoid(1.702 x); as a gate, it multiplies one more than its partner */
     PUNA_ACTIVATIONS
 } puna_activation;
-
-/* Zero stands for one in every `scale` below, so that an op which scales nothing need not say so. */
-static inline float puna_scale_of(float scale) { return scale != 0 ? scale : 1; }
 
 /* out = scale * table[token] + positions[position's axis 0] + segments[its axis 1]. A negative token takes a row of the
  * batch's embeddings instead, unscaled. */
@@ -111,7 +113,9 @@ typedef struct {
 
 /* `in` holds Q, K and V side by side. Norms each head of Q and K, rotates them, stores K and V in the
  * pages, rounded to the cache's types, and gives Q.
- * In a latent group `in` holds Q alone and `second` holds K, of which k_norm covers only the value's elements. */
+ * In a latent group `in` holds Q alone and `second` holds K, of which k_norm covers only the value's elements.
+ * In a group of entries, only an entry's last token stores its K, rotated to the position of the entry's first. There
+ * may then be no heads, no `out`, and K in `in` too. */
 typedef struct {
     puna_cache_layer cache;
     int heads;
@@ -131,6 +135,44 @@ typedef struct {
     float soft_cap;     /* if positive, a scaled score s becomes soft_cap * tanh(s / soft_cap) */
     const float *sinks; /* by head, the score of one more key whose value is zero; may be NULL */
 } puna_attention_op;
+
+/* ---- Sparse attention, over groups of entries. An entry is named by the cache index of its last token, and that token
+ * is the first to see it. ---- */
+
+/* Scores each entry that a token sees: the sum over heads of second[head] * max(0, q . key). A row of `out` lists the
+ * best entries, as many as it is wide, in rising order, and then -1s. The earlier entry wins a tie. */
+typedef struct {
+    puna_cache_layer cache;
+    int heads;
+} puna_index_op;
+
+/* Attention as above, in one softmax over the entries of one or two layers, which have the same sizes. Of the last
+ * layer, a token attends only to those that its row of `second` lists, if there is a `second`. */
+typedef struct {
+    puna_cache_layer caches[2];
+    int n_caches, heads;
+    float scale;
+    const float *sinks; /* may be NULL */
+} puna_sparse_attention_op;
+
+/* ---- Several residual streams, side by side in a row ---- */
+
+enum { PUNA_MAX_STREAMS = 8 };
+
+/* Stream j of `out` = residual + the sum over the streams i of `in` of second[first + i * out_streams + j] * stream i.
+ * Without a `second`, those weights are one. */
+typedef struct {
+    int in_streams, out_streams, first;
+} puna_mix_streams_op;
+
+/* The weights for that. With n streams and x = scales * in + bias, the first n are sigmoid(x) + eps. If the row goes
+ * on, the next n are 2 sigmoid(x), and the last are n rows of softmax(x) + eps. That matrix is then divided by the sums
+ * of its columns, and `rounds` - 1 more times by those of its rows and then its columns, with eps added to each sum. */
+typedef struct {
+    int streams, rounds;
+    float eps;
+    const float *scales, *bias; /* by column */
+} puna_stream_weights_op;
 
 /* ---- Recurrent mixers. Each takes a run's tokens in order, and updates the run's state in place. A run that starts at
  * cache index zero starts from a state of zeros. softplus(x) = log(1 + exp(x)). ---- */
@@ -175,6 +217,17 @@ typedef struct {
     const float *decay_bias, *rates; /* rates are negative */
 } puna_delta_op;
 
+/* Pools each `stride` tokens into one row, which their last token gives; the others give zeros. `in` holds values and
+ * then as many scores, to which bias[cache index % stride] is added. Each column is averaged by the softmax of its
+ * scores. With `overlap`, values are twice as wide as `out`: their second half is pooled together with the first half
+ * of the stride before. The state is [highest score, sum of weights, weighted sum][column]. */
+typedef struct {
+    puna_cache_layer cache;
+    int stride;
+    bool overlap;
+    const float *bias; /* [stride][column] */
+} puna_compress_op;
+
 /* ---- Experts ---- */
 
 enum { PUNA_MAX_EXPERTS = 1024, PUNA_MAX_EXPERTS_USED = 32 };
@@ -182,11 +235,12 @@ enum { PUNA_MAX_EXPERTS = 1024, PUNA_MAX_EXPERTS_USED = 32 };
 /* Added to the sum that normalises the chosen scores, which may all have underflowed. */
 #define PUNA_LEAST_SCORES 1e-20f
 
-typedef enum { PUNA_SCORE_SOFTMAX, PUNA_SCORE_SIGMOID } puna_scoring;
+typedef enum { PUNA_SCORE_SOFTMAX, PUNA_SCORE_SIGMOID, PUNA_SCORE_ROOT_SOFTPLUS } puna_scoring;
 
 /* Scores the router's outputs, then takes the `used` experts that are highest in score + selection_bias, the lower id
  * winning a tie. A row of `out` holds their ids (as floats, highest first) and then their weights: the scores, which
- * are normalised and then scaled. Ids are valid even if the input is NaN. */
+ * are normalised and then scaled. Ids are valid even if the input is NaN.
+ * If there is a `second`, its rows are the ids, which are valid and distinct, and nothing is chosen. */
 typedef struct {
     const puna_tensor *router;
     int used;
@@ -214,6 +268,7 @@ typedef struct {
     puna_activation act;
     float limit;                                  /* as in puna_matmul_op */
     const float *gate_bias, *up_bias, *down_bias; /* [expert][row]; may be NULL */
+    const float *gate_scales, *up_scales;         /* by expert, as in puna_linear; may be NULL */
 } puna_experts_op;
 
 typedef enum {
@@ -225,6 +280,11 @@ typedef enum {
     PUNA_OP_HEAD_MATMUL,
     PUNA_OP_ROPE_STORE,
     PUNA_OP_ATTENTION,
+    PUNA_OP_INDEX,
+    PUNA_OP_SPARSE_ATTENTION,
+    PUNA_OP_MIX_STREAMS,
+    PUNA_OP_STREAM_WEIGHTS,
+    PUNA_OP_COMPRESS,
     PUNA_OP_CONV,
     PUNA_OP_SCAN,
     PUNA_OP_DELTA,
@@ -238,9 +298,9 @@ typedef struct {
     puna_op_kind kind;
     int layer; /* for placement: -1 before the first layer, the layer count after the last */
     puna_value in, out;
-    puna_value residual; /* NORM, ELEMENTWISE, MATMUL and EXPERTS add it last; may be zero */
+    puna_value residual; /* NORM, ELEMENTWISE, MATMUL, MIX_STREAMS and EXPERTS add it last; may be zero */
     union {
-        puna_value second; /* ELEMENTWISE (may be zero), a latent ROPE_STORE, SCAN and DELTA */
+        puna_value second; /* where an op says so; else zero */
         puna_value routes; /* EXPERTS */
     };
     puna_norm norm; /* NORM, MATMUL, ROUTE and EXPERTS apply it to `in` first */
@@ -252,6 +312,11 @@ typedef struct {
         puna_head_matmul_op head_matmul;
         puna_rope_store_op rope_store;
         puna_attention_op attention;
+        puna_index_op index;
+        puna_sparse_attention_op sparse;
+        puna_mix_streams_op mix_streams;
+        puna_stream_weights_op stream_weights;
+        puna_compress_op compress;
         puna_conv_op conv;
         puna_scan_op scan;
         puna_delta_op delta;

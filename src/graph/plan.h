@@ -41,10 +41,7 @@ void puna_plan_free(puna_plan *plan);
 
 /* Whether an op that runs here uses the layer. */
 static inline bool puna_plan_holds(const puna_plan *plan, puna_cache_layer layer) {
-    for (size_t i = 0; i < plan->graph->n_ops; i++) {
-        const puna_cache_layer *used = puna_op_cache_layer(&plan->graph->ops[i]);
-        if (used && plan->sites[i] != PUNA_RUNS_ELSEWHERE && used->group == layer.group && used->layer == layer.layer)
-            return true;
-    }
+    for (size_t i = 0; i < plan->graph->n_ops; i++)
+        if (plan->sites[i] != PUNA_RUNS_ELSEWHERE && puna_op_uses_layer(&plan->graph->ops[i], layer)) return true;
     return false;
 }

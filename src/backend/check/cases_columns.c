@@ -1,4 +1,4 @@
-/* Cases for ops on parts of a row: NORM on columns, ELEMENTWISE and HEAD_MATMUL; and for every activation. */
+/* Cases for ops on parts of a row: NORM on columns, ELEMENTWISE, HEAD_MATMUL and streams; and for every activation. */
 #include "backend/check/suite.h"
 
 static const char *const activation_names[PUNA_ACTIVATIONS] = {"none",         "silu",    "gelu-tanh", "gelu",   "relu",
@@ -82,6 +82,7 @@ static void build_activation(puna_scene *scene, puna_activation act, bool gated,
     for (int i = 0; i < op.matmul.n_parts; i++)
         op.matmul.parts[i] =
             (puna_linear){puna_scene_tensor(scene, PUNA_F16, 1, ROWS, COLS), puna_scene_vector(scene, ROWS, 0, 1)};
+    for (int i = 0; limit > 0 && i < op.matmul.n_parts; i++) op.matmul.parts[i].scale = 0.5f + (float)i;
     play(scene, op, ROWS, 3 * puna_matmul_tolerance(PUNA_F16));
 }
 
@@ -91,7 +92,7 @@ void puna_check_activations(puna_suite *suite) {
         build_activation(puna_suite_case(suite, "%s", activation_names[act]), act, false, 0);
         build_activation(puna_suite_case(suite, "%s-gated", activation_names[act]), act, true, 0);
     }
-    build_activation(puna_suite_case(suite, "limited"), PUNA_ACT_SILU, true, 0.7f);
+    build_activation(puna_suite_case(suite, "scaled-and-limited"), PUNA_ACT_SILU, true, 0.7f);
 }
 
 void puna_check_head_matmul(puna_suite *suite) {
@@ -111,4 +112,35 @@ void puna_check_head_matmul(puna_suite *suite) {
         op.head_matmul.weights = puna_scene_tensor(scene, cases[i].type, heads, cases[i].rows, cases[i].cols);
         play(scene, op, heads * (cases[i].rows + cases[i].passed), puna_matmul_tolerance(cases[i].type));
     }
+}
+
+static void build_mix(puna_scene *scene, puna_mix_streams_op mix, size_t size, bool weighted, bool residual) {
+    if (!scene) return;
+    puna_op op = {.kind = PUNA_OP_MIX_STREAMS, .in = input(scene, (size_t)mix.in_streams * size), .mix_streams = mix};
+    op.second = input(scene, weighted ? (size_t)(mix.first + mix.in_streams * mix.out_streams + 1) : 0);
+    op.residual = input(scene, residual ? (size_t)mix.out_streams * size : 0);
+    play(scene, op, (size_t)mix.out_streams * size, 1e-4);
+}
+
+static void build_stream_weights(puna_scene *scene, int streams, int rounds) {
+    if (!scene) return;
+    const size_t width = (size_t)(rounds ? (2 + streams) * streams : streams);
+    puna_op op = {
+        .kind = PUNA_OP_STREAM_WEIGHTS, .in = input(scene, width), .stream_weights = {streams, rounds, 0.01f}};
+    op.stream_weights.scales = puna_scene_vector(scene, width, 1, 1);
+    op.stream_weights.bias = puna_scene_vector(scene, width, 0, 1);
+    play(scene, op, width, 1e-4);
+}
+
+void puna_check_streams(puna_suite *suite) {
+    puna_suite_variant(suite, "mix_streams", NULL);
+    build_mix(puna_suite_case(suite, "copies"), (puna_mix_streams_op){1, 4, 0}, 64, false, false);
+    build_mix(puna_suite_case(suite, "collapse"), (puna_mix_streams_op){4, 1, 0}, 1100, true, false);
+    build_mix(puna_suite_case(suite, "expand"), (puna_mix_streams_op){1, 4, 4}, 33, true, true);
+    build_mix(puna_suite_case(suite, "square"), (puna_mix_streams_op){3, 3, 6}, 130, true, false);
+    puna_suite_variant(suite, "stream_weights", NULL);
+    build_stream_weights(puna_suite_case(suite, "collapse-only"), 4, 0);
+    build_stream_weights(puna_suite_case(suite, "four"), 4, 20);
+    build_stream_weights(puna_suite_case(suite, "one-round"), 3, 1);
+    build_stream_weights(puna_suite_case(suite, "most"), PUNA_MAX_STREAMS, 2);
 }

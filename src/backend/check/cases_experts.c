@@ -53,6 +53,7 @@ typedef struct {
     size_t experts;
     bool biased, selects, scales_each;
     puna_route_op route;
+    bool given;
 } selection_case;
 
 /* The router passes exact inputs on, so that every device sees the same logits and must choose alike. */
@@ -73,6 +74,8 @@ static void build_selection(puna_scene *scene, const selection_case *c) {
         op.route.selection_bias =
             puna_scene_vector(scene, c->experts, 0, c->route.scoring == PUNA_SCORE_SIGMOID ? 0.2f : 0.01f);
     if (c->scales_each) op.route.expert_scales = puna_scene_vector(scene, c->experts, 1, 0.2f);
+    const size_t used = (size_t)c->route.used;
+    if (c->given) op.second = puna_scene_input(scene, (puna_shape){used, PUNA_ROWS_TOKENS}, PUNA_FILL_NORMAL);
     const puna_value routes = puna_scene_op(scene, op, (puna_shape){2 * (size_t)c->route.used, PUNA_ROWS_TOKENS});
     const puna_value logits = puna_scene_op(scene, (puna_op){.kind = PUNA_OP_ELEMENTWISE, .in = op.in}, shape);
     scene->values[logits].judge = PUNA_JUDGE_READ_ONLY;
@@ -80,12 +83,17 @@ static void build_selection(puna_scene *scene, const selection_case *c) {
     puna_scene_add_step(scene, 1, 1);
     puna_scene_add_step(scene, 5, 1);
     puna_scene_add_step(scene, 70, 1);
+    for (const puna_scene_step *step = scene->steps; c->given && step < scene->steps + scene->n_steps; step++)
+        for (size_t i = 0; i < (size_t)step->batch.n_tokens * used; i++)
+            step->inputs[op.second][i] = (float)(i * 7 % c->experts);
 }
 
 static void check_selection(puna_suite *suite) {
     static const selection_case cases[] = {
         {"router-bias", 32, true, false, false, {.used = 4, .normalize = true}},
         {"expert-scales", 128, false, false, true, {.used = 8, .normalize = true}},
+        {"root-softplus", 256, false, true, false, {.used = 6, .normalize = true, .scoring = PUNA_SCORE_ROOT_SOFTPLUS}},
+        {"given", 32, false, false, false, {.used = 6, .normalize = true, .scoring = PUNA_SCORE_ROOT_SOFTPLUS}, true},
         {"sigmoid", 16, false, false, false, {.used = 1, .scoring = PUNA_SCORE_SIGMOID}},
         {"selection-bias",
          160,
@@ -149,6 +157,7 @@ enum {
     BIASED = 1 << 4,
     LIMITED = 1 << 5,
     NO_GATE = 1 << 6,
+    SCALED = 1 << 7,
 };
 
 typedef struct {
@@ -185,6 +194,10 @@ static void build_experts(puna_scene *scene, const experts_case *c, puna_type ga
     if (!(c->features & NO_GATE)) op.experts.gate = puna_scene_tensor(scene, gate, c->experts, hidden, shape.width);
     op.experts.up = puna_scene_tensor(scene, up, c->experts, hidden, shape.width);
     op.experts.down = puna_scene_tensor(scene, down, c->experts, shape.width, hidden);
+    if (c->features & SCALED) {
+        op.experts.gate_scales = puna_scene_vector(scene, c->experts, 1, 0.4f);
+        op.experts.up_scales = puna_scene_vector(scene, c->experts, 1, 0.4f);
+    }
     if (c->features & LIMITED) op.experts.limit = 0.7f;
     if (c->features & BIASED) {
         if (op.experts.gate) op.experts.gate_bias = puna_scene_vector(scene, c->experts * hidden, 0, 1);
@@ -224,7 +237,7 @@ void puna_check_experts(puna_suite *suite) {
         {PUNA_Q4_0,
          PUNA_Q4_0,
          PUNA_Q8_0,
-         {"limited", 4, 2, 96, 64, PUNA_ACT_SILU, PUNA_FILL_NORMAL, LIMITED | BARE, {1, 40}}},
+         {"limited", 4, 2, 96, 64, PUNA_ACT_SILU, PUNA_FILL_NORMAL, LIMITED | SCALED | BARE, {1, 40}}},
         {PUNA_Q8_0,
          PUNA_Q8_0,
          PUNA_Q5_0,

@@ -1,4 +1,4 @@
-/* Cases for CONV, SCAN and DELTA. */
+/* Cases for COMPRESS, CONV, SCAN and DELTA. */
 #include <math.h>
 
 #include "backend/check/suite.h"
@@ -27,6 +27,25 @@ static void play(puna_scene *scene, puna_op op, int width, int32_t prompt, doubl
     puna_scene_add_sequences(scene, runs, prompt ? PUNA_COUNT(runs) : 1, 3);
     scene->steps[2].copy_from = scene->steps[0].batch.runs[0].pages[0][0];
     scene->steps[2].copy_to = scene->limits.pages[0] - 1;
+}
+
+static void check_compress(puna_suite *suite) {
+    static const struct {
+        const char *label;
+        int size, stride, prompt;
+        bool overlap;
+    } cases[] = {{"overlap", 128, 4, 70, true}, {"long-stride", 512, 128, 255, false}, {"odd", 77, 2, 5, true}};
+    puna_suite_variant(suite, "compress", NULL);
+    for (size_t i = 0; i < PUNA_COUNT(cases); i++) {
+        puna_scene *scene = puna_suite_case(suite, "%s", cases[i].label);
+        if (!scene) continue;
+        const int width = cases[i].size * (cases[i].overlap ? 2 : 1);
+        puna_op op = {.kind = PUNA_OP_COMPRESS, .in = input(scene, 2 * width)};
+        op.compress = (puna_compress_op){add_state(scene, 3 * width), cases[i].stride, cases[i].overlap,
+                                         puna_scene_vector(scene, (size_t)cases[i].stride * (size_t)width, 0, 2)};
+        scene->positive_states = true;
+        play(scene, op, cases[i].size, cases[i].prompt, 1e-4);
+    }
 }
 
 static void check_conv(puna_suite *suite) {
@@ -122,6 +141,7 @@ static void check_delta(puna_suite *suite) {
 }
 
 void puna_check_recurrent(puna_suite *suite) {
+    check_compress(suite);
     check_conv(suite);
     check_scan(suite);
     check_delta(suite);

@@ -133,6 +133,8 @@ static puna_status run_cases(puna_suite *suite, puna_error *err) {
     puna_check_rope_store(suite);
     puna_check_attention(suite);
     puna_check_pages(suite);
+    puna_check_sparse(suite);
+    puna_check_streams(suite);
     puna_check_recurrent(suite);
     puna_check_route(suite);
     puna_check_experts(suite);

@@ -90,6 +90,21 @@ static void compare_route(finding *found, size_t row, const float *want, const f
                     want[used]);
 }
 
+/* A list of entries must rise, and end where `ref`'s does. Its error is the share of entries that `ref` does not list,
+ * beyond one. */
+static void compare_list(finding *found, size_t row, const float *want, const float *got, size_t width,
+                         double tolerance) {
+    size_t strays = 0;
+    for (size_t i = 0, w = 0; i < width; i++) {
+        const spot at = {"index", row, i, want[i], got[i]};
+        if (want[i] < 0 || want[width - 1] < 0) note_exact(found, at);
+        if (want[i] < 0) continue;
+        if (!(got[i] >= 0) || (i && got[i] <= got[i - 1])) note(found, (puna_margin){INFINITY, 0}, at);
+        while (w + 1 < width && want[w] < got[i]) w++;
+        if (want[w] != got[i]) note(found, (puna_margin){(double)strays++ / (double)width, tolerance}, at);
+    }
+}
+
 static void compare_number(finding *found, spot at, double tolerance) {
     note(found, (puna_margin){relative_error(at.want, at.got, fmax(fabs(at.want), 1)), tolerance}, at);
 }
@@ -135,6 +150,10 @@ static void compare_value(finding *found, const puna_scene *scene, int s, puna_v
             compare_route(found, row, wanted, given, width / 2, logits, n_experts, rule->tolerance);
             continue;
         }
+        if (rule->judge == PUNA_JUDGE_LISTS) {
+            compare_list(found, row, wanted, given, width, rule->tolerance);
+            continue;
+        }
         double floor = rule->floor;
         if (in_width) floor *= root_mean_square(scene->steps[s].inputs[rule->floor_input] + row * in_width, in_width);
         compare_row(found, (spot){.what = writer_of(graph, v), .row = row}, wanted, given, width, rule->tolerance,
@@ -174,7 +193,8 @@ static void compare_slots(finding *found, puna_scene *scene, int l, bool keys, c
         snprintf(what, sizeof what, "%s of group %d, layer %d, page %d", keys ? "keys" : "values", layer->at.group,
                  layer->at.layer, page);
         size_t at = (size_t)page * layer->page_bytes + (keys ? 0 : PUNA_PAGE_TOKENS * layer->key_bytes);
-        for (size_t slot = 0; slot < PUNA_PAGE_TOKENS; slot++, at += keys ? layer->key_bytes : layer->value_bytes) {
+        for (size_t slot = 0; slot < (size_t)puna_page_slots(group);
+             slot++, at += keys ? layer->key_bytes : layer->value_bytes) {
             type->decode(rows, want->pages[l] + at, width);
             type->decode(rows + width, got->pages[l] + at, width);
             compare_row(found, (spot){.what = what, .row = slot}, rows, rows + width, width, tolerance, 0);

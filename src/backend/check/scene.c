@@ -1,6 +1,7 @@
 /* A scene's graph, batches and cache. */
 #include "backend/check/scene.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "backend/cache_rounding.h"
@@ -34,8 +35,9 @@ puna_value puna_scene_op(puna_scene *scene, puna_op op, puna_shape out) {
     if (out.width) op.out = puna_scene_input(scene, out, PUNA_FILL_NONE);
     if (!puna_graph_add_op(&scene->graph, &op)) out_of_memory(scene);
     const puna_cache_layer *layer = puna_op_cache_layer(&op);
-    const bool only_reads =
-        op.kind == PUNA_OP_ATTENTION || (op.kind == PUNA_OP_ROPE_STORE && op.rope_store.queries_only);
+    const bool only_reads = op.kind == PUNA_OP_ATTENTION || op.kind == PUNA_OP_INDEX ||
+                            op.kind == PUNA_OP_SPARSE_ATTENTION ||
+                            (op.kind == PUNA_OP_ROPE_STORE && op.rope_store.queries_only);
     if (layer && !only_reads) scene->layers[scene->n_layers++].at = *layer;
     return op.out;
 }
@@ -132,7 +134,7 @@ static void write_states(puna_scene *scene, puna_scene_layer *layer, const puna_
     for (const puna_batch_run *run = runs; run < runs + n_runs; run++) {
         float *state = (float *)(layer->pages + (size_t)run->pages[layer->at.group][0] * layer->page_bytes);
         for (size_t i = 0; run->cache_index && i < layer->page_bytes / sizeof *state; i++)
-            state[i] = puna_scene_normal(scene);
+            state[i] = scene->positive_states ? 1 + fabsf(puna_scene_normal(scene)) : puna_scene_normal(scene);
     }
 }
 
@@ -143,7 +145,7 @@ static void write_history(puna_scene *scene, puna_scene_layer *layer, const puna
     layer->key_bytes = puna_row_bytes(scene->limits.key_type, width);
     layer->value_bytes = group->latent ? 0 : puna_row_bytes(scene->limits.value_type, width);
     layer->page_bytes =
-        PUNA_PAGE_TOKENS * (layer->key_bytes + layer->value_bytes) + group->state_floats * sizeof(float);
+        (size_t)puna_page_slots(group) * (layer->key_bytes + layer->value_bytes) + group->state_floats * sizeof(float);
     layer->pages = puna_scene_alloc(scene, n_pages, layer->page_bytes);
     memset(layer->pages, 0xff, n_pages * layer->page_bytes); /* NaN, as an element and as a scale */
     if (group->state_floats) {
@@ -155,9 +157,10 @@ static void write_history(puna_scene *scene, puna_scene_layer *layer, const puna
     for (const puna_batch_run *run = runs; run < runs + n_runs; run++) {
         for (int32_t i = first_page_needed(group, run) * PUNA_PAGE_TOKENS; i < run->cache_index; i++) {
             const size_t page = (size_t)run->pages[layer->at.group][i / PUNA_PAGE_TOKENS];
-            const size_t slot = (size_t)(i % PUNA_PAGE_TOKENS);
+            const size_t slot = (size_t)puna_slot_of(group, i);
+            if (group->stride && (i + 1) % group->stride) continue;
             uint8_t *keys = layer->pages + page * layer->page_bytes;
-            uint8_t *values = keys + PUNA_PAGE_TOKENS * layer->key_bytes;
+            uint8_t *values = keys + (size_t)puna_page_slots(group) * layer->key_bytes;
             for (size_t j = 0; j < 2 * width; j++) row[j] = puna_scene_normal(scene);
             puna_round_for_cache(scene->limits.key_type, keys + slot * layer->key_bytes, row, width);
             if (!group->latent)

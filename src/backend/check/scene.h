@@ -19,7 +19,7 @@ typedef enum {
     PUNA_FILL_SHIFTED,   /* a mean of 30, where a variance taken from raw squares loses its digits */
 } puna_fill;
 
-typedef enum { PUNA_JUDGE_NONE, PUNA_JUDGE_READ_ONLY, PUNA_JUDGE_ROWS, PUNA_JUDGE_ROUTES } puna_judge;
+typedef enum { PUNA_JUDGE_NONE, PUNA_JUDGE_READ_ONLY, PUNA_JUDGE_ROWS, PUNA_JUDGE_ROUTES, PUNA_JUDGE_LISTS } puna_judge;
 
 /* A row's error is its largest difference over its root mean square. A narrow row can be small by chance, so that
  * divisor is at least `floor`, times the root mean square of the same row of `floor_input` if there is one.
@@ -59,6 +59,7 @@ typedef struct {
     double cache_tolerance; /* on top of the cache types' own rounding */
     bool mapped;            /* tensors made from now on look like a mapped file's */
     bool keep_mapped;
+    bool positive_states;
     bool streamed; /* on GPUs, MATMUL and EXPERTS are PUNA_RUNS_STREAMED */
     bool op_by_op; /* a `run` for each op, so nothing can be fused */
 

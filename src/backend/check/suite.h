@@ -23,6 +23,8 @@ void puna_check_head_matmul(puna_suite *suite);
 void puna_check_rope_store(puna_suite *suite);
 void puna_check_attention(puna_suite *suite);
 void puna_check_pages(puna_suite *suite);
+void puna_check_sparse(puna_suite *suite);
+void puna_check_streams(puna_suite *suite);
 void puna_check_recurrent(puna_suite *suite);
 void puna_check_route(puna_suite *suite);
 void puna_check_experts(puna_suite *suite);

@@ -104,12 +104,14 @@ void puna_cpu_experts(puna_worker *worker, const puna_op *op, size_t rows) {
     const int n_first = experts->gate ? 2 : 1;
     puna_inputs inputs[2];
     puna_prepare_inputs(worker, puna_value_data(program, op->in), rows, &op->norm, matrices, n_first, inputs);
-    const puna_tile_terms first = {.matrices = matrices,
-                                   .inputs = inputs,
-                                   .biases = {experts->gate ? experts->gate_bias : experts->up_bias, experts->up_bias},
-                                   .gated = experts->gate != NULL,
-                                   .act = experts->act,
-                                   .limit = experts->limit};
+    const puna_tile_terms first = {
+        .matrices = matrices,
+        .inputs = inputs,
+        .biases = {experts->gate ? experts->gate_bias : experts->up_bias, experts->up_bias},
+        .scales = {experts->gate ? experts->gate_scales : experts->up_scales, experts->up_scales},
+        .gated = experts->gate != NULL,
+        .act = experts->act,
+        .limit = experts->limit};
     compute_hidden(worker, &first, &groups, program->spare);
     puna_pool_barrier(program->pool);
 

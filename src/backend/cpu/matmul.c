@@ -31,6 +31,8 @@ static void compute_panels(puna_worker *worker, const puna_tile_terms *terms, pu
     }
 }
 
+static const float *scale_of(const puna_linear *linear) { return linear->scale != 0 ? &linear->scale : NULL; }
+
 void puna_run_matmul(puna_worker *worker, const puna_op *op, const puna_matmul_op *matmul, size_t rows, float *out) {
     const puna_matrix *matrices = puna_op_matrices(worker->program, op);
     const float *residual = puna_value_data(worker->program, op->residual);
@@ -52,6 +54,7 @@ void puna_run_matmul(puna_worker *worker, const puna_op *op, const puna_matmul_o
             const puna_tile_terms terms = {.matrices = matrices + i,
                                            .inputs = inputs + i,
                                            .biases = {matmul->parts[i].bias, matmul->parts[1].bias},
+                                           .scales = {scale_of(&matmul->parts[i]), scale_of(&matmul->parts[1])},
                                            .gated = matmul->gated,
                                            .act = matmul->act,
                                            .limit = matmul->limit};

@@ -1,13 +1,19 @@
 /* The ops. All threads call each together, with the number of rows it covers, and meet at a barrier afterwards. */
 #pragma once
 
+#include <math.h>
+
 #include "backend/cpu/program.h"
 
 typedef void puna_cpu_op(puna_worker *worker, const puna_op *op, size_t rows);
 
 puna_cpu_op puna_cpu_embed, puna_cpu_select_rows, puna_cpu_norm, puna_cpu_elementwise, puna_cpu_matmul,
-    puna_cpu_head_matmul, puna_cpu_rope_store, puna_cpu_conv, puna_cpu_scan, puna_cpu_delta, puna_cpu_attention,
+    puna_cpu_head_matmul, puna_cpu_rope_store, puna_cpu_index, puna_cpu_sparse_attention, puna_cpu_mix_streams,
+    puna_cpu_stream_weights, puna_cpu_compress, puna_cpu_conv, puna_cpu_scan, puna_cpu_delta, puna_cpu_attention,
     puna_cpu_route, puna_cpu_experts, puna_cpu_candidates;
+
+static inline float puna_sigmoid(float x) { return 1 / (1 + expf(-x)); }
+static inline float puna_softplus(float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); }
 
 float puna_mean_square(const float *x, size_t n);
 /* `out` may be `x`. */
@@ -21,5 +27,7 @@ typedef struct {
     size_t own, shared;
 } puna_attention_needs;
 puna_attention_needs puna_attention_needs_of(const puna_plan *plan, const puna_op *op, size_t threads);
+/* The same for an INDEX or a SPARSE_ATTENTION. */
+puna_attention_needs puna_sparse_needs_of(const puna_plan *plan, const puna_op *op, size_t threads);
 /* The same for a SCAN or a DELTA, which share nothing. */
 size_t puna_recurrence_floats(const puna_op *op);

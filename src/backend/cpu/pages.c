@@ -19,6 +19,9 @@ void puna_pages_measure(puna_pages *pages, const puna_plan *plan, int group) {
         held += here;
     }
     pages->key_bytes = block_bytes(plan->limits.key_type, (size_t)shape->head_size);
+    if (shape->stride)
+        pages->key_bytes =
+            (size_t)puna_page_slots(shape) * puna_row_bytes(plan->limits.key_type, (size_t)shape->head_size);
     pages->value_bytes = shape->latent ? 0 : block_bytes(plan->limits.value_type, (size_t)shape->head_size);
     pages->layer_bytes = (size_t)shape->kv_heads * (pages->key_bytes + pages->value_bytes) +
                          PUNA_ROUND_UP(shape->state_floats * sizeof(float), LINE_BYTES);
@@ -109,7 +112,11 @@ void puna_transfer_page(const puna_program *program, puna_cache_layer layer, int
                         bool into_page) {
     const puna_cache_group *shape = &program->graph->groups[layer.group];
     transfer t = {.canonical = canonical, .into_page = into_page};
-    copy(&t, puna_page_layer(program, layer, page), shape->state_floats * sizeof(float));
+    if (shape->state_floats || shape->stride) {
+        copy(&t, puna_page_layer(program, layer, page),
+             shape->stride ? program->pages[layer.group].key_bytes : shape->state_floats * sizeof(float));
+        return;
+    }
     for (t.side = PUNA_KEYS; t.side <= (shape->latent ? PUNA_KEYS : PUNA_VALUES); t.side++) {
         for (t.slot = 0; t.slot < PUNA_PAGE_TOKENS; t.slot++) {
             for (size_t head = 0; head < (size_t)shape->kv_heads; head++) {

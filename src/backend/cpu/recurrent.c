@@ -56,14 +56,62 @@ void puna_cpu_conv(puna_worker *worker, const puna_op *op, size_t rows) {
     divide_runs(worker, op, PUNA_CEIL_DIV(puna_value_width(worker->program, op->out), CONV_COLUMNS), conv_columns);
 }
 
+/* ---- COMPRESS ---- */
+
+enum { COMPRESS_COLUMNS = 64 };
+
+/* Some columns of a state. */
+typedef struct {
+    float *highest, *total, *sums;
+} pool;
+
+static void add_to_pool(pool p, const float *values, const float *scores, const float *bias, size_t n) {
+    for (size_t i = 0; i < n; i++) {
+        const float score = scores[i] + bias[i], lesser = p.total[i] == 0 ? 0 : expf(-fabsf(score - p.highest[i]));
+        const bool leads = p.total[i] == 0 || score > p.highest[i];
+        const float kept = leads ? lesser : 1, weight = leads ? 1 : lesser;
+        p.highest[i] = leads ? score : p.highest[i];
+        p.total[i] = p.total[i] * kept + weight;
+        p.sums[i] = p.sums[i] * kept + weight * values[i];
+    }
+}
+
+static void compress_columns(const puna_worker *worker, const puna_op *op, const puna_batch_run *run, size_t part) {
+    const puna_program *program = worker->program;
+    const size_t size = puna_value_width(program, op->out), width = puna_value_width(program, op->in) / 2;
+    const size_t first = part * COMPRESS_COLUMNS, n = PUNA_MIN(COMPRESS_COLUMNS, size - first);
+    const size_t stride = (size_t)op->compress.stride, pooled = width - size;
+    float *state = state_of(program, op->compress.cache, run) + first;
+    for (size_t at = 0; run->cache_index == 0 && at < 3 * width; at += size) memset(state + at, 0, n * sizeof *state);
+    for (size_t i = 0; i < (size_t)run->n_tokens; i++) {
+        const size_t place = ((size_t)run->cache_index + i) % stride;
+        const float *in = row_of(program, op->in, run, i) + first, *bias = op->compress.bias + place * width + first;
+        for (size_t half = 0; half < width; half += size)
+            add_to_pool((pool){state + half, state + width + half, state + 2 * width + half}, in + half,
+                        in + width + half, bias + half, n);
+        float *out = row_of(program, op->out, run, i) + first;
+        const bool complete = place == stride - 1;
+        for (size_t c = 0; c < n; c++)
+            out[c] = complete ? state[2 * width + pooled + c] / state[width + pooled + c] : 0;
+        for (size_t at = 0; complete && at < 3 * width; at += width) {
+            memmove(state + at + pooled, state + at, n * sizeof *state);
+            memset(state + at, 0, n * sizeof *state);
+        }
+    }
+}
+
+void puna_cpu_compress(puna_worker *worker, const puna_op *op, size_t rows) {
+    (void)rows;
+    divide_runs(worker, op, PUNA_CEIL_DIV(puna_value_width(worker->program, op->out), COMPRESS_COLUMNS),
+                compress_columns);
+}
+
 /* ---- SCAN and DELTA ---- */
 
 size_t puna_recurrence_floats(const puna_op *op) {
     if (op->kind == PUNA_OP_SCAN) return (size_t)op->scan.state_size + (size_t)op->scan.head_size;
     return 3 * (size_t)op->delta.key_size + (size_t)op->delta.value_size;
 }
-
-static float softplus(float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); }
 
 /* What is left after exp(-40) is lost in any sum, and would slow some processors down as a subnormal number. */
 static float decay_of(float exponent) { return exponent < -40 ? 0 : expf(exponent); }
@@ -91,7 +139,7 @@ static void scan_head(const puna_worker *worker, const puna_op *op, const puna_b
         const float *in = row_of(program, op->in, run, i), *x = in + head * step.cols;
         float *out = row_of(program, op->out, run, i) + head * step.cols;
         const float raw =
-            softplus(row_of(program, op->second, run, i)[(size_t)scan->step_first + head] + scan->step_bias[head]);
+            puna_softplus(row_of(program, op->second, run, i)[(size_t)scan->step_first + head] + scan->step_bias[head]);
         const float size = raw < scan->least_step ? scan->least_step : raw, skip = scan->skip[head];
         step.keys = in + heads * step.cols + head / (heads / groups) * step.rows;
         step.queries = step.keys + groups * step.rows;
@@ -125,12 +173,12 @@ static void delta_head(const puna_worker *worker, const puna_op *op, const puna_
         set_length(queries, in + key_head * n, n, delta->eps, 1 / sqrtf((float)n));
         set_length(keys, in + (key_heads + key_head) * n, n, delta->eps, 1);
         for (size_t j = 0, d = head * n_decays; j < n_decays; j++, d++)
-            decays[j] =
-                decay_of(delta->rates[head] * softplus(gates[(size_t)delta->decay_first + d] + delta->decay_bias[d]));
+            decays[j] = decay_of(delta->rates[head] *
+                                 puna_softplus(gates[(size_t)delta->decay_first + d] + delta->decay_bias[d]));
         fill(decays + n_decays, decays[0], n - n_decays);
 
         const float *values = in + 2 * key_heads * n + head * step.cols;
-        const float beta = 1 / (1 + expf(-gates[(size_t)delta->beta_first + head]));
+        const float beta = puna_sigmoid(gates[(size_t)delta->beta_first + head]);
         program->floats.recall(&step, change);
         for (size_t c = 0; c < step.cols; c++) change[c] = beta * (values[c] - change[c]);
         program->floats.learn(&step, change, row_of(program, op->out, run, i) + head * step.cols);

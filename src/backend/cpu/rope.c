@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "backend/cache_rounding.h"
 #include "backend/cpu/ops.h"
 #include "backend/cpu/pages.h"
 
@@ -10,23 +11,24 @@ static bool same_turns(const puna_rope *a, const puna_rope *b) {
            a->magnitude == b->magnitude;
 }
 
-/* Each token's cosines, then its sines. Layers that rotate alike share them. */
+/* The cosines, then the sines, of a rotation to `back` tokens before a position. */
+static void compute_turns(const puna_rope *rope, const puna_position *position, int32_t back, float *turns) {
+    for (int i = 0; i < rope->pairs; i++) {
+        const float angle = (float)(position->axis[rope->axes ? rope->axes[i] : 0] - back) * rope->frequencies[i];
+        turns[i] = cosf(angle) * rope->magnitude;
+        turns[rope->pairs + i] = sinf(angle) * rope->magnitude;
+    }
+}
+
+/* Each token's turns. Layers that rotate alike share them. */
 static void prepare_turns(puna_worker *worker, const puna_rope *rope, size_t rows) {
     if (rope->pairs == 0 || (worker->turns_for && same_turns(worker->turns_for, rope))) return;
-    const size_t pairs = (size_t)rope->pairs;
-    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);) {
-        for (size_t t = share.begin; t < share.end; t++) {
-            float *turns = worker->program->turns + t * 2 * pairs;
-            for (size_t i = 0; i < pairs; i++) {
-                const int32_t position = worker->program->batch->positions[t].axis[rope->axes ? rope->axes[i] : 0];
-                const float angle = (float)position * rope->frequencies[i];
-                turns[i] = cosf(angle) * rope->magnitude;
-                turns[pairs + i] = sinf(angle) * rope->magnitude;
-            }
-        }
-    }
+    const puna_program *program = worker->program;
+    for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);)
+        for (size_t t = share.begin; t < share.end; t++)
+            compute_turns(rope, &program->batch->positions[t], 0, program->turns + t * 2 * (size_t)rope->pairs);
     worker->turns_for = rope;
-    puna_pool_barrier(worker->program->pool);
+    puna_pool_barrier(program->pool);
 }
 
 PUNA_INLINE void turn_pairs(float *restrict first, float *restrict second, size_t step, const float *turns,
@@ -62,6 +64,19 @@ static void grow_queries(puna_query_growth growth, int32_t position, float *quer
     for (size_t i = 0; i < count; i++) queries[i] *= factor;
 }
 
+static void store_entry(const puna_program *program, const puna_op *op, const puna_batch_run *run, size_t token,
+                        const float *in) {
+    const puna_rope_store_op *args = &op->rope_store;
+    const puna_cache_group *shape = &program->graph->groups[args->cache.group];
+    const int32_t index = run->cache_index + (int32_t)token - run->first_token;
+    if ((index + 1) % shape->stride) return;
+    float turns[PUNA_MAX_HEAD_SIZE], key[PUNA_MAX_HEAD_SIZE];
+    compute_turns(&args->rope, &program->batch->positions[token], shape->stride - 1, turns);
+    prepare_head(args, &args->k_norm, (size_t)shape->latent, turns, in, (size_t)shape->head_size, key);
+    puna_round_for_cache(program->plan->limits.key_type, puna_entry_at(program, args->cache, run, index), key,
+                         (size_t)shape->head_size);
+}
+
 /* One token's key and value of one head, and the queries that read them. */
 static void rope_store_head(const puna_program *program, const puna_op *op, const puna_batch_run *run, size_t token,
                             size_t kv_head) {
@@ -72,7 +87,7 @@ static void rope_store_head(const puna_program *program, const puna_op *op, cons
     const float *turns = program->turns + token * 2 * (size_t)args->rope.pairs;
 
     const size_t group_width = heads / kv_heads * size;
-    float *queries = puna_value_data(program, op->out) + token * heads * size + kv_head * group_width;
+    float *queries = heads ? puna_value_data(program, op->out) + token * heads * size + kv_head * group_width : NULL;
     for (size_t at = 0; at < group_width; at += size)
         prepare_head(args, &args->q_norm, size, turns, in + kv_head * group_width + at, size, queries + at);
     if (args->growth.strength != 0)
@@ -82,6 +97,10 @@ static void rope_store_head(const puna_program *program, const puna_op *op, cons
     const float *keys = shape->latent
                             ? puna_value_data(program, op->second) + token * puna_value_width(program, op->second)
                             : in + heads * size;
+    if (shape->stride) {
+        store_entry(program, op, run, token, keys);
+        return;
+    }
     float key[PUNA_MAX_HEAD_SIZE];
     prepare_head(args, &args->k_norm, (size_t)puna_value_size(shape), turns, keys + kv_head * size, size, key);
 

@@ -33,10 +33,12 @@ typedef struct {
 } scorer;
 
 static float score_of(const scorer *by, float logit) {
-    return by->scoring == PUNA_SCORE_SIGMOID ? 1 / (1 + expf(-logit)) : expf(logit - by->max) / by->sum;
+    if (by->scoring == PUNA_SCORE_ROOT_SOFTPLUS) return sqrtf(puna_softplus(logit));
+    return by->scoring == PUNA_SCORE_SIGMOID ? puna_sigmoid(logit) : expf(logit - by->max) / by->sum;
 }
 
-static void route_row(const puna_float_kernels *kernels, const puna_route_op *route, const float *logits, float *out) {
+static void route_row(const puna_float_kernels *kernels, const puna_route_op *route, const float *logits,
+                      const float *given, float *out) {
     const size_t experts = route->router->rows, used = (size_t)route->used;
     scorer by = {route->scoring, -INFINITY, 1};
     for (size_t e = 0; e < experts; e++) by.max = logits[e] > by.max ? logits[e] : by.max;
@@ -52,6 +54,7 @@ static void route_row(const puna_float_kernels *kernels, const puna_route_op *ro
     if (route->groups > 1) exclude_groups(route, merits);
     uint16_t ids[PUNA_MAX_EXPERTS_USED] = {0};
     find_best(merits, experts, used, ids);
+    for (size_t i = 0; given && i < used; i++) ids[i] = (uint16_t)given[i];
 
     float chosen = 0;
     for (size_t i = 0; i < used; i++) {
@@ -73,5 +76,6 @@ void puna_cpu_route(puna_worker *worker, const puna_op *op, size_t rows) {
     for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);)
         for (size_t r = share.begin; r < share.end; r++)
             route_row(&program->floats, &op->route, program->spare + r * op->route.router->rows,
+                      op->second ? puna_value_data(program, op->second) + r * (size_t)op->route.used : NULL,
                       out + r * puna_value_width(program, op->out));
 }

@@ -102,6 +102,9 @@ const float *puna_compute_tile(puna_worker *worker, const puna_tile_terms *terms
     for (int i = 0; i < (terms->gated ? 2 : 1); i++) {
         const float *bias = terms->biases[i] ? terms->biases[i] + tile->expert * terms->matrices[i].tensor->rows : NULL;
         multiply_tile(worker, &terms->matrices[i], terms->inputs[i], bias, tile, worker->tiles[i]);
+        if (!terms->scales[i]) continue;
+        const float scale = terms->scales[i][tile->expert];
+        for (size_t at = 0, n = tile->tokens * puna_tile_stride(tile); at < n; at++) worker->tiles[i][at] *= scale;
     }
     if (terms->gated || terms->act != PUNA_ACT_NONE)
         worker->program->floats.activate(terms->act, terms->gated ? terms->limit : 0, worker->tiles[0],

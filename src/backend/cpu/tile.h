@@ -34,6 +34,7 @@ typedef struct {
     const puna_matrix *matrices;
     const puna_inputs *inputs;
     const float *biases[2]; /* [expert][row] */
+    const float *scales[2]; /* by expert; may be NULL */
     bool gated;
     puna_activation act;
     float limit;

@@ -53,7 +53,8 @@ static puna_status cuda_devices(puna_device *devices, size_t capacity, size_t *c
 }
 
 static bool has_cache_kernel(const puna_cache_group *group, const puna_limits *limits) {
-    return !group->latent && group->window_kind == PUNA_WINDOW_SLIDING && group->head_size <= PUNA_CUDA_MAX_HEAD_SIZE &&
+    return !group->latent && !group->state_floats && group->window_kind == PUNA_WINDOW_SLIDING &&
+           group->head_size <= PUNA_CUDA_MAX_HEAD_SIZE &&
            (limits->key_type == PUNA_F16 || limits->key_type == PUNA_Q8_0) &&
            (limits->value_type == PUNA_F16 || limits->value_type == PUNA_Q8_0);
 }

@@ -28,6 +28,8 @@ void puna_ref_normalize(const puna_norm *norm, const float *x, size_t n, float *
         out[i] = (float)((x[i] - mean) * scale * norm->gain[i] + (norm->bias ? norm->bias[i] : 0));
 }
 
+double puna_ref_softplus(double x) { return fmax(x, 0) + log1p(exp(-fabs(x))); }
+
 double puna_ref_activate(puna_activation act, double x) {
     const double sqrt_2_over_pi = 0.7978845608028654;
     switch (act) {

@@ -47,9 +47,12 @@ void puna_ref_rope_store(puna_ref *ref, const puna_op *op, const puna_batch_run 
     if (args->queries_only) return;
 
     const int32_t index = puna_ref_cache_index(run, token);
+    puna_position key_position = *position;
+    if (group->stride && (index + 1) % group->stride) return;
+    for (int axis = 0; group->stride && axis < PUNA_POSITION_AXES; axis++) key_position.axis[axis] -= group->stride - 1;
     const float *keys = group->latent ? io.second + token * io.second_width : in + io.out_width;
     memcpy(ref->row, keys, kv_width * sizeof *keys);
-    prepare_heads(args, &args->k_norm, (size_t)puna_value_size(group), position, ref->row, kv_width, head_size);
+    prepare_heads(args, &args->k_norm, (size_t)puna_value_size(group), &key_position, ref->row, kv_width, head_size);
     puna_round_for_cache(limits->key_type, puna_ref_slot(ref, args->cache, run, index, PUNA_REF_KEYS), ref->row,
                          kv_width);
     if (group->latent) return;
@@ -107,4 +110,59 @@ void puna_ref_attention(puna_ref *ref, const puna_op *op, const puna_batch_run *
     for (int head = 0; head < op->attention.heads; head++)
         attend(ref, &op->attention, run, head, seen, io.in + token * io.in_width + (size_t)(head * group->head_size),
                io.out + token * io.out_width + (size_t)(head * puna_value_size(group)));
+}
+
+/* ---- Over entries ---- */
+
+static void read_entry(const puna_ref *ref, puna_cache_layer layer, const puna_batch_run *run, int32_t index,
+                       float *key) {
+    puna_type_of(ref->plan->limits.key_type)
+        ->decode(key, puna_ref_slot(ref, layer, run, index, PUNA_REF_KEYS),
+                 (size_t)ref->plan->graph->groups[layer.group].head_size);
+}
+
+void puna_ref_index(puna_ref *ref, const puna_op *op, const puna_batch_run *run, size_t token, puna_ref_operands io) {
+    const puna_cache_group *group = &ref->plan->graph->groups[op->index.cache.group];
+    const puna_entries seen = puna_entries_seen(group, puna_ref_cache_index(run, token));
+    const size_t n = (size_t)group->head_size;
+    float *scores = ref->scores, *out = io.out + token * io.out_width;
+    for (int32_t e = 0; e < seen.count; e++) {
+        float key[PUNA_MAX_HEAD_SIZE];
+        double score = 0;
+        read_entry(ref, op->index.cache, run, seen.first + e * group->stride, key);
+        for (size_t h = 0; h < (size_t)op->index.heads; h++)
+            score += io.second[token * io.second_width + h] *
+                     fmax(0, puna_ref_dot(io.in + token * io.in_width + h * n, key, n));
+        scores[e] = isnan(score) ? -INFINITY : (float)score;
+    }
+    size_t listed = 0;
+    for (int32_t e = 0; e < seen.count; e++) {
+        size_t better = 0;
+        for (int32_t other = 0; other < seen.count; other++)
+            better += scores[other] > scores[e] || (scores[other] == scores[e] && other < e);
+        if (better < io.out_width) out[listed++] = (float)(seen.first + e * group->stride);
+    }
+    while (listed < io.out_width) out[listed++] = -1;
+}
+
+void puna_ref_sparse_attention(puna_ref *ref, const puna_op *op, const puna_batch_run *run, size_t token,
+                               puna_ref_operands io) {
+    const puna_sparse_attention_op *args = &op->sparse;
+    const size_t n = io.in_width / (size_t)args->heads, value_size = io.out_width / (size_t)args->heads;
+    for (size_t head = 0; head < (size_t)args->heads; head++) {
+        softmax_sum sum = {.highest = args->sinks ? args->sinks[head] : -INFINITY, .total = args->sinks != NULL};
+        for (int c = 0; c < args->n_caches; c++) {
+            const puna_cache_group *group = &ref->plan->graph->groups[args->caches[c].group];
+            const puna_entries seen = puna_entries_seen(group, puna_ref_cache_index(run, token));
+            const float *list = io.second && c == args->n_caches - 1 ? io.second + token * io.second_width : NULL;
+            for (int32_t e = 0; list ? (size_t)e < io.second_width && list[e] >= 0 : e < seen.count; e++) {
+                float key[PUNA_MAX_HEAD_SIZE];
+                read_entry(ref, args->caches[c], run, list ? (int32_t)list[e] : seen.first + e * group->stride, key);
+                softmax_add(&sum, args->scale * puna_ref_dot(io.in + token * io.in_width + head * n, key, n), key,
+                            value_size);
+            }
+        }
+        for (size_t i = 0; i < value_size; i++)
+            io.out[token * io.out_width + head * value_size + i] = (float)(sum.sums[i] / sum.total);
+    }
 }

@@ -10,8 +10,9 @@ static void score_experts(const puna_route_op *op, const float *logits, double *
     for (size_t e = 0; e < n_experts; e++) highest = fmax(highest, logits[e]);
     for (size_t e = 0; e < n_experts; e++) sum += exp(logits[e] - highest);
     for (size_t e = 0; e < n_experts; e++)
-        scores[e] = op->scoring == PUNA_SCORE_SIGMOID ? puna_ref_activate(PUNA_ACT_SIGMOID, logits[e])
-                                                      : exp(logits[e] - highest) / sum;
+        scores[e] = op->scoring == PUNA_SCORE_ROOT_SOFTPLUS ? sqrt(puna_ref_softplus(logits[e]))
+                    : op->scoring == PUNA_SCORE_SIGMOID     ? puna_ref_activate(PUNA_ACT_SIGMOID, logits[e])
+                                                            : exp(logits[e] - highest) / sum;
 }
 
 /* The highest merit that is not yet taken. */
@@ -35,7 +36,7 @@ static void exclude_groups(const puna_route_op *op, const double *merits, bool *
     for (size_t e = 0; e < op->router->rows; e++) taken[e] = !chosen[e / size];
 }
 
-static void route_row(const puna_route_op *op, const float *logits, float *out) {
+static void route_row(const puna_route_op *op, const float *logits, const float *given, float *out) {
     const size_t n_experts = op->router->rows, used = (size_t)op->used;
     double scores[PUNA_MAX_EXPERTS], merits[PUNA_MAX_EXPERTS], chosen = 0;
     bool taken[PUNA_MAX_EXPERTS] = {false};
@@ -45,7 +46,7 @@ static void route_row(const puna_route_op *op, const float *logits, float *out) 
         merits[e] = by_logit ? logits[e] : scores[e] + (op->selection_bias ? op->selection_bias[e] : 0);
     if (op->groups > 1) exclude_groups(op, merits, taken);
     for (size_t k = 0; k < used; k++) {
-        out[k] = (float)take_best(merits, taken, n_experts);
+        out[k] = given ? given[k] : (float)take_best(merits, taken, n_experts);
         chosen += scores[(size_t)out[k]];
     }
     for (size_t k = 0; k < used; k++) {
@@ -59,7 +60,7 @@ void puna_ref_route(puna_ref *ref, const puna_route_op *op, puna_ref_operands io
     for (size_t t = 0; t < io.rows; t++) {
         puna_ref_project(ref, puna_ref_matrix_of(ref, op->router, 0), op->bias, io.in + t * io.in_width, 1, ref->gate,
                          0);
-        route_row(op, ref->gate, io.out + t * io.out_width);
+        route_row(op, ref->gate, io.second ? io.second + t * io.second_width : NULL, io.out + t * io.out_width);
     }
 }
 
@@ -73,6 +74,8 @@ static void add_expert(puna_ref *ref, const puna_experts_op *op, size_t expert, 
                        float *out) {
     if (op->gate) project_expert(ref, op->gate, op->gate_bias, expert, x, ref->gate);
     project_expert(ref, op->up, op->up_bias, expert, x, ref->up);
+    for (size_t i = 0; op->gate_scales && i < op->up->rows; i++) ref->gate[i] *= op->gate_scales[expert];
+    for (size_t i = 0; op->up_scales && i < op->up->rows; i++) ref->up[i] *= op->up_scales[expert];
     for (size_t i = 0; i < op->up->rows; i++)
         ref->gate[i] = op->gate ? puna_ref_gate(op->act, op->limit, ref->gate[i], ref->up[i])
                                 : (float)puna_ref_activate(op->act, ref->up[i]);

@@ -62,6 +62,8 @@ static void matmul(puna_ref *ref, const puna_matmul_op *op, puna_ref_operands io
         const puna_ref_matrix matrix = puna_ref_matrix_of(ref, op->parts[p].weight, 0);
         float *out = op->gated && p == 1 ? ref->second : io.out + column;
         puna_ref_project(ref, matrix, op->parts[p].bias, io.in, io.rows, out, io.out_width);
+        for (size_t t = 0; t < io.rows; t++)
+            for (size_t r = 0; r < matrix.rows; r++) out[t * io.out_width + r] *= puna_scale_of(op->parts[p].scale);
         column += matrix.rows;
     }
     for (size_t i = 0; i < io.rows * io.out_width; i++)
@@ -115,6 +117,11 @@ void puna_ref_run_op(puna_ref *ref, const puna_op *op) {
     case PUNA_OP_HEAD_MATMUL: head_matmul(ref, op->head_matmul.weights, io); break;
     case PUNA_OP_ROPE_STORE: each_token(ref, op, puna_ref_rope_store, io); break;
     case PUNA_OP_ATTENTION: each_token(ref, op, puna_ref_attention, io); break;
+    case PUNA_OP_INDEX: each_token(ref, op, puna_ref_index, io); break;
+    case PUNA_OP_SPARSE_ATTENTION: each_token(ref, op, puna_ref_sparse_attention, io); break;
+    case PUNA_OP_MIX_STREAMS: puna_ref_mix_streams(&op->mix_streams, io); break;
+    case PUNA_OP_STREAM_WEIGHTS: puna_ref_stream_weights(&op->stream_weights, io); break;
+    case PUNA_OP_COMPRESS: each_token(ref, op, puna_ref_compress, io); break;
     case PUNA_OP_CONV: each_token(ref, op, puna_ref_conv, io); break;
     case PUNA_OP_SCAN: each_token(ref, op, puna_ref_scan, io); break;
     case PUNA_OP_DELTA: each_token(ref, op, puna_ref_delta, io); break;

@@ -18,7 +18,8 @@ static size_t slot_bytes(const puna_plan *plan, int group, puna_ref_side side) {
 static size_t page_bytes(const puna_plan *plan, int group) {
     const size_t state_floats = plan->graph->groups[group].state_floats;
     if (state_floats) return state_floats * sizeof(float);
-    return PUNA_PAGE_TOKENS * (slot_bytes(plan, group, PUNA_REF_KEYS) + slot_bytes(plan, group, PUNA_REF_VALUES));
+    return (size_t)puna_page_slots(&plan->graph->groups[group]) *
+           (slot_bytes(plan, group, PUNA_REF_KEYS) + slot_bytes(plan, group, PUNA_REF_VALUES));
 }
 
 static size_t layer_bytes(const puna_plan *plan, int group) {
@@ -44,7 +45,9 @@ static size_t longest_row(const puna_graph *graph) {
 }
 
 static size_t scratch_bytes(const puna_plan *plan) {
-    return (plan->scratch_floats + 2 * largest_value(plan) + 3 * longest_row(plan->graph)) * sizeof(float);
+    return (plan->scratch_floats + 2 * largest_value(plan) + 3 * longest_row(plan->graph) +
+            (size_t)plan->limits.context) *
+           sizeof(float);
 }
 
 /* Counts a tied matrix twice, and a mapped one too: an upper bound. */
@@ -113,7 +116,8 @@ uint8_t *puna_ref_slot(const puna_ref *ref, puna_cache_layer layer, const puna_b
                        puna_ref_side side) {
     uint8_t *slots = page_at(ref, layer, run->pages[layer.group][cache_index / PUNA_PAGE_TOKENS]);
     if (side == PUNA_REF_VALUES) slots += PUNA_PAGE_TOKENS * slot_bytes(ref->plan, layer.group, PUNA_REF_KEYS);
-    return slots + (size_t)(cache_index % PUNA_PAGE_TOKENS) * slot_bytes(ref->plan, layer.group, side);
+    return slots + (size_t)puna_slot_of(&ref->plan->graph->groups[layer.group], cache_index) *
+                       slot_bytes(ref->plan, layer.group, side);
 }
 
 float *puna_ref_state(const puna_ref *ref, puna_cache_layer layer, const puna_batch_run *run) {
@@ -175,6 +179,7 @@ static puna_status fill_program(puna_ref *ref, puna_error *err) {
     ref->row = ref->second + largest_value(plan);
     ref->gate = ref->row + longest_row(graph);
     ref->up = ref->gate + longest_row(graph);
+    ref->scores = ref->up + longest_row(graph);
 
     for (int g = 0; g < graph->n_groups; g++) {
         ref->layers[g] = puna_calloc((size_t)graph->groups[g].layers, sizeof *ref->layers[g]);

@@ -4,8 +4,6 @@
 
 #include "backend/ref/ops.h"
 
-static double softplus(double x) { return fmax(x, 0) + log1p(exp(-fabs(x))); }
-
 static float *state_for(const puna_ref *ref, puna_cache_layer layer, const puna_batch_run *run, size_t token) {
     float *state = puna_ref_state(ref, layer, run);
     if (puna_ref_cache_index(run, token) == 0)
@@ -36,7 +34,7 @@ void puna_ref_scan(puna_ref *ref, const puna_op *op, const puna_batch_run *run, 
     for (size_t h = 0; h < heads; h++, state += n * size) {
         const float *x = in + h * size, *b = in + heads * size + h / (heads / (size_t)scan->groups) * n;
         const float *c = b + (size_t)scan->groups * n;
-        const double step = fmax(softplus((double)steps[h] + scan->step_bias[h]), scan->least_step);
+        const double step = fmax(puna_ref_softplus((double)steps[h] + scan->step_bias[h]), scan->least_step);
         const double decay = exp(step * scan->rates[h]);
         for (size_t i = 0; i < size; i++) {
             double sum = (double)scan->skip[h] * x[i];
@@ -60,8 +58,8 @@ static void delta_head(const puna_delta_op *delta, size_t h, const float *in, co
 
     for (size_t j = 0; j < n; j++) {
         const size_t d = delta->decay_by_element ? h * n + j : h;
-        const double decay =
-            exp(delta->rates[h] * softplus((double)gates[(size_t)delta->decay_first + d] + delta->decay_bias[d]));
+        const double decay = exp(
+            delta->rates[h] * puna_ref_softplus((double)gates[(size_t)delta->decay_first + d] + delta->decay_bias[d]));
         for (size_t i = 0; i < size; i++) state[j * size + i] = (float)(state[j * size + i] * decay);
     }
     for (size_t i = 0; i < size; i++) {
@@ -82,4 +80,26 @@ void puna_ref_delta(puna_ref *ref, const puna_op *op, const puna_batch_run *run,
     for (size_t h = 0; h < (size_t)delta->heads; h++)
         delta_head(delta, h, io.in + token * io.in_width, io.second + token * io.second_width,
                    state + h * (size_t)delta->key_size * size, io.out + token * io.out_width + h * size);
+}
+
+void puna_ref_compress(puna_ref *ref, const puna_op *op, const puna_batch_run *run, size_t token,
+                       puna_ref_operands io) {
+    const size_t width = io.in_width / 2, stride = (size_t)op->compress.stride, pooled = width - io.out_width;
+    const size_t place = (size_t)puna_ref_cache_index(run, token) % stride;
+    const float *values = io.in + token * io.in_width, *scores = values + width;
+    float *state = state_for(ref, op->compress.cache, run, token), *out = io.out + token * io.out_width;
+    float *highest = state, *total = state + width, *sums = state + 2 * width;
+    for (size_t i = 0; i < width; i++) {
+        const float score = scores[i] + op->compress.bias[place * width + i];
+        const float top = total[i] == 0 || score > highest[i] ? score : highest[i];
+        const double kept = total[i] == 0 ? 0 : exp((double)highest[i] - top), weight = exp((double)score - top);
+        highest[i] = top;
+        total[i] = (float)(total[i] * kept + weight);
+        sums[i] = (float)(sums[i] * kept + weight * values[i]);
+    }
+    for (size_t i = 0; i < io.out_width; i++) out[i] = place == stride - 1 ? sums[pooled + i] / total[pooled + i] : 0;
+    for (float *part = state; place == stride - 1 && part < state + 3 * width; part += width) {
+        memmove(part + pooled, part, pooled * sizeof *part);
+        memset(part, 0, io.out_width * sizeof *part);
+    }
 }

@@ -19,6 +19,7 @@ typedef struct {
     float *scratch;                          /* the plan's values, then the buffers below */
     float *normed, *second;                  /* each holds any value */
     float *row, *gate, *up;                  /* each holds any row of weights or activations */
+    float *scores;                           /* one for each token of a sequence */
     puna_candidates *picked;
     bool has_picked;
 } puna_ref;
