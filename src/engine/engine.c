@@ -147,6 +147,8 @@ puna_status puna_submit_with(puna_engine *engine, const puna_prompt *prompt, con
     puna_request *request;
     PUNA_TRY(puna_request_create(engine->model, prompt, options, extras.sampling, engine->layout.limits.context,
                                  &request, err));
+    if (request->options.logits == PUNA_LOGITS_ALL)
+        request->task.first_output = PUNA_MIN(extras.first_logits, request->prompt_tokens - 1);
     const puna_status status = constrain(engine, request, extras.grammar, err);
     if (status != PUNA_OK) {
         puna_request_free(request);

@@ -25,6 +25,7 @@ typedef struct {
     int32_t least_context; /* --fit-ctx; zero: the default */
     bool is_exact;         /* --fit off: lower nothing to fit in memory */
     puna_load_mode load_mode;
+    int32_t outputs; /* rows of logits that a step may give, if more than the sequences need */
     bool has_cache_ram, has_checkpoints, has_checkpoint_step;
     uint64_t cache_ram;      /* --cache-ram, in bytes */
     int32_t checkpoints;     /* --ctx-checkpoints */
@@ -67,10 +68,11 @@ typedef struct {
 const puna_engine_record *puna_engine_history(const puna_engine *engine);
 bool puna_engine_has_event(const puna_engine *engine);
 
-/* What a request may have besides its public options. Both are copied, and may be NULL. */
+/* What a request may have besides its public options. The pointers are copied, and may be NULL. */
 typedef struct {
     const puna_sampling *sampling;
     const puna_grammar *grammar; /* made for the model's tokenizer, or for none */
+    int32_t first_logits;        /* PUNA_LOGITS_ALL starts at this token of the prompt */
 } puna_request_extras;
 
 puna_status puna_submit_with(puna_engine *engine, const puna_prompt *prompt, const puna_request_options *options,

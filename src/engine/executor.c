@@ -30,6 +30,7 @@ struct puna_executor {
     int32_t stream_tokens;
     puna_side logits_side, candidates_side;
     float *transit;
+    puna_watcher watcher;
     puna_ram_tier ram;
 
     bool begun[PUNA_SIDES];
@@ -200,9 +201,17 @@ static bool import_value(puna_executor *exec, puna_side to, puna_value value, co
 static bool run_segment(puna_executor *exec, const segment *s, const puna_batch *batch) {
     for (size_t i = 0; i < s->n_imports; i++)
         if (!import_value(exec, s->side, s->imports[i], batch)) return false;
-    return succeeded(exec, s->side,
-                     exec->backends[s->side]->run(exec->programs[s->side], s->first_op, s->n_ops, &exec->failure));
+    const puna_backend *backend = exec->backends[s->side];
+    puna_program *program = exec->programs[s->side];
+    const size_t at_once = exec->watcher.see ? 1 : s->n_ops;
+    for (size_t op = s->first_op; op < s->first_op + s->n_ops; op += at_once) {
+        if (exec->watcher.see) exec->watcher.see(exec->watcher.user, &exec->graph->ops[op], batch, backend, program);
+        if (!succeeded(exec, s->side, backend->run(program, op, at_once, &exec->failure))) return false;
+    }
+    return true;
 }
+
+void puna_executor_watch(puna_executor *exec, puna_watcher watcher) { exec->watcher = watcher; }
 
 void puna_executor_launch(puna_executor *exec, const puna_batch *batch) {
     for (int side = 0; side < PUNA_SIDES && !has_failed(exec); side++)

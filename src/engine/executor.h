@@ -10,6 +10,15 @@ puna_status puna_executor_create(const puna_layout *layout, const puna_reporter 
                                  puna_error *err);
 void puna_executor_free(puna_executor *executor);
 
+/* Is shown each op before it runs, and may read its inputs from the program. Ops then run one by one, unfused. */
+typedef struct {
+    void (*see)(void *user, const puna_op *op, const puna_batch *batch, const puna_backend *backend,
+                puna_program *program);
+    void *user;
+} puna_watcher;
+
+void puna_executor_watch(puna_executor *executor, puna_watcher watcher);
+
 /* Whether `launch` returns before the work is done. */
 bool puna_executor_is_asynchronous(const puna_executor *executor);
 

@@ -66,6 +66,7 @@ static puna_status read_options(const puna_graph *graph, const puna_engine_optio
     PUNA_TRY(read_cache_type(graph, false, &s->cache_type_v, &layout->limits.value_type, err));
     if (s->threads == 0) s->threads = PUNA_MIN(puna_default_threads(), PUNA_MAX_THREADS);
     layout->batch_threads = placement->batch_threads ? placement->batch_threads : s->threads;
+    layout->outputs = PUNA_MAX(placement->outputs, MIN_OUTPUTS);
     layout->load_mode = placement->load_mode;
     layout->checkpoints = placement->has_checkpoints ? placement->checkpoints : DEFAULT_CHECKPOINTS;
     if (s->max_sequences == 0) s->max_sequences = DEFAULT_SEQUENCES;
@@ -125,7 +126,7 @@ static void set_limits(const puna_network *network, const puna_fit *fit, puna_la
     limits->context = PUNA_MIN(fit->context, network->max_context);
     limits->tokens = PUNA_MIN(fit->chunk_tokens, fit->context);
     limits->runs = PUNA_MIN(sequences, limits->tokens);
-    limits->outputs = PUNA_MIN(PUNA_MAX(sequences, MIN_OUTPUTS), limits->tokens);
+    limits->outputs = PUNA_MIN(PUNA_MAX(sequences, layout->outputs), limits->tokens);
     for (int g = 0; g < network->graph.n_groups; g++) {
         const int32_t window = PUNA_MIN(network->graph.groups[g].window, fit->context);
         const int64_t whole = puna_pages_for(fit->context) + sequences;

@@ -11,7 +11,7 @@ typedef enum { PUNA_SIDE_HOST, PUNA_SIDE_GPU, PUNA_SIDES } puna_side;
 typedef struct {
     const puna_graph *graph;
     puna_engine_options settings;
-    int32_t batch_threads;
+    int32_t batch_threads, outputs;
     int32_t shared_tokens; /* for the scheduler */
     puna_load_mode load_mode;
     puna_fit wish, fit;
