@@ -32,6 +32,11 @@ puna_importance_origin puna_importance_origin_of(const puna_importance *importan
 /* Drops the entries whose names contain one of `parts` (--exclude-weights), or with `keep` all others. */
 void puna_importance_filter(puna_importance *importance, const char *const *parts, size_t n_parts, bool keep);
 
+/* Gives the output matrix an entry if it has none, as in llama.cpp's files, from the gains of the norm before it.
+ * `tensors` are all of the model's. Worth calling on an empty `importance` too. */
+puna_status puna_importance_guess(puna_importance *importance, const puna_tensor *const *tensors, size_t n_tensors,
+                                  puna_error *err);
+
 /* Encodes tensors as one type, with what is known of their inputs. */
 typedef struct puna_tensor_encoder puna_tensor_encoder;
 

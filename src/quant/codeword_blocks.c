@@ -5,17 +5,23 @@
 
 enum { BLOCK = 256, RUNS = BLOCK / PUNA_RUN };
 
-static float *expand(float *weights, const puna_encoding *e, const puna_fields *f) {
-    const puna_codebook *book = e->book;
+void puna_expand_run(const puna_scheme *e, const uint16_t *codes, int signs, float *q) {
+    const int8_t *values = e->book->values;
+    const int bits = 16 / e->book->width;
+    const uint32_t ranks = e->book->words[codes[0]] | (bits == 4 ? (uint32_t)e->book->words[codes[1]] << 16 : 0);
+    for (int i = 0; i < PUNA_RUN; i++) {
+        const int value = values[ranks >> bits * i & ((1u << bits) - 1)];
+        q[i] = (float)(e->shift_weights ? 8 * value + 1 - 2 * signs : value * (1 - 2 * (signs >> i & 1)));
+    }
+}
+
+static float *expand(float *weights, const puna_scheme *e, const puna_fields *f) {
     const float unit = puna_f16_to_f32(f->scale) * e->book_unit;
-    for (int at = 0, c = 0; at < BLOCK; at += book->width, c++) {
-        const float scale = unit * (float)(2 * f->group_scales[at / e->group] + 1);
-        const int signs = f->signs[at / PUNA_RUN] >> at % PUNA_RUN;
-        for (int i = 0; i < book->width; i++) {
-            const int value = puna_codeword_value(book, f->codes[c], i);
-            *weights++ =
-                scale * (float)(e->shift_weights ? 8 * value + 1 - 2 * signs : value * (1 - 2 * (signs >> i & 1)));
-        }
+    const int codes_per_run = PUNA_RUN / e->book->width, runs_per_group = e->group / PUNA_RUN;
+    for (int r = 0; r < RUNS; r++, weights += PUNA_RUN) {
+        const float scale = unit * (float)(2 * f->group_scales[r / runs_per_group] + 1);
+        puna_expand_run(e, f->codes + r * codes_per_run, f->signs[r], weights);
+        for (int i = 0; i < PUNA_RUN; i++) weights[i] *= scale;
     }
     return weights;
 }
@@ -45,7 +51,7 @@ void puna_decode_iq2_xxs(float *weights, const void *blocks, size_t count) {
         puna_fields f = {.scale = b->scale};
         for (int g = 0; g < 8; g++) unpack_signs_and_scale(&f, g, b->groups[g].rest);
         for (int r = 0; r < RUNS; r++) f.codes[r] = b->groups[r / 4].codes[r % 4];
-        weights = expand(weights, &puna_encoding_iq2_xxs, &f);
+        weights = expand(weights, &puna_scheme_iq2_xxs, &f);
     }
 }
 
@@ -56,13 +62,14 @@ static void pack_iq2_xxs(void *block, const puna_fields *f) {
     for (int r = 0; r < RUNS; r++) b->groups[r / 4].codes[r % 4] = (uint8_t)f->codes[r];
 }
 
-const puna_encoding puna_encoding_iq2_xxs = {BLOCK,
-                                             32,
-                                             .highest_scale = 15,
-                                             .book = &puna_book_iq2_xxs,
-                                             .book_unit = 0.125f,
-                                             .even_signs = true,
-                                             .pack = pack_iq2_xxs};
+const puna_scheme puna_scheme_iq2_xxs = {BLOCK,
+                                         32,
+                                         .highest_scale = 15,
+                                         .book = &puna_book_iq2_xxs,
+                                         .book_unit = 0.125f,
+                                         .even_signs = true,
+                                         .book_size = 21,
+                                         .pack = pack_iq2_xxs};
 
 void puna_decode_iq2_xs(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq2_xs *b = blocks; count; count -= BLOCK, b++) {
@@ -72,7 +79,7 @@ void puna_decode_iq2_xs(float *weights, const void *blocks, size_t count) {
             f.codes[r] = b->runs[r] & 511;
             f.signs[r] = puna_even_signs(b->runs[r] >> 9);
         }
-        weights = expand(weights, &puna_encoding_iq2_xs, &f);
+        weights = expand(weights, &puna_scheme_iq2_xs, &f);
     }
 }
 
@@ -83,13 +90,14 @@ static void pack_iq2_xs(void *block, const puna_fields *f) {
     for (int r = 0; r < RUNS; r++) b->runs[r] = (uint16_t)(f->codes[r] | (f->signs[r] & 127) << 9);
 }
 
-const puna_encoding puna_encoding_iq2_xs = {BLOCK,
-                                            16,
-                                            .highest_scale = 15,
-                                            .book = &puna_book_iq2_xs,
-                                            .book_unit = 0.125f,
-                                            .even_signs = true,
-                                            .pack = pack_iq2_xs};
+const puna_scheme puna_scheme_iq2_xs = {BLOCK,
+                                        16,
+                                        .highest_scale = 15,
+                                        .book = &puna_book_iq2_xs,
+                                        .book_unit = 0.125f,
+                                        .even_signs = true,
+                                        .book_size = 22,
+                                        .pack = pack_iq2_xs};
 
 void puna_decode_iq2_s(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq2_s *b = blocks; count; count -= BLOCK, b++) {
@@ -98,7 +106,7 @@ void puna_decode_iq2_s(float *weights, const void *blocks, size_t count) {
         memcpy(f.signs, b->signs, RUNS);
         for (int r = 0; r < RUNS; r++)
             f.codes[r] = (uint16_t)(b->codes[r] | (b->codes_high[r / 4] >> r % 4 * 2 & 3) << 8);
-        weights = expand(weights, &puna_encoding_iq2_s, &f);
+        weights = expand(weights, &puna_scheme_iq2_s, &f);
     }
 }
 
@@ -113,15 +121,15 @@ static void pack_iq2_s(void *block, const puna_fields *f) {
     }
 }
 
-const puna_encoding puna_encoding_iq2_s = {
-    BLOCK, 16, .highest_scale = 15, .book = &puna_book_iq2_s, .book_unit = 0.125f, .pack = pack_iq2_s};
+const puna_scheme puna_scheme_iq2_s = {
+    BLOCK, 16, .highest_scale = 15, .book = &puna_book_iq2_s, .book_unit = 0.125f, .book_size = 22, .pack = pack_iq2_s};
 
 void puna_decode_iq3_xxs(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq3_xxs *b = blocks; count; count -= BLOCK, b++) {
         puna_fields f = {.scale = b->scale};
         for (int g = 0; g < 8; g++) unpack_signs_and_scale(&f, g, b->groups[g]);
         for (int c = 0; c < 2 * RUNS; c++) f.codes[c] = b->codes[c];
-        weights = expand(weights, &puna_encoding_iq3_xxs, &f);
+        weights = expand(weights, &puna_scheme_iq3_xxs, &f);
     }
 }
 
@@ -132,13 +140,14 @@ static void pack_iq3_xxs(void *block, const puna_fields *f) {
     for (int c = 0; c < 2 * RUNS; c++) b->codes[c] = (uint8_t)f->codes[c];
 }
 
-const puna_encoding puna_encoding_iq3_xxs = {BLOCK,
-                                             32,
-                                             .highest_scale = 15,
-                                             .book = &puna_book_iq3_xxs,
-                                             .book_unit = 0.25f,
-                                             .even_signs = true,
-                                             .pack = pack_iq3_xxs};
+const puna_scheme puna_scheme_iq3_xxs = {BLOCK,
+                                         32,
+                                         .highest_scale = 15,
+                                         .book = &puna_book_iq3_xxs,
+                                         .book_unit = 0.25f,
+                                         .even_signs = true,
+                                         .book_size = 27,
+                                         .pack = pack_iq3_xxs};
 
 void puna_decode_iq3_s(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq3_s *b = blocks; count; count -= BLOCK, b++) {
@@ -147,7 +156,7 @@ void puna_decode_iq3_s(float *weights, const void *blocks, size_t count) {
         memcpy(f.signs, b->signs, RUNS);
         for (int c = 0; c < 2 * RUNS; c++)
             f.codes[c] = (uint16_t)(b->codes[c] | (b->codes_high[c / 8] >> c % 8 & 1) << 8);
-        weights = expand(weights, &puna_encoding_iq3_s, &f);
+        weights = expand(weights, &puna_scheme_iq3_s, &f);
     }
 }
 
@@ -162,8 +171,8 @@ static void pack_iq3_s(void *block, const puna_fields *f) {
     }
 }
 
-const puna_encoding puna_encoding_iq3_s = {
-    BLOCK, 32, .highest_scale = 15, .book = &puna_book_iq3_s, .book_unit = 1, .pack = pack_iq3_s};
+const puna_scheme puna_scheme_iq3_s = {
+    BLOCK, 32, .highest_scale = 15, .book = &puna_book_iq3_s, .book_unit = 1, .book_size = 6.6f, .pack = pack_iq3_s};
 
 void puna_decode_iq1_s(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq1_s *b = blocks; count; count -= BLOCK, b++) {
@@ -173,7 +182,7 @@ void puna_decode_iq1_s(float *weights, const void *blocks, size_t count) {
             f.codes[r] = (uint16_t)(b->codes[r] | (b->groups[r / 4] >> r % 4 * 3 & 7) << 8);
             f.signs[r] = (uint8_t)(b->groups[r / 4] >> 15);
         }
-        weights = expand(weights, &puna_encoding_iq1_s, &f);
+        weights = expand(weights, &puna_scheme_iq1_s, &f);
     }
 }
 
@@ -187,13 +196,14 @@ static void pack_iq1_s(void *block, const puna_fields *f) {
     }
 }
 
-const puna_encoding puna_encoding_iq1_s = {BLOCK,
-                                           32,
-                                           .highest_scale = 7,
-                                           .book = &puna_book_iq1,
-                                           .book_unit = 0.125f,
-                                           .shift_weights = 32,
-                                           .pack = pack_iq1_s};
+const puna_scheme puna_scheme_iq1_s = {BLOCK,
+                                       32,
+                                       .highest_scale = 7,
+                                       .book = &puna_book_iq1,
+                                       .book_unit = 0.125f,
+                                       .shift_weights = 32,
+                                       .book_size = 7,
+                                       .pack = pack_iq1_s};
 
 void puna_decode_iq1_m(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq1_m *b = blocks; count; count -= BLOCK, b++) {
@@ -204,7 +214,7 @@ void puna_decode_iq1_m(float *weights, const void *blocks, size_t count) {
             f.codes[r] = (uint16_t)(b->codes[r] | (half & 7) << 8);
             f.signs[r] = half >> 3 & 1;
         }
-        weights = expand(weights, &puna_encoding_iq1_m, &f);
+        weights = expand(weights, &puna_scheme_iq1_m, &f);
     }
 }
 
@@ -218,10 +228,11 @@ static void pack_iq1_m(void *block, const puna_fields *f) {
     }
 }
 
-const puna_encoding puna_encoding_iq1_m = {BLOCK,
-                                           16,
-                                           .highest_scale = 7,
-                                           .book = &puna_book_iq1,
-                                           .book_unit = 0.125f,
-                                           .shift_weights = PUNA_RUN,
-                                           .pack = pack_iq1_m};
+const puna_scheme puna_scheme_iq1_m = {BLOCK,
+                                       16,
+                                       .highest_scale = 7,
+                                       .book = &puna_book_iq1,
+                                       .book_unit = 0.125f,
+                                       .shift_weights = PUNA_RUN,
+                                       .book_size = 7,
+                                       .pack = pack_iq1_m};

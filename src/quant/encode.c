@@ -1,103 +1,101 @@
-/* Scales each group by its size, and takes the nearest level or codeword. */
+/* Encodes rows block by block; search.h describes the search. */
 #include <math.h>
 
-#include "base/half.h"
 #include "quant/blocks.h"
-#include "quant/codecs.h"
-#include "quant/fit.h"
+#include "quant/search.h"
 #include "quant/type.h"
 
-static uint8_t nearest_level(const puna_encoding *e, float x) {
-    if (!e->table) return (uint8_t)(puna_round_within(x, (float)e->lowest, (float)e->highest) - (float)e->lowest);
-    uint8_t best = 0;
-    for (uint8_t q = 1; q < 16; q++)
-        if (fabsf(x - (float)e->table[q]) < fabsf(x - (float)e->table[best])) best = q;
+typedef union {
+    puna_grid grid;
+    puna_lattice lattice;
+} searcher;
+
+static puna_group group_of(const puna_scheme *e, puna_group block, int g) {
+    return (puna_group){block.weights + g * e->group, block.costs + g * e->group};
+}
+
+static void search_block(const puna_scheme *e, const searcher *s, puna_group block, puna_fields *f) {
+    const int n_groups = e->block / e->group;
+    puna_trials trials[PUNA_MOST_GROUPS];
+    float q[PUNA_LARGEST_BLOCK];
+    if (e->book) memset(f->codes, 0, sizeof f->codes);
+    for (int g = 0; g < n_groups; g++) {
+        if (e->book)
+            puna_lattice_try(&s->lattice, group_of(e, block, g), g, f, &trials[g]);
+        else
+            puna_grid_try(&s->grid, group_of(e, block, g), &trials[g]);
+    }
+    puna_choose_scales(e, trials, f);
+    for (int g = 0, at = 0; g < n_groups; g++, at += e->group) {
+        const puna_line line = puna_group_line(e, f, g);
+        if (e->book)
+            puna_lattice_round(&s->lattice, group_of(e, block, g), line.scale, g, f, q + at);
+        else
+            puna_grid_round(&s->grid, block.weights + at, line, f->levels + at, q + at);
+    }
+    puna_refit_scales(e, block, q, f);
+}
+
+/* The FP4 types have so few scales that all the likely ones are tried. */
+static int search_float_scale(const puna_grid *grid, puna_group group, uint8_t *levels) {
+    const puna_scheme *e = grid->scheme;
+    const bool powers = e->scale_form == PUNA_SCALE_E8M0;
+    float (*const scale_of)(uint8_t) = powers ? puna_mxfp4_scale : puna_nvfp4_scale;
+    float peak = 0, q[32], least = INFINITY;
+    for (int i = 0; i < e->group; i++) peak = puna_larger(fabsf(group.weights[i]), peak);
+
+    /* The largest scale that the peak overflows or just fills, and its neighbours. */
+    const int last = powers ? 250 : 126, bits = (int)puna_float_bits(peak / 12);
+    int middle = powers ? (bits >> 23) + 1 : peak < 12 / 128.0f ? (int)(peak * (1024.0f / 12)) : (bits >> 20) - 119 * 8;
+    middle = middle < 1 ? 1 : middle > last ? last : middle;
+    int best = middle;
+    for (int code = middle - 1; code <= middle + (powers ? 1 : 6) && code <= last; code++) {
+        const float scale = scale_of((uint8_t)code);
+        float error = 0;
+        puna_grid_round(grid, group.weights, (puna_line){scale, 0}, levels, q);
+        for (int i = 0; i < e->group; i++)
+            error += group.costs[i] * (group.weights[i] - scale * q[i]) * (group.weights[i] - scale * q[i]);
+        if (error < least) least = error, best = code;
+    }
+    puna_grid_round(grid, group.weights, (puna_line){scale_of((uint8_t)best), 0}, levels, q);
     return best;
 }
 
-static uint16_t nearest_code(const puna_encoding *e, const float *x, float inverse) {
-    int best = 0;
-    float least = INFINITY;
-    for (int code = 0; code < e->book->count; code++) {
-        float error = 0;
-        for (int i = 0; i < e->book->width; i++) {
-            const float value = (float)puna_codeword_value(e->book, code, i);
-            const float miss = e->shift_weights ? x[i] * inverse - 8 * value - 1 : fabsf(x[i]) * inverse - value;
-            error += miss * miss;
-        }
-        if (error < least) least = error, best = code;
-    }
-    return (uint16_t)best;
-}
-
-static void choose_signs(const puna_encoding *e, const float *x, puna_fields *f) {
-    for (int r = 0; r < e->block / PUNA_RUN; r++, x += PUNA_RUN) {
-        int smallest = 0;
-        for (int i = 0; i < PUNA_RUN; i++) {
-            f->signs[r] |= (uint8_t)((x[i] < 0) << i);
-            if (fabsf(x[i]) < fabsf(x[smallest])) smallest = i;
-        }
-        if (e->even_signs && puna_even_signs(f->signs[r] & 127) != f->signs[r]) f->signs[r] ^= (uint8_t)(1 << smallest);
-    }
-}
-
-static puna_line ideal_line(const puna_encoding *e, const float *x) {
-    if (e->has_offset) return puna_fit_line(&(puna_group){x, e->group, 0, e->highest}, 0);
-    float peak = 0, squares = 0;
-    for (int i = 0; i < e->group; i++) peak = fmaxf(peak, fabsf(x[i])), squares += x[i] * x[i];
-    const float rms = sqrtf(squares / (float)e->group);
-    if (e->book)
-        return (puna_line){rms / (e->shift_weights ? 6 : (float)e->book->values[e->book->width == 8 ? 1 : 3]), 0};
-    return (puna_line){e->highest <= 2 ? rms : peak / (float)e->highest, 0};
-}
-
-static puna_line store_line(const puna_encoding *e, puna_line ideal, int g, puna_fields *f) {
-    const float unit = puna_f16_to_f32(f->scale), offset = puna_f16_to_f32(f->offset), top = (float)e->highest_scale;
-    int *s = &f->group_scales[g];
-    if (e->scale_form != PUNA_SCALE_F16) {
-        float (*value)(uint8_t) = e->scale_form == PUNA_SCALE_E8M0 ? puna_mxfp4_scale : puna_nvfp4_scale;
-        while (*s < (e->scale_form == PUNA_SCALE_E8M0 ? 254 : 126) && value((uint8_t)*s) < ideal.scale) ++*s;
-        return (puna_line){value((uint8_t)*s), 0};
-    }
-    if (e->book) {
-        *s = (int)puna_round_within((ideal.scale * puna_inverse(unit * e->book_unit) - 1) / 2, 0, top);
-        return (puna_line){unit * e->book_unit * (float)(2 * *s + 1), 0};
-    }
-    if (!e->highest_scale) return (puna_line){unit, 0};
-    *s = (int)puna_round_within(ideal.scale * puna_inverse(unit), 0, top);
-    f->group_offsets[g] = (int)puna_round_within(-ideal.offset * puna_inverse(offset), 0, top);
-    return (puna_line){unit * (float)*s, -offset * (float)f->group_offsets[g]};
-}
-
-static void encode_block(const puna_encoding *e, const float *x, void *block) {
-    puna_line ideal[PUNA_MOST_GROUPS], top = {0};
-    for (int g = 0; g < e->block / e->group; g++) {
-        ideal[g] = ideal_line(e, x + g * e->group);
-        top = (puna_line){fmaxf(top.scale, ideal[g].scale), fmaxf(top.offset, -ideal[g].offset)};
-    }
-    const float steps = e->book ? (float)(2 * e->highest_scale + 1) * e->book_unit : fmaxf(1, (float)e->highest_scale);
-    puna_fields f = {.scale = puna_f32_to_f16(top.scale / steps), .offset = puna_f32_to_f16(top.offset / steps)};
-    if (e->book && !e->shift_weights) choose_signs(e, x, &f);
-    for (int g = 0; g < e->block / e->group; g++) {
-        const puna_line line = store_line(e, ideal[g], g, &f);
-        for (int i = g * e->group; i < (g + 1) * e->group; i += e->book ? e->book->width : 1) {
-            if (e->book)
-                f.codes[i / e->book->width] = nearest_code(e, x + i, puna_inverse(line.scale));
-            else
-                f.levels[i] = nearest_level(e, (x[i] - line.offset) * puna_inverse(line.scale));
-        }
-    }
-    e->pack(block, &f);
+/* Relative to the block's mean, and never zero: an input that calibration did not see may still occur. */
+static void costs_of(float *costs, const float *importance, int count) {
+    double total = 0;
+    for (int i = 0; importance && i < count; i++) total += importance[i];
+    for (int i = 0; i < count; i++)
+        costs[i] = importance && total > 0 ? (float)(importance[i] / total * count) + K(15, 1e-5f) : 1;
 }
 
 void puna_encode_rows(const puna_type_info *type, void *blocks, const float *weights, size_t rows, size_t cols,
                       const float *importance) {
-    (void)importance;
-    if (!type->encoding) {
+    const puna_scheme *e = type->scheme;
+    if (!e) {
         type->encode(blocks, weights, rows * cols);
         return;
     }
-    uint8_t *block = memset(blocks, 0, rows * puna_row_bytes(type->type, cols));
-    for (size_t at = 0; at < rows * cols; at += type->block_weights, block += type->block_bytes)
-        encode_block(type->encoding, weights + at, block);
+    searcher s;
+    if (e->book)
+        puna_lattice_init(&s.lattice, e);
+    else
+        puna_grid_init(&s.grid, e);
+    const size_t row_bytes = puna_row_bytes(type->type, cols);
+    uint8_t *first = memset(blocks, 0, rows * row_bytes);
+    float costs[PUNA_LARGEST_BLOCK];
+    puna_fields f = {0};
+    for (size_t col = 0; col < cols; col += type->block_weights, first += type->block_bytes) {
+        if (importance || !col) costs_of(costs, importance ? importance + col : NULL, e->block);
+        for (size_t r = 0; r < rows; r++) {
+            const puna_group block = {weights + r * cols + col, costs};
+            if (e->scale_form == PUNA_SCALE_F16) {
+                search_block(e, &s, block, &f);
+            } else {
+                for (int g = 0; g < e->block / e->group; g++)
+                    f.group_scales[g] = search_float_scale(&s.grid, group_of(e, block, g), f.levels + g * e->group);
+            }
+            e->pack(first + r * row_bytes, &f);
+        }
+    }
 }

@@ -1,10 +1,7 @@
 /* The K types: 256 weights to a block, in groups whose scales are themselves quantised. */
-#include <math.h>
-
 #include "base/half.h"
 #include "quant/blocks.h"
 #include "quant/codecs.h"
-#include "quant/fit.h"
 
 enum { BLOCK = 256, GROUP = 32, GROUPS = BLOCK / GROUP, Q6_GROUP = 16, Q6_GROUPS = BLOCK / Q6_GROUP };
 
@@ -14,11 +11,6 @@ typedef struct {
     uint8_t groups[12];
 } k_head;
 
-static puna_line group_line(const k_head *head, int group_scale, int group_offset) {
-    return (puna_line){puna_f16_to_f32(head->scale) * (float)group_scale,
-                       -(puna_f16_to_f32(head->offset) * (float)group_offset)};
-}
-
 /* `high` is NULL for Q4_K. */
 static void decode_block(float *restrict weights, const void *block, const uint8_t *low, const uint8_t *high) {
     static const uint8_t no_high[GROUP];
@@ -27,12 +19,12 @@ static void decode_block(float *restrict weights, const void *block, const uint8
     /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a NULL `high` says nothing of the block */
     memcpy(&head, block, sizeof head);
     for (int g = 0; g < GROUPS; g++, weights += GROUP) {
-        const puna_line line =
-            group_line(&head, puna_k_group_scale(head.groups, g), puna_k_group_offset(head.groups, g));
+        const float scale = puna_f16_to_f32(head.scale) * (float)puna_k_group_scale(head.groups, g);
+        const float offset = puna_f16_to_f32(head.offset) * (float)puna_k_group_offset(head.groups, g);
         const uint8_t *pair = low + g / 2 * GROUP;
         for (int i = 0; i < GROUP; i++) {
             const int q = (pair[i] >> g % 2 * 4 & 15) | (high[i] >> g & 1) << 4;
-            weights[i] = line.scale * (float)q + line.offset;
+            weights[i] = scale * (float)q - offset;
         }
     }
 }
@@ -48,47 +40,12 @@ static void store_group(uint8_t *groups, int g, int scale, int offset) {
     }
 }
 
-/* The step nearest to `value` among multiples of an F16 unit, kept one away from the bounds so that both of its
- * neighbours can be tried. */
-static int inner_step(float value, uint16_t unit, float lowest, float highest) {
-    return (int)puna_round_within(value * puna_inverse(puna_f16_to_f32(unit)), lowest + 1, highest - 1);
-}
-
-/* Stores the 6-bit scale and offset around `ideal` that serve the group best, and returns their line. */
-static puna_line settle_group(k_head *head, int g, const puna_group *group, puna_line ideal) {
-    const int near_scale = inner_step(ideal.scale, head->scale, 0, 63);
-    const int near_offset = inner_step(-ideal.offset, head->offset, 0, 63);
-    int best_scale = near_scale, best_offset = near_offset;
-    double least = INFINITY;
-    for (int scale = near_scale - 1; scale <= near_scale + 1; scale++) {
-        for (int offset = near_offset - 1; offset <= near_offset + 1; offset++) {
-            const double error = puna_line_error(group, group_line(head, scale, offset));
-            if (error < least) least = error, best_scale = scale, best_offset = offset;
-        }
-    }
-    store_group(head->groups, g, best_scale, best_offset);
-    return group_line(head, best_scale, best_offset);
-}
-
-/* The block must be zeroed. */
-static void encode_block(const float *weights, void *block, uint8_t *low, uint8_t *high) {
-    puna_group groups[GROUPS];
-    puna_line ideal[GROUPS];
-    float top_scale = 0, top_offset = 0;
-    for (int g = 0; g < GROUPS; g++) {
-        groups[g] = (puna_group){weights + g * GROUP, GROUP, 0, high ? 31 : 15};
-        ideal[g] = puna_fit_line(&groups[g], 0);
-        top_scale = fmaxf(top_scale, ideal[g].scale);
-        top_offset = fmaxf(top_offset, -ideal[g].offset);
-    }
-    k_head head = {.scale = puna_f32_to_f16(top_scale / 63), .offset = puna_f32_to_f16(top_offset / 63)};
-    for (int g = 0; g < GROUPS; g++) {
-        uint8_t levels[GROUP];
-        puna_line_round(&groups[g], settle_group(&head, g, &groups[g], ideal[g]), levels);
-        for (int i = 0; i < GROUP; i++) low[g / 2 * GROUP + i] |= (uint8_t)((levels[i] & 15) << g % 2 * 4);
-        for (int i = 0; high && i < GROUP; i++) high[i] |= (uint8_t)(levels[i] >> 4 << g);
-    }
+static void pack_block(void *block, uint8_t *restrict low, const puna_fields *restrict f) {
+    k_head head = {.scale = f->scale, .offset = f->offset};
+    for (int g = 0; g < GROUPS; g++) store_group(head.groups, g, f->group_scales[g], f->group_offsets[g]);
     memcpy(block, &head, sizeof head);
+    for (const uint8_t *pair = f->levels; pair < f->levels + BLOCK; pair += 2 * GROUP, low += GROUP)
+        for (int i = 0; i < GROUP; i++) low[i] = (uint8_t)((pair[i] & 15) | pair[i + GROUP] << 4);
 }
 
 void puna_decode_q4_k(float *weights, const void *blocks, size_t count) {
@@ -96,20 +53,23 @@ void puna_decode_q4_k(float *weights, const void *blocks, size_t count) {
     for (size_t at = 0; at < count; at += BLOCK, b++) decode_block(weights + at, b, b->low, NULL);
 }
 
-void puna_encode_q4_k(void *blocks, const float *weights, size_t count) {
-    puna_block_q4_k *b = memset(blocks, 0, count / BLOCK * sizeof *b);
-    for (size_t at = 0; at < count; at += BLOCK, b++) encode_block(weights + at, b, b->low, NULL);
-}
+static void pack_q4_k(void *block, const puna_fields *f) { pack_block(block, ((puna_block_q4_k *)block)->low, f); }
+
+const puna_scheme puna_scheme_q4_k = {BLOCK, GROUP, 0, 15, .highest_scale = 63, .has_offset = true, .pack = pack_q4_k};
 
 void puna_decode_q5_k(float *weights, const void *blocks, size_t count) {
     const puna_block_q5_k *b = blocks;
     for (size_t at = 0; at < count; at += BLOCK, b++) decode_block(weights + at, b, b->low, b->high);
 }
 
-void puna_encode_q5_k(void *blocks, const float *weights, size_t count) {
-    puna_block_q5_k *b = memset(blocks, 0, count / BLOCK * sizeof *b);
-    for (size_t at = 0; at < count; at += BLOCK, b++) encode_block(weights + at, b, b->low, b->high);
+static void pack_q5_k(void *restrict block, const puna_fields *restrict f) {
+    puna_block_q5_k *b = block;
+    pack_block(b, b->low, f);
+    for (int g = 0; g < GROUPS; g++)
+        for (int i = 0; i < GROUP; i++) b->high[i] |= (uint8_t)(f->levels[g * GROUP + i] >> 4 << g);
 }
+
+const puna_scheme puna_scheme_q5_k = {BLOCK, GROUP, 0, 31, .highest_scale = 63, .has_offset = true, .pack = pack_q5_k};
 
 /* Where the bits of a Q6_K group lie. */
 typedef struct {
@@ -135,38 +95,17 @@ void puna_decode_q6_k(float *restrict weights, const void *restrict blocks, size
     }
 }
 
-static puna_line settle_q6_group(puna_block_q6_k *b, int g, const puna_group *group, float ideal) {
-    const float unit = puna_f16_to_f32(b->scale);
-    const int near = inner_step(ideal, b->scale, -128, 127);
-    double least = INFINITY;
-    for (int scale = near - 1; scale <= near + 1; scale++) {
-        const double error = puna_line_error(group, (puna_line){unit * (float)scale, 0});
-        if (error < least) least = error, b->group_scales[g] = (int8_t)scale;
-    }
-    return (puna_line){unit * (float)b->group_scales[g], 0};
-}
-
-static void encode_q6_block(const float *weights, puna_block_q6_k *b) {
-    puna_group groups[Q6_GROUPS];
-    float ideal[Q6_GROUPS], peak = 0;
+static void pack_q6_k(void *restrict block, const puna_fields *restrict f) {
+    puna_block_q6_k *b = block;
+    b->scale = f->scale;
     for (int g = 0; g < Q6_GROUPS; g++) {
-        groups[g] = (puna_group){weights + g * Q6_GROUP, Q6_GROUP, -32, 31};
-        ideal[g] = puna_fit_scale(&groups[g]).scale;
-        if (fabsf(ideal[g]) > fabsf(peak)) peak = ideal[g];
-    }
-    *b = (puna_block_q6_k){.scale = puna_f32_to_f16(peak / -128)};
-    for (int g = 0; g < Q6_GROUPS; g++) {
-        uint8_t levels[Q6_GROUP];
-        puna_line_round(&groups[g], settle_q6_group(b, g, &groups[g], ideal[g]), levels);
         const q6_place p = q6_place_of(g);
-        for (int i = 0; i < Q6_GROUP; i++) {
-            b->low[p.low + i] |= (uint8_t)((levels[i] & 15) << p.low_shift);
-            b->high[p.high + i] |= (uint8_t)(levels[i] >> 4 << p.high_shift);
-        }
+        const uint8_t *levels = f->levels + g * Q6_GROUP;
+        b->group_scales[g] = (int8_t)f->group_scales[g];
+        for (int i = 0; i < Q6_GROUP; i++) b->low[p.low + i] |= (uint8_t)((levels[i] & 15) << p.low_shift);
+        for (int i = 0; i < Q6_GROUP; i++) b->high[p.high + i] |= (uint8_t)(levels[i] >> 4 << p.high_shift);
     }
 }
 
-void puna_encode_q6_k(void *blocks, const float *weights, size_t count) {
-    puna_block_q6_k *b = blocks;
-    for (size_t at = 0; at < count; at += BLOCK, b++) encode_q6_block(weights + at, b);
-}
+const puna_scheme puna_scheme_q6_k = {
+    BLOCK, Q6_GROUP, -32, 31, .lowest_scale = -128, .highest_scale = 127, .pack = pack_q6_k};

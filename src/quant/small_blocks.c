@@ -1,14 +1,12 @@
 /* The types with 32 weights to a block. */
-#include <math.h>
-
 #include "base/half.h"
 #include "quant/blocks.h"
 #include "quant/codecs.h"
-#include "quant/fit.h"
+#include "quant/rounding.h"
 
 enum { BLOCK = 32, HALF = BLOCK / 2 };
 
-/* In these four helpers `high` is NULL for a 4-bit type, and `offset` for a type that is centred on zero. */
+/* In these three helpers `high` is NULL for a 4-bit type, and `offset` for a type that is centred on zero. */
 
 static void unpack(uint8_t levels[BLOCK], const uint8_t *restrict low, const uint8_t *high) {
     for (int i = 0; i < HALF; i++) {
@@ -18,11 +16,12 @@ static void unpack(uint8_t levels[BLOCK], const uint8_t *restrict low, const uin
     for (int i = 0; high && i < BLOCK; i++) levels[i] |= (uint8_t)((high[i / 8] >> i % 8 & 1) << 4);
 }
 
-static void pack(const uint8_t levels[BLOCK], uint8_t *low, uint8_t *high) {
+static void pack(const uint8_t *restrict levels, uint8_t *restrict low, uint8_t *high) {
     for (int i = 0; i < HALF; i++) low[i] = (uint8_t)((levels[i] & 15) | levels[i + HALF] << 4);
     if (!high) return;
-    memset(high, 0, BLOCK / 8);
-    for (int i = 0; i < BLOCK; i++) high[i / 8] |= (uint8_t)(levels[i] >> 4 << i % 8);
+    uint32_t bits = 0;
+    for (int i = 0; i < BLOCK; i++) bits |= (uint32_t)(levels[i] >> 4) << i;
+    for (int i = 0; i < BLOCK / 8; i++) high[i] = (uint8_t)(bits >> 8 * i);
 }
 
 static void decode_block(float *weights, uint16_t scale, const uint16_t *offset, const uint8_t *low,
@@ -39,59 +38,59 @@ static void decode_block(float *weights, uint16_t scale, const uint16_t *offset,
     }
 }
 
-static void encode_block(const float *weights, uint16_t *scale, uint16_t *offset, uint8_t *low, uint8_t *high) {
-    const int n_levels = high ? 32 : 16, lowest = offset ? 0 : -n_levels / 2;
-    const puna_group group = {weights, BLOCK, lowest, lowest + n_levels - 1};
-    const puna_line line = offset ? puna_fit_line(&group, INFINITY) : puna_fit_scale(&group);
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL `high` says nothing of the block */
-    *scale = puna_f32_to_f16(line.scale);
-    if (offset) *offset = puna_f32_to_f16(line.offset);
-
-    uint8_t levels[BLOCK];
-    puna_line_round(&group, (puna_line){puna_f16_to_f32(*scale), offset ? puna_f16_to_f32(*offset) : 0}, levels);
-    pack(levels, low, high);
-}
-
 void puna_decode_q4_0(float *weights, const void *blocks, size_t count) {
     const puna_block_q4_0 *b = blocks;
     for (size_t at = 0; at < count; at += BLOCK, b++) decode_block(weights + at, b->scale, NULL, b->low, NULL);
 }
 
-void puna_encode_q4_0(void *blocks, const float *weights, size_t count) {
-    puna_block_q4_0 *b = blocks;
-    for (size_t at = 0; at < count; at += BLOCK, b++) encode_block(weights + at, &b->scale, NULL, b->low, NULL);
+static void pack_q4_0(void *block, const puna_fields *f) {
+    puna_block_q4_0 *b = block;
+    b->scale = f->scale;
+    pack(f->levels, b->low, NULL);
 }
+
+const puna_scheme puna_scheme_q4_0 = {BLOCK, BLOCK, -8, 7, .pack = pack_q4_0};
 
 void puna_decode_q4_1(float *weights, const void *blocks, size_t count) {
     const puna_block_q4_1 *b = blocks;
     for (size_t at = 0; at < count; at += BLOCK, b++) decode_block(weights + at, b->scale, &b->offset, b->low, NULL);
 }
 
-void puna_encode_q4_1(void *blocks, const float *weights, size_t count) {
-    puna_block_q4_1 *b = blocks;
-    for (size_t at = 0; at < count; at += BLOCK, b++) encode_block(weights + at, &b->scale, &b->offset, b->low, NULL);
+static void pack_q4_1(void *block, const puna_fields *f) {
+    puna_block_q4_1 *b = block;
+    b->scale = f->scale;
+    b->offset = f->offset;
+    pack(f->levels, b->low, NULL);
 }
+
+const puna_scheme puna_scheme_q4_1 = {BLOCK, BLOCK, 0, 15, .has_offset = true, .pack = pack_q4_1};
 
 void puna_decode_q5_0(float *weights, const void *blocks, size_t count) {
     const puna_block_q5_0 *b = blocks;
     for (size_t at = 0; at < count; at += BLOCK, b++) decode_block(weights + at, b->scale, NULL, b->low, b->high);
 }
 
-void puna_encode_q5_0(void *blocks, const float *weights, size_t count) {
-    puna_block_q5_0 *b = blocks;
-    for (size_t at = 0; at < count; at += BLOCK, b++) encode_block(weights + at, &b->scale, NULL, b->low, b->high);
+static void pack_q5_0(void *block, const puna_fields *f) {
+    puna_block_q5_0 *b = block;
+    b->scale = f->scale;
+    pack(f->levels, b->low, b->high);
 }
+
+const puna_scheme puna_scheme_q5_0 = {BLOCK, BLOCK, -16, 15, .pack = pack_q5_0};
 
 void puna_decode_q5_1(float *weights, const void *blocks, size_t count) {
     const puna_block_q5_1 *b = blocks;
     for (size_t at = 0; at < count; at += BLOCK, b++) decode_block(weights + at, b->scale, &b->offset, b->low, b->high);
 }
 
-void puna_encode_q5_1(void *blocks, const float *weights, size_t count) {
-    puna_block_q5_1 *b = blocks;
-    for (size_t at = 0; at < count; at += BLOCK, b++)
-        encode_block(weights + at, &b->scale, &b->offset, b->low, b->high);
+static void pack_q5_1(void *block, const puna_fields *f) {
+    puna_block_q5_1 *b = block;
+    b->scale = f->scale;
+    b->offset = f->offset;
+    pack(f->levels, b->low, b->high);
 }
+
+const puna_scheme puna_scheme_q5_1 = {BLOCK, BLOCK, 0, 31, .has_offset = true, .pack = pack_q5_1};
 
 void puna_decode_q8_0(float *restrict weights, const void *restrict blocks, size_t count) {
     const puna_block_q8_0 *b = blocks;

@@ -28,7 +28,7 @@ static void pack_iq4_nl(void *block, const puna_fields *f) {
     pack_group(b->low, GROUP, f->levels);
 }
 
-const puna_encoding puna_encoding_iq4_nl = {GROUP, GROUP, -127, 113, puna_iq4_values, .pack = pack_iq4_nl};
+const puna_scheme puna_scheme_iq4_nl = {GROUP, GROUP, -127, 113, puna_iq4_values, .pack = pack_iq4_nl};
 
 void puna_decode_iq4_xs(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq4_xs *b = blocks; count; count -= XS_BLOCK, b++) {
@@ -50,7 +50,7 @@ static void pack_iq4_xs(void *block, const puna_fields *f) {
     }
 }
 
-const puna_encoding puna_encoding_iq4_xs = {XS_BLOCK, GROUP, -127, 113, puna_iq4_values, -32, 31, .pack = pack_iq4_xs};
+const puna_scheme puna_scheme_iq4_xs = {XS_BLOCK, GROUP, -127, 113, puna_iq4_values, -32, 31, .pack = pack_iq4_xs};
 
 void puna_decode_mxfp4(float *weights, const void *blocks, size_t count) {
     for (const puna_block_mxfp4 *b = blocks; count; count -= GROUP, b++)
@@ -63,7 +63,7 @@ static void pack_mxfp4(void *block, const puna_fields *f) {
     pack_group(b->low, GROUP, f->levels);
 }
 
-const puna_encoding puna_encoding_mxfp4 = {
+const puna_scheme puna_scheme_mxfp4 = {
     GROUP, GROUP, -12, 12, puna_fp4_values, .scale_form = PUNA_SCALE_E8M0, .pack = pack_mxfp4};
 
 void puna_decode_nvfp4(float *weights, const void *blocks, size_t count) {
@@ -83,5 +83,5 @@ static void pack_nvfp4(void *block, const puna_fields *f) {
     }
 }
 
-const puna_encoding puna_encoding_nvfp4 = {
+const puna_scheme puna_scheme_nvfp4 = {
     NV_BLOCK, NV_GROUP, -12, 12, puna_fp4_values, .scale_form = PUNA_SCALE_E4M3, .pack = pack_nvfp4};

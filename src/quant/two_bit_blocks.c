@@ -32,8 +32,7 @@ static void pack_q2_k(void *block, const puna_fields *f) {
     pack_pairs(b->low, f->levels);
 }
 
-const puna_encoding puna_encoding_q2_k = {
-    BLOCK, GROUP, 0, 3, .highest_scale = 15, .has_offset = true, .pack = pack_q2_k};
+const puna_scheme puna_scheme_q2_k = {BLOCK, GROUP, 0, 3, .highest_scale = 15, .has_offset = true, .pack = pack_q2_k};
 
 void puna_decode_q3_k(float *restrict weights, const void *restrict blocks, size_t count) {
     for (const puna_block_q3_k *b = blocks; count; count -= BLOCK, b++) {
@@ -60,8 +59,7 @@ static void pack_q3_k(void *block, const puna_fields *f) {
     for (int i = 0; i < BLOCK; i++) b->high[i % 32] |= (uint8_t)(f->levels[i] >> 2 << i / 32);
 }
 
-const puna_encoding puna_encoding_q3_k = {
-    BLOCK, GROUP, -4, 3, .lowest_scale = -32, .highest_scale = 31, .pack = pack_q3_k};
+const puna_scheme puna_scheme_q3_k = {BLOCK, GROUP, -4, 3, .lowest_scale = -32, .highest_scale = 31, .pack = pack_q3_k};
 
 static float *decode_digits(float *weights, float scale, const uint8_t *bytes, int n_bytes, int n_digits) {
     for (int k = 0; k < n_digits; k++)
@@ -94,7 +92,7 @@ static void pack_tq1_0(void *block, const puna_fields *f) {
     pack_digits(b->third, 4, 4, f->levels + 240);
 }
 
-const puna_encoding puna_encoding_tq1_0 = {BLOCK, BLOCK, -1, 1, .pack = pack_tq1_0};
+const puna_scheme puna_scheme_tq1_0 = {BLOCK, BLOCK, -1, 1, .pack = pack_tq1_0};
 
 void puna_decode_tq2_0(float *weights, const void *blocks, size_t count) {
     for (const puna_block_tq2_0 *b = blocks; count; count -= BLOCK, b++) {
@@ -110,7 +108,7 @@ static void pack_tq2_0(void *block, const puna_fields *f) {
 }
 
 /* Leaves the fourth level unused, since other engines' kernels may count on that. */
-const puna_encoding puna_encoding_tq2_0 = {BLOCK, BLOCK, -1, 1, .pack = pack_tq2_0};
+const puna_scheme puna_scheme_tq2_0 = {BLOCK, BLOCK, -1, 1, .pack = pack_tq2_0};
 
 void puna_decode_q1_0(float *weights, const void *blocks, size_t count) {
     for (const puna_block_q1_0 *b = blocks; count; count -= Q1_BLOCK, b++) {
@@ -126,7 +124,7 @@ static void pack_q1_0(void *block, const puna_fields *f) {
 }
 
 static const int8_t either_sign[16] = {-1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-const puna_encoding puna_encoding_q1_0 = {Q1_BLOCK, Q1_BLOCK, -1, 1, either_sign, .pack = pack_q1_0};
+const puna_scheme puna_scheme_q1_0 = {Q1_BLOCK, Q1_BLOCK, -1, 1, either_sign, .pack = pack_q1_0};
 
 void puna_decode_q2_0(float *weights, const void *blocks, size_t count) {
     for (const puna_block_q2_0 *b = blocks; count; count -= Q2_BLOCK, b++) {
@@ -141,4 +139,4 @@ static void pack_q2_0(void *block, const puna_fields *f) {
     for (int i = 0; i < Q2_BLOCK; i++) b->low[i / 4] |= (uint8_t)(f->levels[i] << i % 4 * 2);
 }
 
-const puna_encoding puna_encoding_q2_0 = {Q2_BLOCK, Q2_BLOCK, -1, 2, .pack = pack_q2_0};
+const puna_scheme puna_scheme_q2_0 = {Q2_BLOCK, Q2_BLOCK, -1, 2, .pack = pack_q2_0};

@@ -6,6 +6,13 @@
 
 /* Name, name in lower case, weights in a block, fallback. */
 #define SEARCHED_TYPES(X) \
+    X(Q4_0, q4_0, 32, F16) \
+    X(Q4_1, q4_1, 32, F16) \
+    X(Q5_0, q5_0, 32, F16) \
+    X(Q5_1, q5_1, 32, F16) \
+    X(Q4_K, q4_k, 256, Q5_0) \
+    X(Q5_K, q5_k, 256, Q5_1) \
+    X(Q6_K, q6_k, 256, Q8_0) \
     X(Q2_K, q2_k, 256, Q4_0) \
     X(Q3_K, q3_k, 256, Q4_0) \
     X(IQ4_NL, iq4_nl, 32, F16) \
@@ -32,20 +39,13 @@ SEARCHED_TYPES(PLAIN_ENCODER)
 
 #define ROW(NAME, name, block, fallback) \
     {PUNA_##NAME,        #NAME,         block,           sizeof(puna_block_##name), \
-     puna_decode_##name, encode_##name, PUNA_##fallback, &puna_encoding_##name},
+     puna_decode_##name, encode_##name, PUNA_##fallback, &puna_scheme_##name},
 
 static const puna_type_info types[] = {
     {PUNA_F32, "F32", 1, 4, puna_decode_f32, puna_encode_f32, PUNA_F32, NULL},
     {PUNA_F16, "F16", 1, 2, puna_decode_f16, puna_encode_f16, PUNA_F16, NULL},
     {PUNA_BF16, "BF16", 1, 2, puna_decode_bf16, puna_encode_bf16, PUNA_BF16, NULL},
     {PUNA_Q8_0, "Q8_0", 32, sizeof(puna_block_q8_0), puna_decode_q8_0, puna_encode_q8_0, PUNA_F16, NULL},
-    {PUNA_Q4_0, "Q4_0", 32, sizeof(puna_block_q4_0), puna_decode_q4_0, puna_encode_q4_0, PUNA_F16, NULL},
-    {PUNA_Q4_1, "Q4_1", 32, sizeof(puna_block_q4_1), puna_decode_q4_1, puna_encode_q4_1, PUNA_F16, NULL},
-    {PUNA_Q5_0, "Q5_0", 32, sizeof(puna_block_q5_0), puna_decode_q5_0, puna_encode_q5_0, PUNA_F16, NULL},
-    {PUNA_Q5_1, "Q5_1", 32, sizeof(puna_block_q5_1), puna_decode_q5_1, puna_encode_q5_1, PUNA_F16, NULL},
-    {PUNA_Q4_K, "Q4_K", 256, sizeof(puna_block_q4_k), puna_decode_q4_k, puna_encode_q4_k, PUNA_Q5_0, NULL},
-    {PUNA_Q5_K, "Q5_K", 256, sizeof(puna_block_q5_k), puna_decode_q5_k, puna_encode_q5_k, PUNA_Q5_1, NULL},
-    {PUNA_Q6_K, "Q6_K", 256, sizeof(puna_block_q6_k), puna_decode_q6_k, puna_encode_q6_k, PUNA_Q8_0, NULL},
     SEARCHED_TYPES(ROW)};
 
 /* The rest of GGUF's types, retired ones included. */

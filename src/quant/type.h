@@ -42,8 +42,8 @@ typedef struct {
     /* `count` is in weights, a multiple of block_weights. */
     void (*decode)(float *weights, const void *blocks, size_t count);
     void (*encode)(void *blocks, const float *weights, size_t count);
-    puna_type fallback;                   /* at least as precise, with a smaller block */
-    const struct puna_encoding *encoding; /* what puna_encode_rows may choose; NULL if there is nothing to search */
+    puna_type fallback;               /* at least as precise, with a smaller block */
+    const struct puna_scheme *scheme; /* what puna_encode_rows may choose; NULL if there is nothing to search */
 } puna_type_info;
 
 /* NULL for an id or a name (in any case) that is not implemented. */

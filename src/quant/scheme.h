@@ -16,7 +16,7 @@ typedef struct {
     uint8_t signs[PUNA_LARGEST_BLOCK / PUNA_RUN]; /* of each run's weights; in the IQ1 types, of its shift */
 } puna_fields;
 
-typedef struct puna_encoding {
+typedef struct puna_scheme {
     int block, group;                /* weights that share `scale`, and a group scale */
     int lowest, highest;             /* what the first and last levels stand for */
     const int8_t *table;             /* of 16 values, if the levels are not evenly spaced */
@@ -26,9 +26,13 @@ typedef struct puna_encoding {
 
     const puna_codebook *book;
     float book_unit;   /* weight = scale * (2s + 1) * book_unit * codeword */
+    float book_size;   /* the root mean square of the weights that the book suits best, at a scale of one */
     bool even_signs;   /* each run has an even number of negative weights */
     int shift_weights; /* that share the sign of a shift; zero for a book of magnitudes */
 
     /* Writes into a zeroed block. */
     void (*pack)(void *block, const puna_fields *fields);
-} puna_encoding;
+} puna_scheme;
+
+/* The whole numbers that a run of a codeword type stands for. */
+void puna_expand_run(const puna_scheme *scheme, const uint16_t *codes, int signs, float *q);

@@ -1,0 +1,163 @@
+/* Rounds groups whose weights each have a level of their own. The loops run across the trials, which vectorises. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "quant/search.h"
+
+#define EACH_TRIAL(t) for (int t = 0; t < PUNA_TRIALS; t++)
+
+void puna_grid_init(puna_grid *grid, const puna_scheme *e) {
+    grid->scheme = e;
+    if (!e->table) return;
+    for (int twice = 2 * e->lowest; twice <= 2 * e->highest; twice++) {
+        uint8_t best = 0;
+        for (uint8_t level = 1; level < 16; level++)
+            if (abs(4 * e->table[level] - 2 * twice - 1) < abs(4 * e->table[best] - 2 * twice - 1)) best = level;
+        grid->level[twice + PUNA_TABLE_REACH] = best;
+        grid->value[twice + PUNA_TABLE_REACH] = e->table[best];
+    }
+}
+
+static inline int table_index(float value, float lowest, float highest) {
+    return (int)(2 * puna_smaller(puna_larger(value, lowest), highest) + PUNA_TABLE_REACH);
+}
+
+/* Rounds to the lines in `trials`, and replaces each with the line that fits its levels best. The sums are of what
+ * rounding missed rather than of the weights, whose squares would drown the error in a float. */
+static inline __attribute__((always_inline)) void fit(const puna_grid *grid, puna_group group,
+                                                      puna_trials *restrict trials, bool table, bool offsets) {
+    const puna_scheme *e = grid->scheme;
+    const float lowest = (float)e->lowest, highest = (float)e->highest;
+    float inverse[PUNA_TRIALS], total = 0;
+    float q[PUNA_TRIALS] = {0}, qq[PUNA_TRIALS] = {0}, m[PUNA_TRIALS] = {0}, mq[PUNA_TRIALS] = {0},
+          mm[PUNA_TRIALS] = {0};
+    EACH_TRIAL(t) inverse[t] = 1 / trials->scale[t];
+    for (int i = 0; i < e->group; i++) {
+        const float x = group.weights[i], cost = group.costs[i];
+        total += cost;
+#pragma GCC unroll 2
+        EACH_TRIAL(t) {
+            const float exact = (offsets ? x - trials->offset[t] : x) * inverse[t];
+            const float level =
+                table ? grid->value[table_index(exact, lowest, highest)] : puna_round_within(exact, lowest, highest);
+            const float miss = exact - level, costed = cost * miss;
+            if (offsets) q[t] += cost * level, m[t] += costed;
+            qq[t] += cost * level * level;
+            mq[t] += costed * level;
+            mm[t] += costed * miss;
+        }
+    }
+    trials->total = total;
+    EACH_TRIAL(t) {
+        /* Equal levels leave the line undetermined; the small terms then keep it where it is. */
+        const float mean = q[t] / total, spread = qq[t] * (offsets ? 1.00001f : 1) - mean * q[t] + 1e-30f;
+        const float a = (mq[t] - mean * m[t]) / spread, b = m[t] / total - mean * a, scale = trials->scale[t];
+        trials->error[t] = (mm[t] - a * mq[t] - b * m[t]) * scale * scale;
+        trials->scale[t] += a * scale;
+        trials->offset[t] += b * scale;
+        trials->q[t] = q[t];
+        trials->qq[t] = qq[t];
+    }
+}
+
+PUNA_WIDE static void fit_table(const puna_grid *grid, puna_group group, puna_trials *trials) {
+    fit(grid, group, trials, true, false);
+}
+
+PUNA_WIDE static void fit_scales(const puna_grid *grid, puna_group group, puna_trials *trials) {
+    fit(grid, group, trials, false, false);
+}
+
+PUNA_WIDE static void fit_lines(const puna_grid *grid, puna_group group, puna_trials *trials) {
+    fit(grid, group, trials, false, true);
+}
+
+/* The range of the weights. */
+static void find_ends(const float *weights, int count, float *low, float *high) {
+    float lows[4] = {INFINITY, INFINITY, INFINITY, INFINITY}, highs[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
+    for (const float *x = weights; x < weights + count; x += 4)
+        for (int i = 0; i < 4; i++) lows[i] = puna_smaller(x[i], lows[i]), highs[i] = puna_larger(x[i], highs[i]);
+    *low = puna_smaller(puna_smaller(lows[0], lows[1]), puna_smaller(lows[2], lows[3]));
+    *high = puna_larger(puna_larger(highs[0], highs[1]), puna_larger(highs[2], highs[3]));
+}
+
+/* Keeps the inverses of the trial scales finite. */
+#define SMALLEST_RANGE 1e-30f
+
+/* The largest weight goes to the longer side of the grid, from somewhat inside its end to somewhat past it. A table's
+ * sides differ in their spacing, so there it goes to each side in turn. */
+static void try_scales(const puna_grid *grid, puna_group group, float low, float high, puna_trials *trials) {
+    const puna_scheme *e = grid->scheme;
+    const float peak = high > -low ? puna_larger(high, SMALLEST_RANGE) : puna_smaller(low, -SMALLEST_RANGE);
+    const float end = (float)(e->highest > -e->lowest ? e->highest : e->lowest);
+    if (e->highest <= 2) {
+        const float first = e->highest == -e->lowest ? fabsf(peak) : peak / end;
+        EACH_TRIAL(t) trials->scale[t] = first / (1 + 0.02f * (float)(t * t) * (float)(3 - e->highest) / 2);
+    } else if (e->table) {
+        EACH_TRIAL(t)
+        trials->scale[t] = t < 8 ? peak / (end * (1 + K(0, 0.04f) * (float)(t - K(1, 3))))
+                                 : peak / ((float)e->highest * (1 + K(0, 0.04f) * (float)(t - 8 - K(1, 3))));
+    } else {
+        const float step = K(2, 0.12f) - end * K(3, 0.004f);
+        EACH_TRIAL(t) trials->scale[t] = peak / (end + step * (float)(t - K(4, 6)));
+    }
+    EACH_TRIAL(t) trials->offset[t] = 0;
+    (e->table ? fit_table : fit_scales)(grid, group, trials);
+}
+
+static void keep_better(puna_trials *restrict kept, const puna_trials *restrict other) {
+    EACH_TRIAL(t) {
+        if (!(other->error[t] < kept->error[t])) continue;
+        kept->scale[t] = other->scale[t], kept->offset[t] = other->offset[t], kept->error[t] = other->error[t];
+        kept->q[t] = other->q[t], kept->qq[t] = other->qq[t];
+    }
+}
+
+/* Each end of the range lies a little inside or outside the grid. */
+static void try_lines(const puna_grid *grid, puna_group group, float low, float high, puna_trials *trials) {
+    const puna_scheme *e = grid->scheme;
+    if (e->highest_scale) low = puna_smaller(low, 0); /* the offsets of groups have one sign */
+    const float range = puna_larger(high - low, SMALLEST_RANGE);
+    puna_trials more;
+    for (int round = 0; round < K(5, 2); round++) {
+        puna_trials *these = round ? &more : trials;
+        const float step = K(6, 0.3f), shift = step * ((float)round / K(5, 2) - K(7, 2));
+        EACH_TRIAL(t) {
+            const float below = step * (float)(t >> 2) + shift, above = step * (float)(t & 3) + shift;
+            these->scale[t] = range / ((float)e->highest + below + above);
+            these->offset[t] = low + below * these->scale[t];
+        }
+        fit_lines(grid, group, these);
+        if (round) keep_better(trials, &more);
+    }
+}
+
+void puna_grid_try(const puna_grid *grid, puna_group group, puna_trials *trials) {
+    float low, high;
+    find_ends(group.weights, grid->scheme->group, &low, &high);
+    (grid->scheme->has_offset ? try_lines : try_scales)(grid, group, low, high, trials);
+}
+
+PUNA_WIDE static void round_evenly(const puna_scheme *e, const float *restrict weights, puna_line line,
+                                   uint8_t *restrict levels, float *restrict q) {
+    enum { PIECE = 16 };
+    const float inverse = puna_inverse(line.scale), lowest = (float)e->lowest, highest = (float)e->highest;
+    for (int left = e->group; left; left -= PIECE, weights += PIECE, levels += PIECE, q += PIECE) {
+        for (int i = 0; i < PIECE; i++) q[i] = puna_round_within((weights[i] - line.offset) * inverse, lowest, highest);
+        for (int i = 0; i < PIECE; i++) levels[i] = (uint8_t)(int)(q[i] - lowest);
+    }
+}
+
+void puna_grid_round(const puna_grid *grid, const float *weights, puna_line line, uint8_t *levels, float *q) {
+    const puna_scheme *e = grid->scheme;
+    if (!e->table) {
+        round_evenly(e, weights, line, levels, q);
+        return;
+    }
+    const float inverse = puna_inverse(line.scale), lowest = (float)e->lowest, highest = (float)e->highest;
+    for (int i = 0; i < e->group; i++) {
+        const int index = table_index(weights[i] * inverse, lowest, highest);
+        levels[i] = grid->level[index];
+        q[i] = grid->value[index];
+    }
+}
