@@ -1,13 +1,22 @@
 /* Words a layout for the user. */
+#include <inttypes.h>
+
 #include "engine/layout.h"
 
+/* Free memory is measured once the driver has made this process's context, which no footprint counts. The second line
+ * adds it back, in the unit of the vendors' monitors. */
+static void report_gpu(const puna_layout *layout, const puna_network *network, const puna_reporter *reporter) {
+    const puna_device *gpu = &layout->devices[PUNA_SIDE_GPU];
+    puna_log(reporter, PUNA_LOG_INFO, "%s: %d of %d layers, %s of %s free", gpu->name, layout->fit.gpu_layers,
+             network->layers + 1, puna_footprint_describe(layout->demand.gpu).text, puna_size(gpu->free_bytes).text);
+    const uint64_t taken = gpu->total_bytes - PUNA_MIN(gpu->free_bytes, gpu->total_bytes);
+    puna_log(reporter, PUNA_LOG_INFO,
+             "%s: %" PRIu64 " MiB in all, with the %" PRIu64 " MiB that the driver and any other programs hold",
+             gpu->name, (taken + puna_footprint_total(layout->demand.gpu)) >> 20, taken >> 20);
+}
+
 static void report_memory(const puna_layout *layout, const puna_network *network, const puna_reporter *reporter) {
-    if (puna_layout_uses(layout, PUNA_SIDE_GPU)) {
-        const puna_device *gpu = &layout->devices[PUNA_SIDE_GPU];
-        puna_log(reporter, PUNA_LOG_INFO, "%s: %d of %d layers, %s of %s free", gpu->name, layout->fit.gpu_layers,
-                 network->layers + 1, puna_footprint_describe(layout->demand.gpu).text,
-                 puna_size(gpu->free_bytes).text);
-    }
+    if (puna_layout_uses(layout, PUNA_SIDE_GPU)) report_gpu(layout, network, reporter);
     if (puna_layout_uses(layout, PUNA_SIDE_HOST))
         puna_log(reporter, PUNA_LOG_INFO, "%s: %d thread%s, up to %s", layout->devices[PUNA_SIDE_HOST].name,
                  layout->settings.threads, layout->settings.threads == 1 ? "" : "s",

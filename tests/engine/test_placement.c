@@ -1,4 +1,5 @@
 /* Placement, fitting and failures, on a mock GPU. It computes as `ref` does, so no placement may change a bit. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -176,6 +177,18 @@ TEST(falling_back_to_the_cpu_is_never_silent) {
     assert_fails(create(machine, gpu_layers(0), &engine, &err), PUNA_ERR_ARGUMENT, "bad PUNA_CPU_ISA");
 }
 
+TEST(the_plan_counts_what_the_driver_holds) {
+    puna_machine machine = mock_machine(PLENTY, PLENTY);
+    for (size_t i = 0; i < machine.devices.count; i++) machine.devices.devices[i].total_bytes += 527 << 20;
+    puna_engine *engine;
+    puna_error err;
+    assert_ok(create(machine, (puna_placement_options){0}, &engine, &err));
+    char words[64];
+    snprintf(words, sizeof words, " %d MiB in all, with the 527 MiB", 527 + (int)(mock_gpu.bytes_used >> 20));
+    assert_logged(words);
+    puna_engine_free(engine);
+}
+
 /* Small steps and a short context, so that the weights decide. */
 static uint64_t bytes_for_everything(void) {
     options.context = 64;
@@ -294,6 +307,7 @@ int main(void) {
         CASE(bad_overrides_are_refused),
         CASE(a_device_is_chosen_by_name_or_by_free_memory),
         CASE(falling_back_to_the_cpu_is_never_silent),
+        CASE(the_plan_counts_what_the_driver_holds),
         CASE(any_amount_of_memory_is_fitted_with_experts_leaving_first),
         CASE(too_little_memory_names_a_flag_that_works),
         CASE(the_next_step_runs_while_a_token_is_handed_out),
