@@ -26,7 +26,7 @@ class Test:
     command: str
     llama_cpp: int
     floor: int
-    aim: int
+    aim: int | None = None
 
 
 def batched(sequences: int) -> str:
@@ -34,7 +34,7 @@ def batched(sequences: int) -> str:
 
 
 GENERATE, SHORT_PROMPT, PROMPT = "bench -p 0 -n 128", "bench -p 512 -n 0", "bench -p 4096 -n 0"
-TESTS = (
+TESTS = [
     Test("llama-8b Q4_K_M", "tg128", GENERATE, 262, 370, 520),
     Test("llama-8b Q8_0", "tg128", GENERATE, 232, 275, 330),
     Test("llama-1b Q4_K_M", "tg128", GENERATE, 867, 1300, 2400),
@@ -48,7 +48,24 @@ TESTS = (
     Test("moe-30b Q4_K_M", "64 sequences", batched(64), 1580, 4000, 7500),
     Test("moe-30b Q4_K_M", "pp4096, --cpu-moe", f"{PROMPT} --cpu-moe -t 16 -r 2", 4940, 5900, 9000),
     Test("moe-30b Q4_K_M", "tg128, --cpu-moe", f"{GENERATE} --cpu-moe -t 16 -r 2", 25, 30, 50),
-)
+]
+# llama.cpp's tg128 and pp512 for llama-8b, which Puna must beat by 1.2 and 1.4 times.
+TYPES = {
+    "Q4_0": (324, 11460),
+    "Q2_K": (285, 6060),
+    "Q3_K": (194, 8350),
+    "Q5_K": (257, 9770),
+    "Q6_K": (196, 8160),
+    "IQ4_XS": (317, 11220),
+    "IQ3_XXS": (269, 8790),
+    "IQ2_XXS": (285, 9370),
+    "IQ1_S": (294, 9850),
+}
+for kind, (generating, reading) in TYPES.items():
+    TESTS += [
+        Test(f"llama-8b {kind}", "tg128", GENERATE, generating, round(1.2 * generating)),
+        Test(f"llama-8b {kind}", "pp512", SHORT_PROMPT, reading, round(1.4 * reading)),
+    ]
 
 
 def model_path(folder: Path, model: str) -> Path:
@@ -82,7 +99,7 @@ def check_speed(args: argparse.Namespace) -> bool:
     for test in tests:
         speed = tokens_per_second(args, test)
         reached &= speed >= test.floor
-        cells = [f"{figure:,.0f}" for figure in (speed, test.llama_cpp, test.floor, test.aim)]
+        cells = ["" if figure is None else f"{figure:,.0f}" for figure in (speed, test.llama_cpp, test.floor, test.aim)]
         if speed < test.floor:
             cells[0] = f"**{cells[0]}**"
         print("|", " | ".join([test.model, test.name, *cells]), "|", flush=True)
@@ -102,7 +119,7 @@ def check_families(args: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=lambda text: Path(text).resolve(), default=ROOT / "build")
-    parser.add_argument("--models", type=Path, default=ROOT / "build-models", help="for the synthetic models (33 GB)")
+    parser.add_argument("--models", type=Path, default=ROOT / "build-models", help="for the synthetic models (67 GB)")
     parser.add_argument("--device", default="CUDA0")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--only", default="", help="time only tests with this in 'MODEL TEST', such as 'Q4_K_M pp'")

@@ -27,6 +27,13 @@ endforeach()
 target_link_libraries(backend_check PRIVATE puna_check)
 target_link_libraries(hub_driver PRIVATE puna_hub test_support)
 
+if(TARGET puna-cuda)
+  add_executable(backend_cuda_formats backend/test_cuda_formats.cu)
+  set_target_properties(backend_cuda_formats PROPERTIES CUDA_STANDARD 17)
+  target_link_libraries(backend_cuda_formats PRIVATE puna_internal PkgConfig::CMOCKA)
+  add_test(NAME backend_cuda_formats COMMAND backend_cuda_formats)
+endif()
+
 # Built with the tests, so that they keep compiling. The example sees only what an installed library offers.
 add_executable(example_chat ${PROJECT_SOURCE_DIR}/examples/chat.c)
 target_link_libraries(example_chat PRIVATE puna_shared)

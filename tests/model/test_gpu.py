@@ -12,12 +12,13 @@ PROMPT = [300 + i * 37 % 700 for i in range(200)]
 NEW_TOKENS = 200
 
 
+@pytest.mark.parametrize("mix", ["Q4_K_M", "IQ2_XXS", "MXFP4"])
 @pytest.mark.parametrize("shape", ["tiny", "tiny-moe"])
-def test_generation_repeats_and_matches_the_reference(shape, device, is_gpu, logits, tmp_path):
+def test_generation_repeats_and_matches_the_reference(shape, mix, device, is_gpu, logits, tmp_path):
     if not is_gpu:
         pytest.skip("needs a GPU")
     model = tmp_path / "model.gguf"
-    subprocess.run([sys.executable, ROOT / "bench" / "synth_model.py", shape, "Q4_K_M", model], check=True)
+    subprocess.run([sys.executable, ROOT / "bench" / "synth_model.py", shape, mix, model], check=True)
     got = logits(model, PROMPT, device, new_tokens=NEW_TOKENS)
     assert np.array_equal(got, logits(model, PROMPT, device, new_tokens=NEW_TOKENS))
 

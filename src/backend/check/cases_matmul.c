@@ -15,6 +15,8 @@ enum {
     MAPPED = 1 << 8,
     KEEP_MAPPED = 1 << 9,
     STREAMED = 1 << 10,
+    HUGE_WEIGHTS = 1 << 11,
+    TINY_WEIGHTS = 1 << 12,
 };
 
 typedef struct {
@@ -59,6 +61,23 @@ static const matmul_case fusions[] = {
     {"normed-extremes", {16, 17}, 96, PUNA_FILL_EXTREME, RMS_NORM | SILU, {1, 4, 20, 130}},
 };
 
+/* For the types whose weights can lie outside F16's range. */
+static const matmul_case ranges[] = {
+    {"huge-weights", {40}, 288, PUNA_FILL_EXACT, HUGE_WEIGHTS, {1, 4, 40, 130}},
+    {"tiny-weights", {40}, 288, PUNA_FILL_EXACT, TINY_WEIGHTS, {1, 4, 40, 130}},
+};
+
+static float gain_of(const matmul_case *c) {
+    return c->features & HUGE_WEIGHTS ? 1e8f : c->features & TINY_WEIGHTS ? 1e-9f : 1;
+}
+
+static const puna_tensor *weights_of(puna_scene *scene, const matmul_case *c, puna_type type, size_t rows,
+                                     size_t cols) {
+    if (c->fill == PUNA_FILL_SATURATED) return puna_scene_saturated_tensor(scene, type, rows, cols);
+    if (gain_of(c) != 1) return puna_scene_scaled_tensor(scene, type, rows, cols, gain_of(c));
+    return puna_scene_tensor(scene, type, 1, rows, cols);
+}
+
 static double tolerance_of(const matmul_case *c, puna_type type) {
     double tolerance = puna_matmul_tolerance(type);
     /* With these inputs, only rounding the weights to BF16 is left. */
@@ -71,9 +90,7 @@ static double tolerance_of(const matmul_case *c, puna_type type) {
 static void add_parts(puna_scene *scene, const matmul_case *c, const puna_type *types, size_t cols,
                       puna_matmul_op *op) {
     for (int p = 0; p < op->n_parts; p++) {
-        op->parts[p].weight = c->fill == PUNA_FILL_SATURATED
-                                  ? puna_scene_saturated_tensor(scene, types[p], c->rows[p], cols)
-                                  : puna_scene_tensor(scene, types[p], 1, c->rows[p], cols);
+        op->parts[p].weight = weights_of(scene, c, types[p], c->rows[p], cols);
         if (c->features & BIAS) op->parts[p].bias = puna_scene_vector(scene, c->rows[p], 0, 0.7f);
     }
 }
@@ -102,7 +119,7 @@ static void build(puna_scene *scene, const matmul_case *c, const puna_type types
     op.in = puna_scene_input(scene, in, c->fill);
 
     puna_scene_value *rule = puna_scene_expect(scene, puna_scene_op(scene, op, out), tolerance);
-    rule->floor = 1;
+    rule->floor = gain_of(c);
     if (op.norm.kind == PUNA_NORM_NONE) rule->floor_input = op.in;
     for (int s = 0; s < PUNA_SCENE_STEPS && c->tokens[s]; s++)
         puna_scene_add_step(scene, c->tokens[s], has & ON_OUTPUTS ? c->tokens[s] - 1 : 1);
@@ -110,8 +127,9 @@ static void build(puna_scene *scene, const matmul_case *c, const puna_type types
 
 static void check_mixes(puna_suite *suite) {
     static const puna_type mixes[][PUNA_MAX_PARTS] = {
-        {PUNA_Q4_K, PUNA_Q4_K, PUNA_Q6_K}, {PUNA_Q6_K, PUNA_Q5_K, PUNA_Q8_0}, {PUNA_Q5_0, PUNA_Q4_K, PUNA_Q4_1},
-        {PUNA_Q4_0, PUNA_F16, PUNA_Q5_1},  {PUNA_F32, PUNA_BF16, PUNA_Q4_K},
+        {PUNA_Q4_K, PUNA_Q4_K, PUNA_Q6_K},   {PUNA_Q6_K, PUNA_Q5_K, PUNA_Q8_0}, {PUNA_Q5_0, PUNA_Q4_K, PUNA_Q4_1},
+        {PUNA_Q4_0, PUNA_F16, PUNA_Q5_1},    {PUNA_F32, PUNA_BF16, PUNA_Q4_K},  {PUNA_IQ2_XXS, PUNA_IQ3_S, PUNA_IQ1_M},
+        {PUNA_MXFP4, PUNA_IQ2_S, PUNA_Q4_K},
     };
     puna_suite_variant(suite, "matmul", "mixed");
     for (size_t m = 0; m < PUNA_COUNT(mixes); m++) {
@@ -132,6 +150,9 @@ void puna_check_matmul(puna_suite *suite) {
         for (const matmul_case *c = shapes; c < shapes + PUNA_COUNT(shapes); c++)
             build(puna_suite_case(suite, "%s", c->label), c, types);
         for (const matmul_case *c = fusions; c < fusions + PUNA_COUNT(fusions); c++)
+            build(puna_suite_case(suite, "%s", c->label), c, types);
+        if (type->type != PUNA_F32 && type->type != PUNA_BF16 && type->type != PUNA_MXFP4) continue;
+        for (const matmul_case *c = ranges; c < ranges + PUNA_COUNT(ranges); c++)
             build(puna_suite_case(suite, "%s", c->label), c, types);
     }
     check_mixes(suite);

@@ -153,8 +153,8 @@ static float random_factor(puna_scene *scene) {
     return (bits % 2 ? -1.0f : 1.0f) * (0.7f + (float)bits / 2000);
 }
 
-static void random_row(puna_scene *scene, const puna_type_info *type, size_t cols, uint8_t *row) {
-    const float size = 1 / sqrtf((float)cols);
+static void random_row(puna_scene *scene, const puna_type_info *type, size_t cols, float gain, uint8_t *row) {
+    const float size = gain / sqrtf((float)cols);
     const block_layout *layout = layout_of(type->type);
     for (size_t col = 0; col < cols; col += type->block_weights, row += type->block_bytes) {
         if (!layout) {
@@ -198,15 +198,16 @@ static puna_status read_slice(const puna_tensor *tensor, puna_slice slice, void 
     return PUNA_OK;
 }
 
-static const puna_tensor *make_tensor(puna_scene *scene, puna_tensor shape, bool saturated) {
+/* Row r has the gain `gains[r % 2]`. Without gains, rows are saturated. */
+static const puna_tensor *make_tensor(puna_scene *scene, puna_tensor shape, const float *gains) {
     const puna_type_info *type = puna_type_of(shape.type);
     const size_t row_bytes = puna_row_bytes(shape.type, shape.cols);
     uint8_t *bytes = puna_scene_alloc(scene, shape.count * shape.rows, row_bytes);
     for (size_t r = 0; r < shape.count * shape.rows; r++) {
-        if (saturated)
+        if (!gains)
             saturated_row(type, r, shape.cols, bytes + r * row_bytes);
         else
-            random_row(scene, type, shape.cols, bytes + r * row_bytes);
+            random_row(scene, type, shape.cols, gains[r % 2], bytes + r * row_bytes);
     }
     puna_tensor *tensor = puna_scene_alloc(scene, 1, sizeof *tensor);
     *tensor = shape;
@@ -218,11 +219,17 @@ static const puna_tensor *make_tensor(puna_scene *scene, puna_tensor shape, bool
 }
 
 const puna_tensor *puna_scene_tensor(puna_scene *scene, puna_type type, size_t count, size_t rows, size_t cols) {
-    return make_tensor(scene, (puna_tensor){.type = type, .count = count, .rows = rows, .cols = cols}, false);
+    const float gains[] = {1, 1};
+    return make_tensor(scene, (puna_tensor){.type = type, .count = count, .rows = rows, .cols = cols}, gains);
+}
+
+const puna_tensor *puna_scene_scaled_tensor(puna_scene *scene, puna_type type, size_t rows, size_t cols, float gain) {
+    const float gains[] = {gain, gain / 4};
+    return make_tensor(scene, (puna_tensor){.type = type, .count = 1, .rows = rows, .cols = cols}, gains);
 }
 
 const puna_tensor *puna_scene_saturated_tensor(puna_scene *scene, puna_type type, size_t rows, size_t cols) {
-    return make_tensor(scene, (puna_tensor){.type = type, .count = 1, .rows = rows, .cols = cols}, true);
+    return make_tensor(scene, (puna_tensor){.type = type, .count = 1, .rows = rows, .cols = cols}, NULL);
 }
 
 size_t puna_whole_blocks(puna_type type, size_t width) {

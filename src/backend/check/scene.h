@@ -84,6 +84,8 @@ puna_rope puna_scene_rope(puna_scene *scene, puna_rope_pairing pairing, int pair
 
 /* Blocks of random bits with scales of both signs, sized so that outputs are about as large as inputs. */
 const puna_tensor *puna_scene_tensor(puna_scene *scene, puna_type type, size_t count, size_t rows, size_t cols);
+/* The same, with even rows `gain` times as large and odd rows a quarter of that. */
+const puna_tensor *puna_scene_scaled_tensor(puna_scene *scene, puna_type type, size_t rows, size_t cols, float gain);
 /* Each row repeats one of the type's extreme integers. */
 const puna_tensor *puna_scene_saturated_tensor(puna_scene *scene, puna_type type, size_t rows, size_t cols);
 /* Rounds a width up to whole blocks. */

@@ -102,7 +102,9 @@ static int describe_op(const puna_cuda *cuda, size_t index, float **partials, pu
     switch (op->kind) {
     case PUNA_OP_SELECT_ROWS:
     case PUNA_OP_NORM: last.kind = PUNA_CUDA_STAGE_NORM; break;
-    case PUNA_OP_MATMUL: last.product.act = op->matmul.act, last.product.residual = residual; break;
+    case PUNA_OP_MATMUL:
+        last.product.gating = (puna_cuda_gating){op->matmul.act, op->matmul.limit}, last.product.residual = residual;
+        break;
     case PUNA_OP_ROPE_STORE:
         if (!puna_cuda_feeds_attention(cuda, index)) return 0;
         last.kind = PUNA_CUDA_STAGE_ATTENTION;
@@ -118,13 +120,13 @@ static int describe_op(const puna_cuda *cuda, size_t index, float **partials, pu
         break;
     case PUNA_OP_EXPERTS:
         first.kind = PUNA_CUDA_STAGE_TO_EXPERTS, first.used = op->experts.used;
-        first.product.act = op->experts.act, first.product.routes = routes;
-        last = (puna_cuda_stage){
-            .kind = PUNA_CUDA_STAGE_FROM_EXPERTS,
-            .width = (int)hidden_floats(&op->experts),
-            .in = first.out,
-            .used = first.used,
-            .product = {.parts = {{.matrix = own->down}}, .n_parts = 1, .residual = residual, .routes = routes}};
+        first.product.gating = (puna_cuda_gating){op->experts.act, op->experts.limit}, first.product.routes = routes;
+        last =
+            (puna_cuda_stage){.kind = PUNA_CUDA_STAGE_FROM_EXPERTS,
+                              .width = (int)hidden_floats(&op->experts),
+                              .in = first.out,
+                              .used = first.used,
+                              .product = {.parts = {own->down}, .n_parts = 1, .residual = residual, .routes = routes}};
         break;
     default: return 0;
     }

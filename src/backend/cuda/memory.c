@@ -1,7 +1,7 @@
 /* Lays out the device's memory, and fills it. The same walk over the ops measures it and assigns it. */
 #include "backend/cuda/program.h"
 
-enum { ALIGNMENT = 1024, VECTOR_ALIGNMENT = 16, SLOT_GROUP = 8 };
+enum { ALIGNMENT = 1024, VECTOR_ALIGNMENT = 16, SLOT_GROUP = 8, TYPE_IDS = 64 };
 
 /* Hands out addresses. While measuring there is no memory, and all are NULL. */
 typedef struct {
@@ -33,11 +33,13 @@ typedef struct {
     region weights, cache, scratch;
     region slot; /* of the current op, if it streams */
     size_t slot_bytes;
-    bool streams;
+    bool streams, into_experts;
     needs needs;
     cargo cargo;
     const puna_tensor *table; /* a model's head may use the token table again */
     puna_cuda_matrix table_matrix;
+    const uint8_t *codebooks[TYPE_IDS];
+    uint64_t has_codebook;     /* a bit for each of those */
     puna_rope host_rope, rope; /* the last one, which layers mostly share */
 } walk;
 
@@ -71,11 +73,25 @@ static void add_load(walk *w, puna_cuda_load load) {
     if (w->cuda) w->cuda->loads[w->cuda->n_loads++] = load;
 }
 
-/* With `up`, a gated matrix. */
+/* All matrices of a format share one. */
+static const uint8_t *place_codebook(walk *w, const puna_cuda_matrix *matrix) {
+    if (!matrix->codebook_bytes) return NULL;
+    if (!(w->has_codebook >> matrix->format & 1)) {
+        uint32_t codebook[PUNA_CUDA_MAX_CODEBOOK_BYTES / sizeof(uint32_t)];
+        if (w->cuda) puna_cuda_write_codebook(matrix, codebook);
+        w->codebooks[matrix->format] = place_bytes(w, codebook, (size_t)matrix->codebook_bytes);
+        w->has_codebook |= (uint64_t)1 << matrix->format;
+    }
+    return w->codebooks[matrix->format];
+}
+
+/* With `up`, a gated matrix. Its outputs are padded to whole tiles, as are those of any matrix into experts. */
 static puna_cuda_matrix place_matrix(walk *w, const puna_tensor *tensor, const puna_tensor *up) {
     if (tensor == w->table && !up && !w->streams) return w->table_matrix;
     region *r = w->streams ? &w->slot : &w->weights;
     puna_cuda_matrix matrix = puna_cuda_matrix_shape(tensor->type, (int)tensor->rows, (int)tensor->cols, up != NULL);
+    if (w->into_experts) matrix.strips = PUNA_ROUND_UP(matrix.strips, PUNA_CUDA_TILE_COLS / PUNA_CUDA_STRIP_ROWS);
+    matrix.codebook = place_codebook(w, &matrix);
     matrix.tiles = take(r, tensor->count * (size_t)matrix.strips * matrix.strip_bytes);
     if (up) matrix.longest_rows = take_aligned(r, 2 * sizeof(float), VECTOR_ALIGNMENT);
     add_load(w, (puna_cuda_load){.tensor = tensor, .matrix = matrix});
@@ -96,10 +112,10 @@ static void place_parts(walk *w, const puna_matmul_op *op, puna_cuda_op *out) {
     const bool merged = op->gated && linears[0].weight->type == linears[1].weight->type;
     out->n_parts = merged ? 1 : op->n_parts;
     for (int i = 0, output = 0; i < out->n_parts; i++) {
-        const size_t rows = linears[i].weight->rows;
+        const size_t rows = linears[i].weight->rows, biases = rows * linears[i].weight->count;
         out->parts[i].matrix = place_matrix(w, linears[i].weight, merged ? linears[1].weight : NULL);
-        out->parts[i].bias = place_vector(w, linears[i].bias, rows);
-        out->parts[i].up_bias = merged ? place_vector(w, linears[1].bias, rows) : NULL;
+        out->parts[i].bias = place_vector(w, linears[i].bias, biases);
+        out->parts[i].up_bias = merged ? place_vector(w, linears[1].bias, biases) : NULL;
         out->parts[i].first_output = output;
         output += (int)rows;
     }
@@ -125,16 +141,21 @@ static void place_product(walk *w, const puna_matmul_op *op, size_t slots, puna_
 }
 
 static void place_experts(walk *w, const puna_experts_op *op, size_t tokens, puna_cuda_op *out) {
-    const size_t choices = tokens * (size_t)op->used,
-                 slots = puna_cuda_expert_slots((int)choices, (int)op->gate->count);
-    place_product(w, &(puna_matmul_op){.parts = {{op->gate, NULL}, {op->up, NULL}}, .n_parts = 2, .gated = true}, slots,
-                  out);
-    out->down = place_matrix(w, op->down, NULL);
+    const size_t choices = tokens * (size_t)op->used, slots = puna_cuda_expert_slots((int)choices, (int)op->up->count);
+    const puna_linear gate = {op->gate, op->gate_bias}, up = {op->up, op->up_bias};
+    const puna_matmul_op gated = {.parts = {gate, up}, .n_parts = 2, .gated = true},
+                         alone = {.parts = {up}, .n_parts = 1};
+    w->into_experts = true;
+    place_product(w, op->gate ? &gated : &alone, slots, out);
+    w->into_experts = false;
+    out->down.matrix = place_matrix(w, op->down, NULL);
+    out->down.bias = place_vector(w, op->down_bias, op->down->count * op->down->rows);
     AT_LEAST(w->needs.produced, panel_halves(slots, op->down->cols));
     AT_LEAST(w->needs.wide, slots * PUNA_ROUND_UP(op->down->rows, 2));
-    if (out->n_parts == 2) AT_LEAST(w->needs.narrow, slots * op->down->cols);
+    if (!op->gate || out->n_parts == 2 || op->gate_bias || op->up_bias || !puna_cuda_is_bounded(op->act))
+        AT_LEAST(w->needs.narrow, slots * op->down->cols);
     AT_LEAST(w->needs.choices, choices);
-    AT_LEAST(w->needs.spans, choices + op->gate->count);
+    AT_LEAST(w->needs.spans, choices + op->up->count);
 }
 
 static puna_cuda_cache place_cache(walk *w, size_t index, puna_cache_layer at) {

@@ -64,10 +64,11 @@ static bool has_kernel(const puna_graph *graph, const puna_limits *limits, const
     if (layer && !has_cache_kernel(&graph->groups[layer->group], limits)) return false;
     switch (op->kind) {
     case PUNA_OP_SELECT_ROWS:
+    case PUNA_OP_MATMUL:
+    case PUNA_OP_EXPERTS:
     case PUNA_OP_CANDIDATES: return true;
     case PUNA_OP_EMBED: return !op->embed.segments && op->embed.scale == 0;
     case PUNA_OP_NORM: return !op->residual && !op->columns.count && !op->columns.group;
-    case PUNA_OP_MATMUL: return op->matmul.act <= PUNA_ACT_GELU_TANH && op->matmul.limit == 0;
     case PUNA_OP_ROPE_STORE:
         return !op->rope_store.queries_only && !op->rope_store.norm_last && !op->rope_store.rope.first &&
                op->rope_store.growth.strength == 0;
@@ -75,9 +76,6 @@ static bool has_kernel(const puna_graph *graph, const puna_limits *limits, const
     case PUNA_OP_ROUTE:
         return op->route.scoring == PUNA_SCORE_SOFTMAX && !op->route.bias && !op->route.selection_bias &&
                op->route.groups <= 1 && op->route.scale == 0 && !op->route.expert_scales;
-    case PUNA_OP_EXPERTS:
-        return op->experts.gate && op->experts.act <= PUNA_ACT_GELU_TANH && op->experts.limit == 0 &&
-               !op->experts.gate_bias && !op->experts.up_bias && !op->experts.down_bias;
     default: return false;
     }
 }

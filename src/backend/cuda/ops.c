@@ -65,8 +65,10 @@ static void add_terms(launch *l) {
 
 /* ---- Products ---- */
 
-static puna_cuda_product product_of(const launch *l, puna_activation act, float *out, int out_width) {
-    puna_cuda_product product = {.n_parts = l->own->n_parts, .act = act, .out = out, .out_width = out_width};
+static const puna_cuda_gating PLAIN = {PUNA_ACT_NONE, 0};
+
+static puna_cuda_product product_of(const launch *l, puna_cuda_gating gating, float *out, int out_width) {
+    puna_cuda_product product = {.n_parts = l->own->n_parts, .gating = gating, .out = out, .out_width = out_width};
     for (int i = 0; i < product.n_parts; i++) product.parts[i] = l->own->parts[i];
     return product;
 }
@@ -90,19 +92,20 @@ static void multiply(launch *l, const puna_cuda_product *product, puna_cuda_term
 static void matmul(launch *l) {
     const puna_matmul_op *op = &l->op->matmul;
     const float *residual = puna_cuda_scratch(l->cuda, l->op->residual);
+    const puna_cuda_gating gating = {op->act, op->limit};
     if (puna_cuda_gates_apart(l->op, l->own)) {
-        const puna_cuda_product both = product_of(l, PUNA_ACT_NONE, l->cuda->work.wide, 2 * l->out_width);
+        const puna_cuda_product both = product_of(l, PLAIN, l->cuda->work.wide, 2 * l->out_width);
         multiply(l, &both, NULL);
-        puna_cuda_gate_rows(l->queue, both.out, l->in.rows, l->out_width, op->act, residual, l->out);
+        puna_cuda_gate_rows(l->queue, both.out, l->in.rows, l->out_width, gating, residual, l->out);
         return;
     }
-    puna_cuda_product product = product_of(l, op->act, l->out, l->out_width);
+    puna_cuda_product product = product_of(l, gating, l->out, l->out_width);
     product.residual = residual;
     if (l->cuda->batch.shape.runs == l->cuda->batch.shape.tokens && only_reader(l, PUNA_OP_ROPE_STORE)) {
         product.out = l->cuda->work.wide;
         l->in_wide = l->op->out;
     }
-    const bool to_panels = op->gated && !residual && !op->parts[0].bias && !op->parts[1].bias && feeds_plain_product(l);
+    const bool to_panels = !residual && puna_cuda_can_give_panels(product.parts, op->act) && feeds_plain_product(l);
     if (to_panels) product.out_panels = panels_for(l->cuda->work.produced, l->in.rows);
     multiply(l, &product, &l->terms);
     leave_terms(l, product.out);
@@ -113,7 +116,7 @@ static void matmul(launch *l) {
 
 static void route(launch *l) {
     const puna_route_op *op = &l->op->route;
-    const puna_cuda_product logits = product_of(l, PUNA_ACT_NONE, l->cuda->work.wide, (int)op->router->rows);
+    const puna_cuda_product logits = product_of(l, PLAIN, l->cuda->work.wide, (int)op->router->rows);
     multiply(l, &logits, NULL);
     puna_cuda_route(l->queue,
                     &(puna_cuda_route_args){logits.out, l->in.rows, logits.out_width, op->used, op->normalize, l->out});
@@ -122,7 +125,7 @@ static void route(launch *l) {
 static void experts(launch *l) {
     const puna_experts_op *op = &l->op->experts;
     const puna_cuda_workspace *work = &l->cuda->work;
-    const int n_experts = (int)op->gate->count, choices = l->in.rows * op->used, hidden = l->own->down.cols;
+    const int n_experts = (int)op->up->count, choices = l->in.rows * op->used, hidden = l->own->down.matrix.cols;
     const int slots = (int)puna_cuda_expert_slots(choices, n_experts);
     /* Some experts get well over their share. */
     const int span = puna_cuda_gemm_span(l->queue, PUNA_MIN(l->in.rows, 3 * choices / (2 * n_experts)));
@@ -140,21 +143,20 @@ static void experts(launch *l) {
 
     puna_cuda_gemm_args args = {
         .in = filled, .tokens = slots, .spans = work->spans, .n_spans = grouping.n_spans, .span_slots = span};
-    if (!puna_cuda_gates_apart(l->op, l->own)) {
-        args.product = product_of(l, op->act, NULL, hidden);
-        args.product.out_panels = gated;
-        puna_cuda_gemm(l->queue, &args, NULL);
-    } else {
-        args.product = product_of(l, PUNA_ACT_NONE, work->wide, 2 * hidden);
-        puna_cuda_gemm(l->queue, &args, NULL);
-        puna_cuda_gate_rows(l->queue, work->wide, slots, hidden, op->act, NULL, work->narrow);
+    const puna_cuda_gating gating = {op->act, op->limit};
+    const bool is_apart = puna_cuda_gates_apart(l->op, l->own);
+    args.product =
+        is_apart ? product_of(l, PLAIN, work->wide, 2 * hidden) : product_of(l, gating, work->narrow, hidden);
+    const bool to_panels = puna_cuda_can_give_panels(l->own->parts, op->act);
+    if (to_panels) args.product.out_panels = gated;
+    puna_cuda_gemm(l->queue, &args, NULL);
+    if (is_apart) puna_cuda_gate_rows(l->queue, work->wide, slots, hidden, gating, NULL, work->narrow);
+    if (!to_panels)
         puna_cuda_fill_panels(l->queue, &(puna_cuda_rows){.data = work->narrow, .rows = slots, .width = hidden}, NULL,
                               1, &gated);
-    }
     args.in = gated;
     const int stride = PUNA_ROUND_UP(l->out_width, 2);
-    args.product =
-        (puna_cuda_product){.parts = {{.matrix = l->own->down}}, .n_parts = 1, .out = work->wide, .out_width = stride};
+    args.product = (puna_cuda_product){.parts = {l->own->down}, .n_parts = 1, .out = work->wide, .out_width = stride};
     puna_cuda_gemm(l->queue, &args, NULL);
     l->terms = (puna_cuda_terms){.rows = work->wide,
                                  .stride = stride,

@@ -12,7 +12,7 @@ typedef struct {
     /* MATMUL, ROUTE, and the way to the experts. Gate and up are one part if they have the same type. */
     puna_cuda_part parts[PUNA_MAX_PARTS];
     int n_parts;
-    puna_cuda_matrix down;
+    puna_cuda_part down;
     puna_cuda_table tokens, positions;
     puna_norm q_norm, k_norm;
     puna_rope rope;

@@ -98,7 +98,7 @@ struct Guide {
 
     DEVICE void hold(const float *vector, Choice choice) {
         routes = vector, expert = choice.expert;
-        controls().expert_weights[lane] = choice.weight;
+        controls().expert_weights[lane] = choice.weight, controls().experts[lane] = choice.expert;
         sync_warp();
     }
 
@@ -131,7 +131,8 @@ struct Guide {
         const puna_cuda_part *parts = stage.product.parts;
         if (stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS) {
             const int strips = parts[0].matrix.strips, choice = index / strips;
-            return {0, index % strips * PUNA_CUDA_STRIP_ROWS, choice * strips * PUNA_CUDA_STRIP_ROWS / 2, choice};
+            return {0, index % strips * PUNA_CUDA_STRIP_ROWS,
+                    choice * strips * PUNA_CUDA_STRIP_ROWS >> parts[0].matrix.gated, choice};
         }
         int part = 0;
         for (; index >= parts[part].matrix.strips; part++) index -= parts[part].matrix.strips;
@@ -142,13 +143,12 @@ struct Guide {
     DEVICE void multiply(int first, int count, bool is_first) {
         const Strip strip = find_strip(first + min(lane, count - 1));
         const puna_cuda_matrix &matrix = stage.product.parts[strip.part].matrix;
+        const int item_tiles = matrix.header_bytes ? 2 : 1, item_bytes = spans_of(matrix).bytes(item_tiles);
         Segment segment = {matrix.format};
-        const int chunk_bytes = with_tile(matrix.format, [&](auto tag) {
-            using T = TILE_OF(tag);
-            segment.row_items = tiles_across(stage.width) / ITEM_TILES<T>;
-            segment.chunk_items = plan.chunk_bytes / ITEM_BYTES<T>;
-            return segment.chunk_items * ITEM_BYTES<T>;
-        });
+        segment.row_items = tiles_across(stage.width) >> (item_tiles - 1);
+        segment.chunk_items = plan.chunk_bytes / item_bytes;
+        segment.has_codebook = matrix.codebook_bytes;
+        const int chunk_bytes = segment.chunk_items * item_bytes;
         const int format_before = from_lane((int)matrix.format, lane - 1);
         const unsigned starts = lanes_where(lane == 0 || matrix.format != format_before), edges = starts | 1u << count;
         segment.strips = __ffs(edges >> lane >> 1);
@@ -322,9 +322,12 @@ __global__ void prepare_kernel(const __grid_constant__ Args args) {
 
 Plan make_plan(const puna_cuda_queue &queue, puna_cuda_chain_room room) {
     constexpr int CHUNK_BYTES = 18 << 10; /* eight items of Q4_K */
+    constexpr int LEAST_CHUNK_BYTES = 9 << 10;
     Plan plan = {};
     plan.chunks_offset = sizeof(Controls) + PUNA_ROUND_UP(room.work_bytes, sizeof(Slot));
-    plan.chunk_bytes = max(CHUNK_BYTES, room.chunk_bytes);
+    const int half_of_rest =
+        (((int)queue.shared_bytes - plan.chunks_offset) / 2 & -(int)sizeof(Slot)) - (int)sizeof(Slot);
+    plan.chunk_bytes = max(min(CHUNK_BYTES, max(half_of_rest, LEAST_CHUNK_BYTES)), room.chunk_bytes);
     plan.chunk_stride = sizeof(Slot) + PUNA_ROUND_UP(plan.chunk_bytes, sizeof(Slot));
     plan.n_chunks = ((int)queue.shared_bytes - plan.chunks_offset) / plan.chunk_stride;
     plan.chunks_end = plan.chunks_offset + plan.n_chunks * plan.chunk_stride;
@@ -347,7 +350,9 @@ bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *
         wider.chunk_bytes =
             max(wider.chunk_bytes, (int)puna_cuda_side_bytes(cache.head_size, cache.q8_keys && cache.q8_values));
     } else if (stage->kind != PUNA_CUDA_STAGE_NORM) {
-        wider.work_bytes = max(wider.work_bytes, tiles_across(stage->width) * (int)sizeof(InputTile));
+        for (int i = 0; i < stage->product.n_parts; i++)
+            wider.work_bytes =
+                max(wider.work_bytes, input_bytes(*stage) + stage->product.parts[i].matrix.codebook_bytes);
     }
     if (queue->architecture < 80 || make_plan(*queue, wider).n_chunks < 2) return false;
     *room = wider;

@@ -28,7 +28,7 @@ enum {
 typedef struct {
     puna_cuda_part parts[PUNA_MAX_PARTS];
     int n_parts;
-    puna_activation act;
+    puna_cuda_gating gating;
     const float *residual, *routes; /* may be NULL */
 } puna_cuda_product_stage;
 

@@ -74,6 +74,7 @@ template <int COUNT> DEVICE Pending<COUNT> receive(const float *vector, int inde
 struct Segment {
     puna_type format;
     int strips, row_items, items, chunk_items;
+    bool has_codebook;
 };
 
 struct alignas(16) Strip {
@@ -140,6 +141,7 @@ struct alignas(128) Controls {
     alignas(16) float sums[TASK_STRIPS][PUNA_CUDA_STRIP_ROWS][WORKERS + 4]; /* zero between tasks */
     alignas(16) float squares[WORKERS];
     float expert_weights[WARP];
+    uint16_t experts[WARP];
     /* A rotated element is itself times turns.x, plus its partner times turns.y. */
     alignas(16) float2 turns[PUNA_CUDA_MAX_HEAD_SIZE];
     uint8_t partners[PUNA_CUDA_MAX_HEAD_SIZE];

@@ -18,6 +18,9 @@ struct InputTile {
     InputGroup groups[4];
 };
 
+/* A codebook follows them in the work area. */
+ANYWHERE int input_bytes(const puna_cuda_stage &stage) { return tiles_across(stage.width) * (int)sizeof(InputTile); }
+
 template <class T> constexpr int ITEM_TILES = T::HEADER_BYTES ? 2 : 1;
 template <class T> constexpr int ITEM_BYTES = ITEM_TILES<T> *T::BYTES + T::HEADER_BYTES;
 
@@ -160,21 +163,21 @@ template <class T> DEVICE float2 multiply_floats(const T &tile, const InputBytes
         const uint4 &half = x[step / 4];
         const auto pair = [&](uint32_t bytes) { return as_bits(spread_bytes(bytes ^ 0x80808080, step % 2, 128)); };
         Fragment weights;
-        tile.decode(weights, step);
+        decode(tile, weights, step);
         multiply(sums, weights, pair(step & 2 ? half.z : half.x), pair(step & 2 ? half.w : half.y));
     }
     return {sums[0] * 256 + sums[1], sums[2] * 256 + sums[3]};
 }
 
-/* Gives each row's two terms, which its base scales then multiply: see GroupScales. */
-template <class T>
-DEVICE void multiply_integers(const T &tile, const InputBytes &x, const InputGroup &group, float2 (&terms)[2]) {
-    constexpr bool TWO = T::Scales::USE == TWO_SCALES;
+/* Gives each row's two terms, which its scales then multiply: the products of its halves, or the product of the whole
+ * and the sum of the inputs. */
+template <class T, class Quad>
+DEVICE void multiply_integers(Quad quad, const InputBytes &x, const InputGroup &group, float2 (&terms)[2]) {
+    constexpr bool TWO = T::TWO_SCALES;
     int sums[2][4] = {};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        const Fragment weights = {tile.quad(0, 2 * i), tile.quad(1, 2 * i), tile.quad(0, 2 * i + 1),
-                                  tile.quad(1, 2 * i + 1)};
+        const Fragment weights = {quad(0, 2 * i), quad(1, 2 * i), quad(0, 2 * i + 1), quad(1, 2 * i + 1)};
         multiply_bytes(sums[TWO ? i / 2 : 0], weights, i % 2 ? x[i / 2].z : x[i / 2].x,
                        i % 2 ? x[i / 2].w : x[i / 2].y);
     }
@@ -189,35 +192,64 @@ DEVICE void multiply_integers(const T &tile, const InputBytes &x, const InputGro
     }
 }
 
-/* Adds the products of the lane's groups in its two rows. */
+DEVICE void load_input_bytes(const InputTile &input, int lane, InputBytes &x) {
+    if (lane / 8 == lane % 4)
+        x[0] = *(const uint4 *)input.bytes[0][lane / 4], x[1] = *(const uint4 *)input.bytes[1][lane / 4];
+}
+
+/* These two add the products of the lane's groups in its two rows. */
+template <class Format>
+DEVICE void multiply_coded(const uint8_t *item, const InputTile *inputs, const uint8_t *codebook, int lane,
+                           InputBytes &x, float (&totals)[2]) {
+    Packed packed[ITEM_TILES<Format>][2];
+#pragma unroll
+    for (int k = 0; k < ITEM_TILES<Format>; k++) Format::load(item + spans_of<Format>().offset(k), k, lane, packed[k]);
+#pragma unroll
+    for (int k = 0; k < ITEM_TILES<Format>; k++) {
+        load_input_bytes(inputs[k], lane, x);
+        const InputGroup group = inputs[k].groups[lane % 4];
+        const Unpacked rows[] = {unpack<Format>(packed[k][0], codebook), unpack<Format>(packed[k][1], codebook)};
+        float2 terms[2];
+        multiply_integers<Format>([&](int row, int i) { return rows[row].quads[i]; }, x, group, terms);
+#pragma unroll
+        for (int row = 0; row < 2; row++) {
+            const Unpacked &own = rows[row];
+            float sum = own.scales[0] * terms[row].x;
+            if (Format::TWO_SCALES) sum += own.scales[1] * terms[row].y;
+            if (Format::HAS_OFFSETS) sum += own.offsets[0] * group.half_sums[0] + own.offsets[1] * group.half_sums[1];
+            totals[row] += own.unit * sum;
+        }
+    }
+}
+
 template <class T>
-DEVICE void multiply_item(const uint8_t *item, const InputTile *inputs, int lane, InputBytes (&x)[ITEM_TILES<T>],
-                          float (&totals)[2]) {
+DEVICE void multiply_plain(const uint8_t *item, const InputTile *inputs, int lane, InputBytes (&x)[ITEM_TILES<T>],
+                           float (&totals)[2]) {
     T tiles[ITEM_TILES<T>];
     float2 terms[2] = {};
 #pragma unroll
     for (int k = 0; k < ITEM_TILES<T>; k++) {
-        tiles[k].load(item + T::span_offset(k), k, lane);
-        if (lane / 8 == lane % 4)
-            x[k][0] = *(const uint4 *)inputs[k].bytes[0][lane / 4],
-            x[k][1] = *(const uint4 *)inputs[k].bytes[1][lane / 4];
+        tiles[k].load(item + spans_of<T>().offset(k), k, lane);
+        load_input_bytes(inputs[k], lane, x[k]);
     }
 #pragma unroll
     for (int k = 0; k < ITEM_TILES<T>; k++) {
         const InputGroup group = inputs[k].groups[lane % 4];
+        const auto quad = [&](int row, int i) { return tiles[k].quad(row, i); };
         if constexpr (T::BITS == 16) {
             const float2 dots = multiply_floats(tiles[k], x[k]);
-            totals[0] += dots.x * group.unit, totals[1] += dots.y * group.unit;
+            totals[0] += dots.x * group.unit * tiles[k].scales.unit(0);
+            totals[1] += dots.y * group.unit * tiles[k].scales.unit(1);
         } else if constexpr (!T::HEADER_BYTES) {
-            multiply_integers(tiles[k], x[k], group, terms);
+            multiply_integers<T>(quad, x[k], group, terms);
         } else {
             float2 own[2];
-            multiply_integers(tiles[k], x[k], group, own);
+            multiply_integers<T>(quad, x[k], group, own);
 #pragma unroll
             for (int row = 0; row < 2; row++) {
                 const float2 factors = tiles[k].scales.float_factors(row);
                 terms[row].x += factors.x * own[row].x;
-                (T::Scales::USE == TWO_SCALES ? terms[row].x : terms[row].y) += factors.y * own[row].y;
+                (T::TWO_SCALES ? terms[row].x : terms[row].y) += factors.y * own[row].y;
             }
         }
     }
@@ -237,11 +269,12 @@ struct Turn {
     int strips; /* in earlier segments */
 };
 
-template <class T> DEVICE void multiply_segment(Worker &worker, const Segment segment, Turn &turn) {
+template <class T, bool CODED>
+DEVICE void multiply_segment(Worker &worker, const Segment segment, const uint8_t *codebook, Turn &turn) {
     const int lane = worker.lane, t = lane % 4;
     float *sum = &controls().sums[turn.strips][lane / 4 * 2 + t % 2][worker.warp];
     float totals[2] = {}, unit = 1;
-    if constexpr (T::HEADER_BYTES) unit = T::Scales::FACTOR_UNIT;
+    if constexpr (!CODED && T::HEADER_BYTES) unit = T::Scales::FACTOR_UNIT;
     InputBytes x[ITEM_TILES<T>] = {};
     int k = turn.next;
     const auto wrap = [&] {
@@ -255,8 +288,12 @@ template <class T> DEVICE void multiply_segment(Worker &worker, const Segment se
         const int here = min(left, segment.chunk_items);
 #pragma unroll 1
         for (; turn.next < here; turn.next += WORKERS) {
-            multiply_item<T>(chunk + turn.next * ITEM_BYTES<T>, (const InputTile *)work_area() + k * ITEM_TILES<T>,
-                             lane, x, totals);
+            const uint8_t *item = chunk + turn.next * ITEM_BYTES<T>;
+            const InputTile *inputs = (const InputTile *)work_area() + k * ITEM_TILES<T>;
+            if constexpr (CODED)
+                multiply_coded<T>(item, inputs, codebook, lane, x[0], totals);
+            else
+                multiply_plain<T>(item, inputs, lane, x, totals);
             k += WORKERS;
             if (k < segment.row_items) continue;
             const float before = *sum;
@@ -291,7 +328,8 @@ struct Output {
         const bool gated = part.matrix.gated, is_up = gated && stored % 2;
         const int row = gated ? column_at_place(stored / 2) : stored;
         if (row >= part.matrix.rows && task.stage.kind != PUNA_CUDA_STAGE_TO_EXPERTS) return;
-        if (const float *biases = is_up ? part.up_bias : part.bias) bias = biases[row];
+        const float *biases = is_up ? part.up_bias : part.bias;
+        if (biases && task.stage.kind == PUNA_CUDA_STAGE_PRODUCT) bias = biases[row];
         if (is_up || worker.lane % 2) return;
         index = strip.first_output + row;
         if (task.stage.product.residual) residual.start(task.stage.product.residual + exchange_index(index));
@@ -303,11 +341,29 @@ struct Output {
         return sum + from_partner(sum, 1);
     }
 
+    /* The experts are only known once their weights have come. On the way back, all of them add their bias. */
+    static DEVICE float experts_bias(const Worker &worker, const Task &task) {
+        const Strip strip = task.strips[strip_of(worker)];
+        const puna_cuda_part &part = task.stage.product.parts[0];
+        const int stored = strip.first_row + worker.lane / 2, rows = part.matrix.rows;
+        const int row = part.matrix.gated ? column_at_place(stored / 2) : stored;
+        const float *biases = part.matrix.gated && stored % 2 ? part.up_bias : part.bias;
+        if (!biases || row >= rows) return 0;
+        if (task.stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS) return biases[controls().experts[strip.choice] * rows + row];
+        float sum = 0;
+#pragma unroll 4
+        for (int i = 0; i < task.stage.used; i++)
+            sum += controls().expert_weights[i] * biases[controls().experts[i] * rows + row];
+        return sum;
+    }
+
     DEVICE void write(const Worker &worker, const Task &task) {
         if (strip_of(worker) >= task.n_strips) return;
         const puna_cuda_stage &stage = task.stage;
-        const puna_activation act = stage.product.act;
-        const bool gated = stage.product.parts[0].matrix.gated;
+        const puna_cuda_part &part = stage.product.parts[0];
+        const Activation activation(stage.product.gating);
+        const bool gated = part.matrix.gated;
+        if (stage.kind != PUNA_CUDA_STAGE_PRODUCT && (part.bias || part.up_bias)) bias = experts_bias(worker, task);
         const float weight = stage.kind == PUNA_CUDA_STAGE_TO_EXPERTS
                                  ? controls().expert_weights[task.strips[strip_of(worker)].choice]
                                  : 1;
@@ -316,25 +372,35 @@ struct Output {
         float x =
             sum_sixteen(sums, worker.lane) * (is_scaled_last(stage.norm) ? rsqrtf(mean_square + stage.norm.eps) : 1) +
             bias;
-        const float up = gated ? from_partner(x, 2) * weight : 1;
-        if (act != PUNA_ACT_NONE) x = Activation(act)(x);
+        float2 pair = {x, gated ? from_partner(x, 2) : 1};
+        if (gated && activation.alters_pairs()) pair = activation.altered(pair);
+        x = activation(pair.x) * (pair.y * weight);
         if (index >= 0) {
             residual.finish(stage.product.residual + exchange_index(index));
-            put_result(stage, index, x * up + residual[0]);
+            put_result(stage, index, x + residual[0]);
         }
         ((float4 *)sums)[worker.lane % 2] = ((float4 *)sums)[2 + worker.lane % 2] = {};
     }
 };
 
 DEVICE void run_product(Worker &worker, const Task &task) {
+    const auto codebook = [&] { return work_area() + input_bytes(task.stage); };
+    const auto load_codebook = [&](int strip) {
+        copy_codebook(task.stage.product.parts[task.strips[strip].part].matrix, codebook(), WORKER_THREADS);
+    };
     Output output(worker, task);
+    if (task.segments[0].has_codebook) load_codebook(0);
     if (task.is_first) load_input(worker, task.stage);
     const Segment *next = task.segments, *end = next + task.n_segments;
     Segment segment = *next;
     sync_workers();
-    for (Turn turn = {worker.warp, 0};; segment = *next) {
-        with_tile(segment.format, [&](auto tag) { multiply_segment<TILE_OF(tag)>(worker, segment, turn); });
+    for (Turn turn = {worker.warp, 0};;) {
+        const auto plain = [&](auto tag) { multiply_segment<TYPE_OF(tag), false>(worker, segment, nullptr, turn); };
+        const auto coded = [&](auto tag) { multiply_segment<TYPE_OF(tag), true>(worker, segment, codebook(), turn); };
+        with_coded(segment.format, coded, [&] { with_tile(segment.format, plain); });
         if (++next == end) break;
+        segment = *next;
+        if (segment.has_codebook) sync_workers(), load_codebook(turn.strips), sync_workers();
     }
     sync_workers();
     output.write(worker, task);

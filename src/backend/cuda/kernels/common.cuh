@@ -134,16 +134,49 @@ DEVICE void add_terms(const puna_cuda_terms &terms, int row, int width, const in
         sums[i] = {sums[i].x + residual[i].x, cols[i] + 1 < width ? sums[i].y + residual[i].y : 0};
 }
 
-/* Both activations are x * sigmoid(x * (linear + cubic * x * x)). */
 struct Activation {
-    float linear, cubic;
+    puna_activation act;
+    float limit;
 
-    DEVICE explicit Activation(puna_activation act) {
-        constexpr float GELU = 1.5957691216f;
-        linear = -(float)M_LOG2E * (act == PUNA_ACT_SILU ? 1 : GELU);
-        cubic = act == PUNA_ACT_SILU ? 0 : linear * 0.044715f;
+    DEVICE explicit Activation(puna_activation act, float limit = 0) : act(act), limit(limit) {}
+    DEVICE explicit Activation(puna_cuda_gating gating) : Activation(gating.act, gating.limit) {}
+
+    /* Gives `use` the function, unless it is the identity, so that a loop over many values need not choose again. */
+    template <class Use> DEVICE void with_function(Use use) const {
+        if (act == PUNA_ACT_NONE) return;
+        if (act == PUNA_ACT_GELU) return use([](float x) { return x / 2 * (1 + erff(x * (float)M_SQRT1_2)); });
+        if (act == PUNA_ACT_RELU || act == PUNA_ACT_RELU_SQUARED)
+            return use([squared = act != PUNA_ACT_RELU](float x) { return x < 0 ? 0 : squared ? x * x : x; });
+        /* The others are (slope * x + height) * sigmoid(x * (linear + cubic * x * x)) + floor. */
+        const bool is_gelu = act == PUNA_ACT_GELU_TANH, is_tanh = act == PUNA_ACT_TANH;
+        const float linear = -(float)M_LOG2E * (is_gelu                   ? 1.5957691216f
+                                                : is_tanh                 ? 2
+                                                : act == PUNA_ACT_GPT_OSS ? 1.702f
+                                                                          : 1);
+        const float cubic = is_gelu ? linear * 0.044715f : 0, height = is_tanh ? 2 : act == PUNA_ACT_SIGMOID;
+        const float slope = height == 0, floor = -is_tanh;
+        use([=](float x) {
+            return __fdividef(slope * x + height, 1 + fast_exp2(x * (linear + cubic * x * x))) + floor;
+        });
     }
-    DEVICE float operator()(float x) const { return __fdividef(x, 1 + fast_exp2(x * (linear + cubic * x * x))); }
+
+    DEVICE float operator()(float x) const {
+        with_function([&](auto function) { x = function(x); });
+        return x;
+    }
+
+    /* What becomes of a gate and its partner before the activation. A NaN stays. */
+    DEVICE bool alters_pairs() const { return limit > 0 || act == PUNA_ACT_GPT_OSS; }
+    DEVICE float2 altered(float2 pair) const {
+        const float most = limit > 0 ? limit : INFINITY;
+        return {pair.x > most ? most : pair.x,
+                (fabsf(pair.y) > most ? copysignf(most, pair.y) : pair.y) + (act == PUNA_ACT_GPT_OSS)};
+    }
+
+    DEVICE float gate(float2 pair) const {
+        if (alters_pairs()) pair = altered(pair);
+        return (*this)(pair.x) * pair.y;
+    }
 };
 
 /* ---- F16 ---- */

@@ -19,9 +19,10 @@ struct Plan {
     int n_spans;
     int splits; /* of the columns. With several, blocks leave partial sums */
     int pairs;  /* of rows, in all parts */
+    int codebook_bytes;
 };
 
-struct Control {
+struct alignas(16) Control {
     Gate gates[MAX_STAGES];
     unsigned departures[MAX_STAGES];
     float units[MAX_SPAN];
@@ -37,20 +38,22 @@ template <int SPAN> struct Pipeline {
     const Plan &plan;
     const puna_cuda_panels &in;
     const puna_cuda_span span;
+    const puna_cuda_matrix &matrix;
     const uint8_t *strip;
     const int warp, first_k, end_k;
 
-    /* Shared memory holds every stage's tokens, then every stage's weights, then the controls. */
+    /* Shared memory holds every stage's tokens, then every stage's weights, then the controls and the codebook. */
     DEVICE uint8_t *tokens(int stage) const { return launch_shared + stage * TOKEN_BYTES; }
     DEVICE uint8_t *weights(int stage, int of_warp) const {
         return tokens(plan.stages) + (stage * plan.warps + of_warp) * plan.weight_bytes;
     }
     DEVICE Control &control() const { return *(Control *)weights(plan.stages, 0); }
+    DEVICE uint8_t *codebook() const { return (uint8_t *)(&control() + 1); }
     DEVICE int tiles_from(int k) const { return TILES == 1 ? 1 : min(TILES, end_k - k); }
 
-    template <class T> DEVICE void fetch_weights(int stage, int k) const {
-        control().gates[stage].deliver(weights(stage, warp), strip + (uint32_t)T::span_offset(k),
-                                       tiles_from(k) * T::BYTES + T::HEADER_BYTES, plan.n_spans == 1);
+    DEVICE void fetch_weights(Spans spans, int stage, int k) const {
+        control().gates[stage].deliver(weights(stage, warp), strip + (uint32_t)spans.offset(k),
+                                       spans.bytes(tiles_from(k)), plan.n_spans == 1);
     }
 
     DEVICE void fetch_tokens(int stage, int k) const {
@@ -65,32 +68,29 @@ template <int SPAN> struct Pipeline {
         gate.seal();
     }
 
-    template <class T> DEVICE void start() const {
+    DEVICE void start() const {
         const int stages = min(plan.stages, ceil_div(end_k - first_k, TILES));
 #pragma unroll 1
-        for (int stage = 0; stage < stages; stage++) fetch_weights<T>(stage, first_k + stage * TILES);
+        for (int stage = 0; stage < stages; stage++) fetch_weights(spans_of(matrix), stage, first_k + stage * TILES);
         await_inputs();
         admit_next();
         if (warp < stages) fetch_tokens(warp, first_k + warp * TILES);
         if (threadIdx.x < span.slots) control().units[threadIdx.x] = in.units[span.first_slot + threadIdx.x];
     }
 
-    template <class T> DEVICE void refill(int stage, int k) const {
+    DEVICE void refill(Spans spans, int stage, int k) const {
         const unsigned before = count_warp(&control().departures[stage]);
-        fetch_weights<T>(stage, k);
+        fetch_weights(spans, stage, k);
         if ((from_lane(before, 0) + 1 & plan.warps - 1) == 0) fetch_tokens(stage, k);
     }
 
-    template <class T>
-    static DEVICE void multiply_tile(Sums (&sums)[SPAN / 8], const uint8_t *span, int k, uint32_t panels, int lane) {
-        T tile;
-        tile.load(span, k, lane);
+    template <class T> static DEVICE void multiply_tile(Sums (&sums)[SPAN / 8], const T &tile, uint32_t panels) {
         Fragment decoded[TILE_PANELS][PANEL_STEPS];
 #pragma unroll
         for (int panel = 0; panel < TILE_PANELS; panel++) {
 #pragma unroll
             for (int step = 0; step < PANEL_STEPS; step++)
-                tile.decode(decoded[panel][step], panel * PANEL_STEPS + step);
+                decode(tile, decoded[panel][step], panel * PANEL_STEPS + step);
             pin(decoded[panel]);
             begin_products();
 #pragma unroll
@@ -100,27 +100,73 @@ template <int SPAN> struct Pipeline {
         }
     }
 
-    template <class T> DEVICE void run(Sums (&sums)[SPAN / 8]) const {
-        start<T>();
-        const int lane = threadIdx.x % WARP;
+    /* `multiply` gets a stage's weights, the index of its first tile, and its panels. */
+    template <class Multiply> DEVICE void each_stage(Spans spans, Multiply multiply) const {
         int stage = 0, round = 0;
 #pragma unroll 1
         for (int k = first_k; k < end_k; k += TILES) {
             control().gates[stage].wait(round);
-            const uint32_t panels = shared_address(tokens(stage));
-            multiply_tile<T>(sums, weights(stage, warp), TILES == 1 ? k : 0, panels, lane);
+            multiply(weights(stage, warp), k, shared_address(tokens(stage)));
+            if (k + plan.stages * TILES < end_k) refill(spans, stage, k + plan.stages * TILES);
+            if (++stage == plan.stages) stage = 0, round++;
+        }
+    }
+
+    static DEVICE void apply_units(Sums (&sums)[SPAN / 8], float2 units) {
+#pragma unroll
+        for (int i = 0; i < SPAN / 2; i++) sums[i / 4][i % 4] *= i & 2 ? units.y : units.x;
+    }
+
+    template <class T> DEVICE void run_plain(Sums (&sums)[SPAN / 8]) const {
+        const int lane = threadIdx.x % WARP;
+        T tile;
+        each_stage(spans_of<T>(), [&](const uint8_t *own, int k, uint32_t panels) {
+            tile.load(own, TILES == 1 ? k : 0, lane);
+            multiply_tile(sums, tile, panels);
             if constexpr (TILES == 2) {
                 /* Only blocks of 256 columns are sure to have a second tile. */
                 if constexpr (!T::HEADER_BYTES) await_products(), pin(sums);
-                if (T::HEADER_BYTES || k + 1 < end_k)
-                    multiply_tile<T>(sums, weights(stage, warp) + T::BYTES, 1, panels + TILE_PANELS * PANEL_BYTES,
-                                     lane);
+                if (T::HEADER_BYTES || k + 1 < end_k) {
+                    tile.load(own + T::BYTES, 1, lane);
+                    multiply_tile(sums, tile, panels + TILE_PANELS * PANEL_BYTES);
+                }
             }
             await_products();
             pin(sums);
-            if (k + plan.stages * TILES < end_k) refill<T>(stage, k + plan.stages * TILES);
-            if (++stage == plan.stages) stage = 0, round++;
+        });
+        if constexpr (T::BITS == 16) {
+            tile.load(weights(0, warp), 0, lane);
+            apply_units(sums, {tile.scales.unit(0), tile.scales.unit(1)});
         }
+    }
+
+    /* One loop serves all coded formats, which keeps the build short. */
+    DEVICE void run_coded(Sums (&sums)[SPAN / 8]) const {
+        const int lane = threadIdx.x % WARP;
+        const puna_type format = matrix.format;
+        const Spans spans = spans_of(matrix);
+        const auto unreachable = [] { __builtin_unreachable(); };
+        each_stage(spans, [&](const uint8_t *own, int k, uint32_t panels) {
+#pragma unroll 1
+            for (int i = 0; i < tiles_from(k); i++, own += spans.tile_bytes, panels += TILE_PANELS * PANEL_BYTES) {
+                CodedTile tile;
+                with_coded(
+                    format, [&](auto tag) { tile.load<TYPE_OF(tag)>(own, k + i, lane, codebook()); }, unreachable);
+                multiply_tile(sums, tile, panels);
+                await_products();
+                pin(sums);
+            }
+        });
+        /* The first stage still holds a tile. No format with a header keeps its unit there. */
+        float2 units;
+        const auto read_units = [&](auto tag) {
+            using Format = TYPE_OF(tag);
+            Packed rows[2];
+            Format::load(weights(0, warp), 0, lane, rows);
+            units = {Format::unit(rows[0].base), Format::unit(rows[1].base)};
+        };
+        with_coded(format, read_units, unreachable);
+        apply_units(sums, units);
     }
 };
 
@@ -151,15 +197,21 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1)
     const auto first_tile = [&](int of_split) {
         return min(tiles, ceil_div(tiles, stage_tiles(SPAN)) * of_split / plan.splits * stage_tiles(SPAN));
     };
-    const Pipeline<SPAN> pipeline = {plan, args.in, span, weights, warp, first_tile(split), first_tile(split + 1)};
+    const Pipeline<SPAN> pipeline = {
+        plan, args.in, span, part.matrix, weights, warp, first_tile(split), first_tile(split + 1)};
     if (threadIdx.x < plan.stages) {
         pipeline.control().gates[threadIdx.x].init(plan.warps + 1);
         pipeline.control().departures[threadIdx.x] = 0;
     }
+    copy_codebook(part.matrix, pipeline.codebook(), plan.warps * WARP);
     __syncthreads();
 
     Sums sums[SPAN / 8] = {};
-    with_tile(part.matrix.format, [&](auto tag) { pipeline.template run<TILE_OF(tag)>(sums); });
+    pipeline.start();
+    if (is_coded(part.matrix.format))
+        pipeline.run_coded(sums);
+    else
+        with_tile(part.matrix.format, [&](auto tag) { pipeline.template run_plain<TYPE_OF(tag)>(sums); });
     __syncthreads();
     if (warp >= share.strips) return;
 
@@ -171,7 +223,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1)
                                  pipeline.control().units + first};
 #pragma unroll
     for (int i = 0; i < SPAN / 4; i++) results.sums[i] = {sums[i / 2][i % 2], sums[i / 2][2 + i % 2]};
-    if (plan.splits == 1) return emit(args.product, part, results);
+    if (plan.splits == 1) return emit(args.product, part, span.expert, results);
     float2 *partial =
         partial_sums(args, plan, split, results.first_slot) + share.strips_before * STRIP_PAIRS + results.pair;
     results.each([&](float2 sum, int token) { partial[token * plan.pairs] = sum; });
@@ -191,7 +243,7 @@ __global__ void add_splits_kernel(const __grid_constant__ puna_cuda_gemm_args ar
         const float2 sum = partial_sums(args, plan, split, slot)[pair];
         results.sums[0].x += sum.x, results.sums[0].y += sum.y;
     }
-    emit(args.product, args.product.parts[share.part], results);
+    emit(args.product, args.product.parts[share.part], 0, results);
 }
 
 /* ---- Planning ---- */
@@ -201,7 +253,7 @@ size_t stage_bytes(const Plan &plan, int span) {
 }
 
 int stages_within(const Plan &plan, int span, size_t bytes) {
-    return (int)((bytes - sizeof(Control)) / stage_bytes(plan, span));
+    return (int)((bytes - sizeof(Control) - plan.codebook_bytes) / stage_bytes(plan, span));
 }
 
 /* Enough blocks to fill the device, each with a few tiles to itself. */
@@ -219,13 +271,17 @@ bool is_plain_sum(const puna_cuda_product &product) {
         if (part.matrix.gated || (product.n_parts > 1 && (part.bias || part.matrix.rows % PUNA_CUDA_STRIP_ROWS)))
             return false;
     }
-    return product.act == PUNA_ACT_NONE;
+    return product.gating.act == PUNA_ACT_NONE;
 }
 
 Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
     const int span = args.span_slots;
     Plan plan = {};
-    plan.weight_bytes = span_bytes_of(args.product, stage_tiles(span));
+    for (int i = 0; i < args.product.n_parts; i++) {
+        const puna_cuda_matrix &matrix = args.product.parts[i].matrix;
+        plan.weight_bytes = max(plan.weight_bytes, spans_of(matrix).bytes(stage_tiles(span)));
+        plan.codebook_bytes = max(plan.codebook_bytes, (int)matrix.codebook_bytes);
+    }
     plan.n_spans = args.spans ? args.n_spans : ceil_div(args.tokens, span);
     plan.pairs = count_blocks(args.product, 1) * STRIP_PAIRS;
 
@@ -261,8 +317,8 @@ void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args, pun
                         : span == 32 ? gemm_kernel<32>
                         : span == 64 ? gemm_kernel<64>
                                      : gemm_kernel<128>;
-    launch(queue, kernel, {blocks, dim3(plan.warps * WARP), plan.stages * stage_bytes(plan, span) + sizeof(Control)},
-           *args, plan);
+    const size_t shared_bytes = plan.stages * stage_bytes(plan, span) + sizeof(Control) + plan.codebook_bytes;
+    launch(queue, kernel, {blocks, dim3(plan.warps * WARP), shared_bytes}, *args, plan);
     const puna_cuda_product &product = args->product;
     if (plan.splits > 1 && left && is_plain_sum(product))
         *left = {args->partials, 2 * plan.pairs, plan.splits,           args->tokens,

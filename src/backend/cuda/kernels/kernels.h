@@ -26,15 +26,17 @@ enum { PUNA_CUDA_MAX_HEAD_SIZE = 256 };
 
 /* ---- Weights ---- */
 
-/* A matrix is strips of 16 rows, and a strip is tiles of 128 columns. formats.cuh has the inside of a tile. */
+/* A matrix is strips of 16 rows, and a strip is tiles of 128 columns. tiles.cuh has the inside of a tile. */
 enum { PUNA_CUDA_STRIP_ROWS = 16, PUNA_CUDA_TILE_COLS = 128 };
 
 typedef struct {
     uint8_t *tiles;
     float *longest_rows; /* of a gated matrix: the greatest length of a gate row, and of an up row */
-    puna_type format;    /* a quantised type, or PUNA_F16 */
-    bool gated;          /* gate and up rows alternate */
-    int rows, cols;      /* `rows` counts outputs, so a gate and its up row are one */
+    const uint8_t *codebook;
+    puna_type format; /* a quantised type, or PUNA_F16 */
+    bool gated;       /* gate and up rows alternate */
+    int16_t tile_bytes, header_bytes, codebook_bytes;
+    int rows, cols; /* `rows` counts outputs, so a gate and its up row are one */
     int strips;
     size_t strip_bytes; /* experts follow each other, `strips` apart */
 } puna_cuda_matrix;
@@ -42,6 +44,11 @@ typedef struct {
 bool puna_cuda_reads_type(puna_type type);
 /* Fills in all but the pointers. */
 puna_cuda_matrix puna_cuda_matrix_shape(puna_type type, int rows, int cols, bool gated);
+
+enum { PUNA_CUDA_MAX_CODEBOOK_BYTES = 4096 };
+
+/* Writes the matrix's `codebook_bytes` to host memory. */
+void puna_cuda_write_codebook(const puna_cuda_matrix *matrix, uint32_t *codebook);
 
 /* Rows in GGUF's form, numbered through all the experts. */
 typedef struct {
@@ -100,8 +107,14 @@ void puna_cuda_embed(puna_cuda_queue *queue, const puna_cuda_embed_args *args);
 void puna_cuda_select_rows(puna_cuda_queue *queue, const float *in, const int32_t *chosen, int rows, int width,
                            float *out);
 void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, float *out);
+/* As in puna_matmul_op. */
+typedef struct {
+    puna_activation act;
+    float limit;
+} puna_cuda_gating;
+
 /* out = act(gate) * up + residual, where a row of `in` is a row of gates and then one of ups. */
-void puna_cuda_gate_rows(puna_cuda_queue *queue, const float *in, int rows, int width, puna_activation act,
+void puna_cuda_gate_rows(puna_cuda_queue *queue, const float *in, int rows, int width, puna_cuda_gating gating,
                          const float *residual, float *out);
 /* Writes the sums to the rows and, unless `out` is zeroed, the normed rows to the panels. */
 void puna_cuda_add_terms(puna_cuda_queue *queue, const puna_cuda_terms *terms, const puna_cuda_rows *rows,
@@ -114,7 +127,7 @@ void puna_cuda_fill_panels(puna_cuda_queue *queue, const puna_cuda_rows *in, con
 
 typedef struct {
     puna_cuda_matrix matrix;
-    const float *bias, *up_bias; /* may be NULL */
+    const float *bias, *up_bias; /* [expert][row]; may be NULL */
     int first_output;
 } puna_cuda_part;
 
@@ -122,12 +135,22 @@ typedef struct {
 typedef struct {
     puna_cuda_part parts[PUNA_MAX_PARTS];
     int n_parts;
-    puna_activation act;
+    puna_cuda_gating gating;
     const float *residual; /* may be NULL */
     float *out;
     int out_width;
-    puna_cuda_panels out_panels; /* if set, takes the place of `out`: for a gated product without bias or residual */
+    puna_cuda_panels out_panels; /* if set, takes the place of `out` */
 } puna_cuda_product;
+
+/* Whether act(gate) * up is never larger than gate * up. */
+static inline bool puna_cuda_is_bounded(puna_activation act) {
+    return act != PUNA_ACT_RELU_SQUARED && act != PUNA_ACT_SIGMOID && act != PUNA_ACT_GPT_OSS;
+}
+
+/* Whether a product without a residual may have `out_panels`. */
+static inline bool puna_cuda_can_give_panels(const puna_cuda_part *part, puna_activation act) {
+    return part->matrix.gated && !part->bias && !part->up_bias && puna_cuda_is_bounded(act);
+}
 
 /* Consecutive slots that one block multiplies by one expert. */
 typedef struct {

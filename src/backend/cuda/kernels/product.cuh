@@ -82,20 +82,24 @@ DEVICE void store_gated_panels(const puna_cuda_panels &panels, const puna_cuda_m
 }
 
 template <int COUNT>
-DEVICE void emit(const puna_cuda_product &product, const puna_cuda_part &part, Results<COUNT> &results) {
+DEVICE void emit(const puna_cuda_product &product, const puna_cuda_part &part, int expert, Results<COUNT> &results) {
     const bool gated = part.matrix.gated;
     const int row = gated ? column_at_place(results.pair) : 2 * results.pair;
     const bool two = !gated && row + 1 < part.matrix.rows;
     if (row >= part.matrix.rows && !product.out_panels.halves) return;
 
     const float *second_bias = gated ? part.up_bias : part.bias;
-    const float2 bias = {part.bias ? part.bias[row] : 0, second_bias ? second_bias[row + two] : 0};
+    const int own = expert * part.matrix.rows + row;
+    const float2 bias = {part.bias ? part.bias[own] : 0, second_bias ? second_bias[own + two] : 0};
     results.each([&](float2 &sum, int token) {
         sum = {sum.x * results.units[token] + bias.x, sum.y * results.units[token] + bias.y};
     });
-    const Activation activate(product.act);
-    if (product.act != PUNA_ACT_NONE) results.each([&](float2 &sum, int) { sum.x = activate(sum.x); });
-    if (product.act != PUNA_ACT_NONE && two) results.each([&](float2 &sum, int) { sum.y = activate(sum.y); });
+    const Activation activation(product.gating);
+    if (gated && activation.alters_pairs()) results.each([&](float2 &sum, int) { sum = activation.altered(sum); });
+    activation.with_function([&](auto activate) {
+        results.each([&](float2 &sum, int) { sum.x = activate(sum.x); });
+        if (two) results.each([&](float2 &sum, int) { sum.y = activate(sum.y); });
+    });
     if (gated) results.each([](float2 &sum, int) { sum.x *= sum.y; });
 
     if (product.out_panels.halves)

@@ -1,6 +1,5 @@
 /* From GGUF's blocks to tiles, and from tiles to embeddings. */
 #include "backend/cuda/kernels/formats.cuh"
-#include "quant/blocks.h"
 
 namespace {
 
@@ -57,7 +56,9 @@ DEVICE float read_float(puna_type type, const uint8_t *row, int col) {
     return __uint_as_float((uint32_t)((const uint16_t *)row)[col] << 16);
 }
 
-DEVICE Group read_group(puna_type type, const uint8_t *row, int g, int cols) {
+DEVICE Group read_group(puna_type type, SourceGroup source, int cols) {
+    const uint8_t *row = source.row;
+    const int g = source.g;
     switch (type) {
     case PUNA_Q4_0: return read_small<false, false>(((const puna_block_q4_0 *)row)[g]);
     case PUNA_Q4_1: return read_small<false, true>(((const puna_block_q4_1 *)row)[g]);
@@ -70,34 +71,55 @@ DEVICE Group read_group(puna_type type, const uint8_t *row, int g, int cols) {
     default: break;
     }
     Group group;
-    EACH_WEIGHT {
-        const float weight = g * GROUP + i < cols ? read_float(type, row, g * GROUP + i) : 0;
-        group.q[i] = pack_halves(isnan(weight) ? weight : clamp_to(weight, LARGEST_HALF), 0);
-    }
+    group.scales.factor[0] = source.unit_exponent;
+    const float scale = power_of_two(2 * EXPONENT_OF_ONE - source.unit_exponent);
+    EACH_WEIGHT group.q[i] = pack_halves(g * GROUP + i < cols ? scale * read_float(type, row, g * GROUP + i) : 0, 0);
     return group;
+}
+
+/* By a warp. Infinities and NaNs stay what they are in any unit. */
+DEVICE int choose_unit_exponent(puna_type type, const uint8_t *row, int cols) {
+    unsigned highest = 0;
+    if (type == PUNA_MXFP4) {
+        for (int g = lane_id(); g * GROUP < cols; g += WARP) highest = max(highest, MXFP4::bounding_exponent({row, g}));
+    } else if (type == PUNA_F32 || type == PUNA_BF16) {
+        for (int col = lane_id(); col < cols; col += WARP)
+            if (const float weight = read_float(type, row, col); isfinite(weight))
+                highest = max(highest, __float_as_uint(weight) >> 23 & 0xff);
+    } else {
+        return EXPONENT_OF_ONE;
+    }
+    return unit_exponent_for(warp_max(highest));
 }
 
 /* ---- Groups in tiles ---- */
 
-struct GroupPlace {
-    uint8_t *span;
-    int k, lane, row;
-};
-
-template <class T> DEVICE GroupPlace find_group(const puna_cuda_matrix &matrix, int expert, int row, int g) {
-    const size_t strip = (size_t)expert * matrix.strips + row / PUNA_CUDA_STRIP_ROWS;
-    return {matrix.tiles + strip * matrix.strip_bytes + T::span_offset(g / 4), g / 4,
-            row % PUNA_CUDA_STRIP_ROWS / 2 * 4 + g % 4, row % 2};
+DEVICE void store_group(puna_type type, SourceGroup source, int cols, GroupPlace place) {
+    const auto plain = [&] {
+        const Group group = read_group(type, source, cols);
+        with_tile(type, [&](auto tag) { decltype(tag)::Type::store(place, group.q, group.scales); });
+    };
+    with_coded(
+        type, [&](auto tag) { store_coded<TYPE_OF(tag)>(place, source); }, plain);
 }
 
-template <class T> DEVICE void load_group(GroupPlace place, float (&weights)[GROUP]) {
-    T tile;
-    tile.load(place.span, place.k, place.lane);
-#pragma unroll
-    for (int pair = 0; pair < GROUP / 2; pair++) {
-        const float2 two = place.row ? tile.exact_weights(1, pair) : tile.exact_weights(0, pair);
-        weights[2 * pair] = two.x, weights[2 * pair + 1] = two.y;
+DEVICE void load_group(const puna_cuda_matrix &matrix, GroupPlace place, float (&weights)[GROUP]) {
+    if (is_coded(matrix.format)) {
+        const Unpacked group = with_coded(
+            matrix.format, [&](auto tag) { return load_coded<TYPE_OF(tag)>(place, matrix.codebook); },
+            [] { return Unpacked{}; });
+        EACH_WEIGHT weights[i] = group.weight(i);
+        return;
     }
+    with_tile(matrix.format, [&](auto tag) {
+        TYPE_OF(tag) tile;
+        tile.load(place.span, place.k, place.lane);
+#pragma unroll
+        for (int pair = 0; pair < GROUP / 2; pair++) {
+            const float2 two = place.row ? tile.exact_weights(1, pair) : tile.exact_weights(0, pair);
+            weights[2 * pair] = two.x, weights[2 * pair + 1] = two.y;
+        }
+    });
 }
 
 /* A warp takes a row. */
@@ -106,19 +128,17 @@ __global__ void repack_kernel(puna_cuda_source_rows source, puna_cuda_matrix mat
     if (index >= source.rows) return;
     const int expert = (source.first_row + index) / matrix.rows;
     const int row = stored_row(matrix, (source.first_row + index) % matrix.rows, source.side);
+    const uint8_t *blocks = source.blocks + index * source.row_bytes;
+    const int unit_exponent = choose_unit_exponent(source.type, blocks, matrix.cols);
     float squares = 0;
     for (int g = lane_id(); g * GROUP < matrix.cols; g += WARP) {
-        const Group group = read_group(source.type, source.blocks + index * source.row_bytes, g, matrix.cols);
-        with_tile(source.type, [&](auto tag) {
-            using T = TILE_OF(tag);
-            const GroupPlace place = find_group<T>(matrix, expert, row, g);
-            T::store(place.span, place.k, place.lane, place.row, group.q, group.scales);
-            if (!matrix.gated) return;
-            __threadfence();
-            float weights[GROUP];
-            load_group<T>(place, weights);
-            EACH_WEIGHT squares += weights[i] * weights[i];
-        });
+        const GroupPlace place = find_group(matrix, expert, row, g);
+        store_group(source.type, {blocks, g, unit_exponent}, matrix.cols, place);
+        if (!matrix.gated) continue;
+        __threadfence();
+        float weights[GROUP];
+        load_group(matrix, place, weights);
+        EACH_WEIGHT squares += weights[i] * weights[i];
     }
     const float length = sqrtf(lanes_sum(squares));
     if (matrix.gated && lane_id() == 0)
@@ -135,8 +155,7 @@ DEVICE void add_from_table(const puna_cuda_table &table, int row, int g, int wid
     if (table.floats) add_floats(table.floats + (size_t)row * width, g, width, sums);
     if (!table.matrix.tiles) return;
     float weights[GROUP];
-    with_tile(table.matrix.format,
-              [&](auto tag) { load_group<TILE_OF(tag)>(find_group<TILE_OF(tag)>(table.matrix, 0, row, g), weights); });
+    load_group(table.matrix, find_group(table.matrix, 0, row, g), weights);
     EACH_WEIGHT sums[i] += weights[i];
 }
 
@@ -149,8 +168,10 @@ __global__ void embed_kernel(const __grid_constant__ puna_cuda_embed_args args) 
     float sums[GROUP] = {};
     if (g * GROUP < args.width) {
         if (token < 0) add_floats(args.embeddings + (size_t)(-1 - token) * args.width, g, args.width, sums);
-        if (token >= 0) add_from_table(args.tokens, token, g, args.width, sums);
-        add_from_table(args.positions, args.token_positions[index].axis[0], g, args.width, sums);
+#pragma unroll 1
+        for (int is_position = token < 0; is_position < 2; is_position++)
+            add_from_table(is_position ? args.positions : args.tokens,
+                           is_position ? args.token_positions[index].axis[0] : token, g, args.width, sums);
     }
     EACH_WEIGHT groups[lane_id()][i] = sums[i];
     sync_warp();
@@ -162,23 +183,6 @@ __global__ void embed_kernel(const __grid_constant__ puna_cuda_embed_args args) 
 }
 
 } // namespace
-
-bool puna_cuda_reads_type(puna_type type) {
-    return type == PUNA_F32 || type == PUNA_F16 || type == PUNA_BF16 ||
-           with_tile(type, [](auto tag) { return decltype(tag)::Type::BITS < 16; });
-}
-
-puna_cuda_matrix puna_cuda_matrix_shape(puna_type type, int rows, int cols, bool gated) {
-    puna_cuda_matrix matrix = {};
-    matrix.gated = gated, matrix.rows = rows, matrix.cols = cols;
-    matrix.strips = ceil_div<int>(gated ? 2 * PUNA_ROUND_UP(rows, PUNA_CUDA_TILE_COLS) : rows, PUNA_CUDA_STRIP_ROWS);
-    with_tile(type, [&](auto tag) {
-        using T = TILE_OF(tag);
-        matrix.format = T::BITS == 16 ? PUNA_F16 : type;
-        matrix.strip_bytes = T::span_offset(tiles_across(cols));
-    });
-    return matrix;
-}
 
 void puna_cuda_repack(puna_cuda_queue *queue, const puna_cuda_source_rows *source, const puna_cuda_matrix *matrix) {
     constexpr int WARPS = 4;

@@ -152,14 +152,14 @@ __global__ void select_rows_kernel(const float *in, const int32_t *chosen, int w
     if (col < width) out[(size_t)blockIdx.x * width + col] = row[col];
 }
 
-__global__ void gate_rows_kernel(const float *in, int width, puna_activation act, const float *residual, float *out) {
+__global__ void gate_rows_kernel(const float *in, int width, puna_cuda_gating gating, const float *residual,
+                                 float *out) {
     admit_next();
     await_inputs();
     const size_t row = blockIdx.x;
     for (int col = threadIdx.x; col < width; col += blockDim.x) {
-        const float gate = in[2 * row * width + col], up = in[(2 * row + 1) * width + col];
-        const float activated = act == PUNA_ACT_NONE ? gate : Activation(act)(gate);
-        out[row * width + col] = activated * up + (residual ? residual[row * width + col] : 0);
+        const float2 pair = {in[2 * row * width + col], in[(2 * row + 1) * width + col]};
+        out[row * width + col] = Activation(gating).gate(pair) + (residual ? residual[row * width + col] : 0);
     }
 }
 
@@ -183,9 +183,9 @@ void puna_cuda_add_terms(puna_cuda_queue *queue, const puna_cuda_terms *terms, c
     launch(queue, add_terms_kernel, block_per_row(*rows), *terms, *rows, *out);
 }
 
-void puna_cuda_gate_rows(puna_cuda_queue *queue, const float *in, int rows, int width, puna_activation act,
+void puna_cuda_gate_rows(puna_cuda_queue *queue, const float *in, int rows, int width, puna_cuda_gating gating,
                          const float *residual, float *out) {
-    launch(queue, gate_rows_kernel, {dim3(rows), THREADS}, in, width, act, residual, out);
+    launch(queue, gate_rows_kernel, {dim3(rows), THREADS}, in, width, gating, residual, out);
 }
 
 void puna_cuda_select_rows(puna_cuda_queue *queue, const float *in, const int32_t *chosen, int rows, int width,

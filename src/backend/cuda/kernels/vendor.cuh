@@ -3,8 +3,16 @@
 
 #include <cuda_fp16.h>
 #include <stdint.h>
+#include <string.h>
 
 #define DEVICE __device__ __forceinline__
+/* For the host too. */
+#define ANYWHERE __host__ __device__ __forceinline__
+#ifdef __CUDA_ARCH__
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL
+#endif
 
 constexpr int WARP = 32;
 
@@ -40,9 +48,37 @@ DEVICE unsigned warp_max(unsigned value) {
 /* ---- Arithmetic ---- */
 
 /* (value & mask) | bits, in one instruction. */
-DEVICE uint32_t mask_and_set(uint32_t value, uint32_t mask, uint32_t bits) {
+ANYWHERE uint32_t mask_and_set(uint32_t value, uint32_t mask, uint32_t bits) {
+#ifdef __CUDA_ARCH__
     asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(value) : "r"(mask), "r"(bits));
     return value;
+#else
+    return (value & mask) | bits;
+#endif
+}
+
+/* Byte i of the result is the one of these eight that nibble i of `selectors` names. Those nibbles must be below 8:
+ * unlike __byte_perm, this spends nothing on masking them. */
+ANYWHERE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
+    uint32_t picked = 0;
+#ifdef __CUDA_ARCH__
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selectors));
+#else
+    for (int i = 0; i < 4; i++) {
+        const uint32_t selector = selectors >> 4 * i & 15;
+        picked |= (selector < 8 ? (selector < 4 ? low : high) >> selector % 4 * 8 & 0xff : 0xff) << 8 * i;
+    }
+#endif
+    return picked;
+}
+
+/* Other threads may be setting other bits of the word. */
+ANYWHERE void set_bits(uint32_t *word, uint32_t bits) {
+#ifdef __CUDA_ARCH__
+    atomicOr(word, bits);
+#else
+    *word |= bits;
+#endif
 }
 
 DEVICE float fast_exp2(float x) {
@@ -122,7 +158,11 @@ DEVICE void publish_shared() {
 #define OWN_SHARED "shared::cluster"
 #endif
 
-/* Lives in shared memory, and opens each time that a set number of deliveries has arrived there. */
+/* Lives in shared memory, and opens each time that a set number of deliveries has arrived there.
+ *
+ * Turing has no such barrier, so there it is a count that only grows, with a fence before each addition and after each
+ * wait. Rounds cannot mix, as no warp delivers for a round before the gate has opened for the last. compute-sanitizer's
+ * racecheck knows barriers but not fences, so it reports the count and all that passes through the gate as hazards. */
 struct Gate {
     uint64_t state;
 
