@@ -3,10 +3,14 @@
 
 #include "tokenizer/pipeline.h"
 
+enum { SPACE_MARK_INDEX = 128, COMMON }; /* the common characters are ASCII and the space mark */
+static const uint32_t NO_RANK = UINT32_MAX;
+
 typedef struct {
     puna_bpe options;
-    bool drops_unknown;    /* the vocabulary has no way to write an unknown character */
-    bool joins_space[256]; /* whether some token has this byte just before a space mark */
+    bool drops_unknown;                    /* the vocabulary has no way to write an unknown character */
+    bool joins_space[256];                 /* whether some token has this byte just before a space mark */
+    uint32_t common_ranks[COMMON][COMMON]; /* nearly half of all pairs are of these */
 } bpe_model;
 
 /* Symbols are kept at the offset where they start. */
@@ -36,6 +40,7 @@ typedef struct {
     uint32_t *heap;
     uint32_t n_pairs, n_chains;
     uint32_t latest[1 << OPEN_CHAIN_BITS]; /* by a hash of the rank, the pair that the next may follow */
+    const bpe_model *model;
 } merger;
 
 static uint64_t order_at(const merger *m, size_t place) { return m->pairs[m->heap[place]].order; }
@@ -79,21 +84,33 @@ static uint32_t rank_of_score(double score) {
     return bits >> 31 ? bits : INT32_MAX - bits;
 }
 
+static inline int common_index(puna_str text) {
+    if (text.length == 1 && (uint8_t)text.data[0] < SPACE_MARK_INDEX) return (uint8_t)text.data[0];
+    return text.length == 3 && memcmp(text.data, PUNA_SPACE_MARK, 3) == 0 ? SPACE_MARK_INDEX : -1;
+}
+
+static uint32_t rank_of_pair(const merger *m, puna_str both, size_t left_length) {
+    if (!m->options->merges) {
+        const puna_token token = puna_vocabulary_word(m->t, both);
+        return token >= 0 ? rank_of_score(m->t->scores[token]) : NO_RANK;
+    }
+    memcpy(m->key, both.data, left_length);
+    m->key[left_length] = m->options->separator;
+    memcpy(m->key + left_length + 1, both.data + left_length, both.length - left_length);
+    const int32_t rank = puna_index_find(&m->t->merges, (puna_str){m->key, both.length + 1});
+    return rank >= 0 ? (uint32_t)rank : NO_RANK;
+}
+
 /* Queues the symbol at `start` and the next, if they can merge. */
 static void consider(merger *m, uint32_t start) {
     const uint32_t middle = m->symbols[start].end;
     if (middle == m->word.length) return;
     const uint32_t end = m->symbols[middle].end;
-    if (m->options->merges) {
-        memcpy(m->key, m->word.data + start, middle - start);
-        m->key[middle - start] = m->options->separator;
-        memcpy(m->key + (middle - start) + 1, m->word.data + middle, end - middle);
-        const int32_t rank = puna_index_find(&m->t->merges, (puna_str){m->key, end - start + 1});
-        if (rank >= 0) push(m, (uint32_t)rank, start, end);
-    } else {
-        const puna_token token = puna_vocabulary_word(m->t, puna_str_part(m->word, start, end));
-        if (token >= 0) push(m, rank_of_score(m->t->scores[token]), start, end);
-    }
+    const int left = common_index(puna_str_part(m->word, start, middle)),
+              right = common_index(puna_str_part(m->word, middle, end));
+    const uint32_t rank = left >= 0 && right >= 0 ? m->model->common_ranks[left][right]
+                                                  : rank_of_pair(m, puna_str_part(m->word, start, end), middle - start);
+    if (rank != NO_RANK) push(m, rank, start, end);
 }
 
 static void merge_all(merger *m) {
@@ -159,7 +176,7 @@ static void encode_word(puna_encoder *e, const puna_step *step, puna_str word) {
     if (model->drops_unknown) word = known_characters(e, step, word);
     if (word.length == 0) return;
 
-    merger m = {.t = e->t, .options = &model->options, .word = word};
+    merger m = {.t = e->t, .options = &model->options, .word = word, .model = model};
     m.symbols = puna_encoder_scratch(e, 0, word.length, sizeof *m.symbols);
     m.key = puna_encoder_scratch(e, 1, word.length + 1, 1);
     const size_t most_pairs = 3 * word.length; /* one for each character, and two for each merge */
@@ -198,6 +215,26 @@ static void add_space_cuts(puna_draft *d, bpe_model *model) {
     puna_chain_step(d, (puna_step){.run = cut_at_spaces, .data = model});
 }
 
+static size_t spell_common(int index, char *text) {
+    if (index == SPACE_MARK_INDEX)
+        memcpy(text, PUNA_SPACE_MARK, sizeof PUNA_SPACE_MARK);
+    else
+        text[0] = (char)index;
+    return puna_utf8_width(text[0]);
+}
+
+static void rank_common_pairs(const puna_tokenizer *t, bpe_model *model) {
+    char both[8], key[8];
+    const merger m = {.t = t, .options = &model->options, .key = key};
+    for (int left = 0; left < COMMON; left++) {
+        const size_t middle = spell_common(left, both);
+        for (int right = 0; right < COMMON; right++) {
+            const size_t length = middle + spell_common(right, both + middle);
+            model->common_ranks[left][right] = rank_of_pair(&m, (puna_str){both, length}, middle);
+        }
+    }
+}
+
 void puna_chain_bpe(puna_draft *d, const puna_bpe *options) {
     puna_tokenizer *t = d->t;
     if (options->n_merges > PUNA_INDEX_LIMIT)
@@ -207,6 +244,8 @@ void puna_chain_bpe(puna_draft *d, const puna_bpe *options) {
     model->options = *options;
     model->drops_unknown = t->unknown < 0 && !puna_vocabulary_has_bytes(t);
     if (options->merges && !puna_index_build(&t->merges, options->merges, options->n_merges)) puna_give_up_memory(d);
+    if (d->status != PUNA_OK) return;
+    rank_common_pairs(t, model);
 
     const bool has_space_mark = puna_vocabulary_word(t, puna_str_of(PUNA_SPACE_MARK)) >= 0;
     if (has_space_mark && !t->notation.byte_level && !options->whole_words && !model->drops_unknown)

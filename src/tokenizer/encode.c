@@ -77,7 +77,7 @@ struct puna_recent_word {
     char text[54];
 };
 
-enum { BYTES_PER_RECENT_WORD = 64, MOST_RECENT_WORDS = 1 << 15 };
+enum { BYTES_PER_RECENT_WORD = 16, MOST_RECENT_WORDS = 1 << 15 };
 
 static void recall_word(puna_encoder *e, const puna_step *step, puna_str word) {
     if (word.length > sizeof e->recent->text) {
