@@ -175,7 +175,7 @@ static void add_space_marks(source s, bool prefix_by_default) {
     notation->space = mark;
     notation->byte_tokens = true;
     notation->leading_space = always || first;
-    puna_chain_replace(s.d, puna_draft_literal(s.d, puna_str_of(" ")), mark);
+    puna_chain_replace_spaces(s.d, mark);
     if (always || first) puna_chain_prefix(s.d, mark, always ? PUNA_PREFIX_ALWAYS : PUNA_PREFIX_IF_MISSING_AT_START);
     puna_draft_byte_fallback(s.d);
 }

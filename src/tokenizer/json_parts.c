@@ -70,7 +70,10 @@ static void read_form(puna_draft *d, const json_t *part) {
 
 static void read_replace(puna_draft *d, const json_t *part) {
     const puna_str content = read_text(d, part, "content");
-    puna_chain_replace(d, read_pattern(d, part), content);
+    if (puna_str_is(puna_json_str(json_object_get(json_object_get(part, "pattern"), "String")), " "))
+        puna_chain_replace_spaces(d, content);
+    else
+        puna_chain_replace(d, read_pattern(d, part), content);
 }
 
 static void read_prepend(puna_draft *d, const json_t *part) {
@@ -146,7 +149,7 @@ static size_t read_prepend_scheme(puna_draft *d, const json_t *part) {
 static void read_metaspace(puna_draft *d, const json_t *part) {
     const puna_str mark = read_text(d, part, "replacement");
     const size_t scheme = read_prepend_scheme(d, part);
-    puna_chain_replace(d, puna_draft_literal(d, puna_str_of(" ")), mark);
+    puna_chain_replace_spaces(d, mark);
     if (scheme != PREPEND_NEVER)
         puna_chain_prefix(d, mark, scheme == PREPEND_FIRST ? PUNA_PREFIX_IF_MISSING_AT_START : PUNA_PREFIX_IF_MISSING);
     if (puna_draft_flag(d, part, "split", true)) puna_chain_split(d, puna_draft_literal(d, mark), PUNA_SPLIT_JOIN_NEXT);

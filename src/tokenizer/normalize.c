@@ -4,7 +4,7 @@
 
 #include "tokenizer/pipeline.h"
 
-enum { LONGEST_REPLACEMENT = 256 };
+enum { LONGEST_REPLACEMENT = 256, LONGEST_CHARACTER = 4 };
 
 /* With the option set, a match stays, between two copies of the text. */
 static void replace(puna_encoder *e, const puna_step *step, puna_str text) {
@@ -29,6 +29,32 @@ void puna_chain_replace(puna_draft *d, puna_regex *regex, puna_str replacement) 
     if (replacement.length > LONGEST_REPLACEMENT)
         puna_give_up(d, PUNA_ERR_LIMIT, "a replacement is longer than %d bytes", LONGEST_REPLACEMENT);
     puna_chain_step(d, (puna_step){.run = replace, .regex = regex, .text = puna_draft_copy(d, replacement)});
+}
+
+static void replace_spaces(puna_encoder *e, const puna_step *step, puna_str text) {
+    puna_buf *out = puna_encoder_buffer(e, step);
+    char part[1024];
+    size_t used = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        if (used + LONGEST_CHARACTER > sizeof part) {
+            puna_buf_add(out, part, used);
+            used = 0;
+        }
+        if (text.data[i] != ' ') {
+            part[used++] = text.data[i];
+            continue;
+        }
+        for (size_t at = 0; at < step->text.length; at++) part[used++] = step->text.data[at];
+    }
+    puna_buf_add(out, part, used);
+    puna_encoder_pass_buffer(e, step);
+}
+
+void puna_chain_replace_spaces(puna_draft *d, puna_str replacement) {
+    if (replacement.length > LONGEST_CHARACTER)
+        puna_chain_replace(d, puna_draft_literal(d, puna_str_of(" ")), replacement);
+    else
+        puna_chain_step(d, (puna_step){.run = replace_spaces, .text = puna_draft_copy(d, replacement)});
 }
 
 void puna_chain_delete(puna_draft *d, const char *pattern) {

@@ -202,6 +202,8 @@ enum { PUNA_NFD = 0, PUNA_NFC = 1, PUNA_NFKD = 2, PUNA_NFKC = PUNA_NFC | PUNA_NF
 enum { PUNA_BERT_CLEAN = 1, PUNA_BERT_SPACE_CHINESE = 2, PUNA_BERT_STRIP_ACCENTS = 4, PUNA_BERT_LOWERCASE = 8 };
 
 void puna_chain_replace(puna_draft *d, puna_regex *regex, puna_str replacement);
+/* The same for each space, without a search. */
+void puna_chain_replace_spaces(puna_draft *d, puna_str replacement);
 void puna_chain_delete(puna_draft *d, const char *pattern);
 void puna_chain_prefix(puna_draft *d, puna_str prefix, size_t when);
 void puna_chain_unicode(puna_draft *d, size_t form);
