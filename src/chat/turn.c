@@ -301,3 +301,8 @@ puna_status puna_chat_turn_end_reasoning(puna_chat_turn *turn, puna_error *err) 
     turn->request.rules.may_reason = false;
     return status;
 }
+
+void puna_chat_turn_spend_budget(puna_chat_turn *turn) {
+    turn->request.settings.has_budget = true;
+    turn->request.settings.budget = 0;
+}

@@ -39,3 +39,5 @@ bool puna_chat_turn_is_over_budget(const puna_chat_turn *turn);
 /* Closes open reasoning, after the budget's message. The prompt then holds all tokens so far and those that close it,
  * so generation goes on from there, with a new grammar. */
 puna_status puna_chat_turn_end_reasoning(puna_chat_turn *turn, puna_error *err);
+/* Makes the turn over budget as soon as it is reasoning. */
+void puna_chat_turn_spend_budget(puna_chat_turn *turn);

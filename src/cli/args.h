@@ -26,7 +26,7 @@ typedef struct {
     const char *cache_type_k, *cache_type_v;
     puna_int_arg threads;
 
-    const char *hf_file, *hf_token;
+    const char *hf_file, *hf_token, *model_url;
     bool offline;
     puna_int_arg batch_threads, context, parallel;
 
@@ -55,8 +55,13 @@ typedef struct {
     bool raw, expand_escapes, display_prompt, show_control_tokens, show_timings;
 
     struct {
-        bool wanted, single_turn, multiline, simple, keep_history;
+        bool wanted, single_turn, multiline, simple, keep_history, waits_first;
+        const char *input_prefix, *input_suffix, *server;
     } chat;
+
+    puna_text_list stops;
+    bool context_shift;
+    puna_int_arg keep;
 
     uint64_t seed;
     puna_int_arg max_tokens, top_k, penalty_window;
@@ -96,15 +101,18 @@ typedef struct {
 
     struct {
         const char *hosts, *prefix, *origins, *aliases, *api_keys, *api_key_file, *key_file, *certificate_file;
-        puna_int_arg port, timeout, ping_interval, keep;
+        puna_int_arg port, timeout, ping_interval;
         puna_real_arg stall_timeout;
-        bool page, slots, metrics, context_shift, cache_prompt, prefill;
+        bool page, slots, metrics, cache_prompt, prefill, suffix_first;
+        const char *page_folder;
     } serve;
 
     puna_tool_args tool;
 
-    bool help, version, list_devices, list_cache, verbose, log_disable;
+    bool help, version, list_devices, list_cache, prints_flags, verbose, log_disable;
     puna_int_arg verbosity;
     const char *log_file;
     const char *notices; /* a line for each flag that was ignored and each file of settings, or NULL */
 } puna_args;
+
+static inline bool puna_args_want_chat(const puna_args *args) { return args->chat.wanted || args->chat.waits_first; }

@@ -19,7 +19,7 @@ typedef struct {
     const puna_reporter *reporter;
     puna_buf files; /* waiting for a message */
     bool is_typed;  /* a person is there to read an error and try again */
-    bool is_over;
+    bool is_opening, is_over;
 } chat;
 
 typedef struct {
@@ -36,11 +36,16 @@ static command command_in(puna_str line) {
 }
 
 static puna_status say(chat *c, puna_str text, puna_error *err) {
+    const puna_args *args = c->conversation->args;
+    const bool is_framed = c->conversation->keeps_text && !c->is_opening;
+    if (is_framed && args->chat.input_prefix) puna_conversation_add_typed(args, args->chat.input_prefix, &c->files);
     puna_buf_add(&c->files, text.data, text.length);
+    if (is_framed) puna_buf_add_text(&c->files, "\n");
+    if (is_framed && args->chat.input_suffix) puna_conversation_add_typed(args, args->chat.input_suffix, &c->files);
     const puna_status status =
         c->files.failed ? puna_fail_memory(err) : puna_conversation_say(c->conversation, puna_buf_str(&c->files), err);
     puna_buf_free(&c->files);
-    c->is_over = status == PUNA_OK && c->conversation->args->chat.single_turn;
+    c->is_over = status == PUNA_OK && args->chat.single_turn;
     return status;
 }
 
@@ -80,6 +85,18 @@ static puna_status take_turn(chat *c, puna_str line, command typed, puna_error *
     return PUNA_OK;
 }
 
+static puna_status open_with(chat *c, puna_str prompt, puna_error *err) {
+    if (c->conversation->args->chat.waits_first) {
+        puna_buf_add(&c->files, prompt.data, prompt.length);
+        if (!c->conversation->keeps_text) puna_buf_add_text(&c->files, "\n\n");
+        return PUNA_OK;
+    }
+    c->is_opening = true;
+    const puna_status status = take_turn(c, prompt, (command){0}, err);
+    c->is_opening = false;
+    return status;
+}
+
 puna_status puna_chat(puna_conversation *conversation, puna_str opening, puna_error *err) {
     chat c = {conversation, &conversation->args->console->reporter, .is_typed = puna_is_terminal(stdin)};
     puna_editor *editor;
@@ -90,7 +107,7 @@ puna_status puna_chat(puna_conversation *conversation, puna_str opening, puna_er
     }
 
     puna_buf input = {0};
-    puna_status status = opening.length ? take_turn(&c, opening, (command){0}, err) : PUNA_OK;
+    puna_status status = opening.length ? open_with(&c, opening, err) : PUNA_OK;
     while (status == PUNA_OK && !c.is_over && puna_editor_read(editor, &input)) {
         const puna_str line = puna_buf_str(&input);
         if (input.failed)

@@ -19,6 +19,8 @@ static const puna_command commands[] = {
      "Render a chat template, or parse a reply to its prompt", "chat.jinja chat.json --parse reply.txt"},
     {"fit", PUNA_CMD_FIT, puna_fit_main, NULL, "Show how a model would be placed in memory, without loading it",
      "-m model.gguf -c 32768"},
+    {"download", PUNA_CMD_DOWNLOAD, puna_download_main, NULL, "Download a model, and print its path",
+     "-hf unsloth/Qwen3-0.6B-GGUF:Q4_K_M"},
     {"devices", PUNA_CMD_DEVICES, puna_devices_main, NULL, "List the GPUs and CPU instruction sets", NULL},
     {"check", PUNA_CMD_CHECK, puna_check_main, NULL, "Compare every operation on every device with the reference code",
      "--device CPU --filter matmul"},

@@ -16,6 +16,7 @@ enum {
     PUNA_CMD_SERVE = 1 << 9,
     PUNA_CMD_PERPLEXITY = 1 << 10,
     PUNA_CMD_IMATRIX = 1 << 11,
+    PUNA_CMD_DOWNLOAD = 1 << 20,
     PUNA_CMD_ALL = 0xffffff
 };
 
@@ -39,6 +40,7 @@ puna_status puna_batched_bench_main(const puna_args *args, puna_error *err);
 puna_status puna_tokenize_main(const puna_args *args, puna_error *err);
 puna_status puna_template_main(const puna_args *args, puna_error *err);
 puna_status puna_fit_main(const puna_args *args, puna_error *err);
+puna_status puna_download_main(const puna_args *args, puna_error *err);
 puna_status puna_devices_main(const puna_args *args, puna_error *err);
 puna_status puna_check_main(const puna_args *args, puna_error *err);
 puna_status puna_help_main(const puna_args *args, puna_error *err);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/load.h"
+#include "cli/remote.h"
 #include "cli/reply.h"
 #include "cli/text.h"
 
@@ -75,8 +76,11 @@ static puna_status read_system_prompt(puna_conversation *c, puna_error *err) {
 }
 
 static puna_status choose_format(puna_conversation *c, puna_error *err) {
-    c->is_raw = c->args->raw || !c->model->chat_template;
-    if (c->args->raw || c->model->chat_template) return PUNA_OK;
+    const puna_args *args = c->args;
+    const bool has_frame = args->chat.input_prefix || args->chat.input_suffix;
+    c->is_raw = args->raw || has_frame || !c->model->chat_template;
+    c->keeps_text = c->is_raw && (has_frame || c->n_stops > 0 || args->chat.waits_first);
+    if (args->raw || has_frame || c->model->chat_template) return PUNA_OK;
     const puna_error *why = &c->model->template_error;
     if (c->model->template_is_broken)
         return puna_fail(err, why->status, "%s; give another with --chat-template-file, or use --raw", why->message);
@@ -89,6 +93,11 @@ puna_status puna_conversation_open(puna_conversation *c, puna_error *err) {
     PUNA_TRY(puna_chat_settings_read(c->args, &c->variables, &c->settings, err));
     if (!(c->messages = json_array())) return puna_fail_memory(err);
     PUNA_TRY(read_system_prompt(c, err));
+    if (c->args->chat.server) {
+        puna_log(&c->args->console->reporter, PUNA_LOG_INFO, "The server's model, sampling and limits apply.");
+        return PUNA_OK;
+    }
+    PUNA_TRY(puna_steering_read_stops(c->args, &c->stops, &c->n_stops, err));
     PUNA_TRY(puna_load_model(c->args, &c->model, NULL, err));
     PUNA_TRY(puna_steering_read(&c->steering, c->args, c->model, &c->request, err));
     /* GBNF describes the whole reply, reasoning included. */
@@ -104,7 +113,7 @@ static puna_status fail_transcript(const puna_conversation *c, puna_error *err) 
 }
 
 puna_status puna_conversation_start(puna_conversation *c, puna_error *err) {
-    PUNA_TRY(puna_load_engine(c->args, c->model, c->args->context.value, 1, &c->engine, err));
+    if (c->model) PUNA_TRY(puna_load_engine(c->args, c->model, c->args->context.value, 1, &c->engine, err));
     if (!c->args->transcript) return PUNA_OK;
     c->transcript = fopen(c->args->transcript, "w");
     return c->transcript ? PUNA_OK : fail_transcript(c, err);
@@ -133,7 +142,7 @@ static size_t system_messages(const puna_conversation *c) { return c->args->syst
 
 void puna_conversation_clear(puna_conversation *c) { keep_messages(c, system_messages(c)); }
 
-/* Only the latest turn, after the system prompt. */
+/* The system prompt, and then the latest turn or all of them. */
 static puna_status raw_prompt(const puna_conversation *c, puna_prompt **out, puna_error *err) {
     puna_buf text = {0};
     if (system_messages(c)) {
@@ -141,8 +150,11 @@ static puna_status raw_prompt(const puna_conversation *c, puna_prompt **out, pun
         puna_buf_add(&text, system.data, system.length);
         puna_buf_add_text(&text, "\n\n");
     }
-    const puna_str turn = content_of(json_array_get(c->messages, json_array_size(c->messages) - 1));
-    puna_buf_add(&text, turn.data, turn.length);
+    const size_t count = json_array_size(c->messages);
+    for (size_t i = c->keeps_text ? system_messages(c) : count - 1; i < count; i++) {
+        const puna_str turn = content_of(json_array_get(c->messages, i));
+        puna_buf_add(&text, turn.data, turn.length);
+    }
     const puna_status status = text.failed ? puna_fail_memory(err)
                                            : puna_prompt_from_text(c->model, puna_buf_str(&text).data, text.length,
                                                                    PUNA_ADD_SPECIAL | PUNA_PARSE_SPECIAL, out, err);
@@ -163,14 +175,15 @@ static puna_status continue_text(puna_conversation *c, puna_error *err) {
 
 /* Adds the model's turn. */
 static puna_status answer(puna_conversation *c, puna_error *err) {
+    if (!c->model) return puna_remote_answer(c->args, c->messages, err);
     if (c->is_raw) return continue_text(c, err);
     json_t *request = json_pack("{s:o, s:O?}", "messages", json_copy(c->messages), "json_schema", c->steering.schema);
     if (!request) return puna_fail_memory(err);
     puna_chat_turn *turn;
     puna_status status = puna_chat_turn_begin(c->model->chat_template, &c->settings, request, &turn, err);
-    if (status == PUNA_OK) status = puna_reply_print_turn(c, turn, err);
-    if (status == PUNA_OK &&
-        json_array_append_new(c->messages, puna_chat_reply_message(puna_chat_turn_reply(turn))) != 0)
+    puna_chat_reply shown;
+    if (status == PUNA_OK) status = puna_reply_print_turn(c, turn, &shown, err);
+    if (status == PUNA_OK && json_array_append_new(c->messages, puna_chat_reply_message(&shown)) != 0)
         status = puna_fail_memory(err);
     puna_chat_turn_free(turn);
     json_decref(request);

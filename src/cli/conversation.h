@@ -9,10 +9,13 @@ typedef struct {
     const puna_args *args;
     json_t *variables; /* for the chat template */
     json_t *messages;  /* the system prompt if there is one, then the user and the model in turn */
-    puna_model *model;
+    puna_model *model; /* this and the engine are NULL with --server-base */
     puna_engine *engine;
     puna_chat_settings settings;
-    bool is_raw; /* no template: the model continues each text on its own */
+    bool is_raw;     /* no template: the model continues each text on its own */
+    bool keeps_text; /* it continues all the turns so far instead, as one text */
+    const puna_str *stops;
+    size_t n_stops;
     puna_request_options request;
     puna_steering steering;
     FILE *transcript; /* or NULL */

@@ -7,7 +7,8 @@ puna_status puna_fit_main(const puna_args *args, puna_error *err) {
     PUNA_TRY(puna_load_model(args, &model, NULL, err));
     const puna_load_options options = puna_load_options_of(args);
     puna_buf plan = {0};
-    const puna_status status = puna_engine_describe_fit(model, &options.engine, &options.placement, &plan, err);
+    const puna_status status = (args->prints_flags ? puna_engine_describe_flags : puna_engine_describe_fit)(
+        model, &options.engine, &options.placement, &plan, err);
     puna_console_write(args->console, puna_buf_str(&plan));
     puna_buf_free(&plan);
     puna_model_free(model);

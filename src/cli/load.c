@@ -19,7 +19,12 @@ static bool is_missing_repository(const char *path) {
 puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err) {
     const puna_reporter *reporter = &args->console->reporter;
     *out = (puna_hub_model){0};
-    if (args->model.text && !args->model.is_reference) {
+    /* With both, llama.cpp downloads to the path of -m unless the file is there. */
+    const bool is_local = args->model.text && !args->model.is_reference;
+    const bool uses_url = args->model_url && !args->model.is_reference &&
+                          !(is_local && puna_path_kind_of(args->model.text) == PUNA_PATH_FILE);
+    if (uses_url && is_local) puna_log(reporter, PUNA_LOG_INFO, "ignoring -m: downloads are kept in the cache");
+    if (is_local && !uses_url) {
         if (args->hf_file) puna_log(reporter, PUNA_LOG_WARNING, "ignoring --hf-file, since -m names the model");
         if (is_missing_repository(args->model.text))
             return puna_fail(err, PUNA_ERR_IO, "%s: no such file or folder; for a model on the hub, write -hf %s",
@@ -27,11 +32,12 @@ puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_erro
         out->path = puna_strdup(args->model.text);
         return out->path ? PUNA_OK : puna_fail_memory(err);
     }
-    if (!args->model.text) {
+    if (!args->model.text && !uses_url) {
         puna_log(reporter, PUNA_LOG_INFO, "No model named, so using " PUNA_DEFAULT_REPO ", which is tiny.");
         puna_log(reporter, PUNA_LOG_INFO, "For better answers try -hf " LARGER_REPO ", or -m FILE.gguf.");
     }
     const puna_hub_request request = {.repo = args->model.text ? args->model.text : PUNA_DEFAULT_REPO,
+                                      .url = uses_url ? args->model_url : NULL,
                                       .file = args->hf_file,
                                       .token = args->hf_token,
                                       .offline = args->offline,
@@ -49,12 +55,8 @@ static puna_status read_template(const puna_args *args, puna_buf *out, puna_erro
     else
         puna_buf_add_text(out, source.text);
     if (out->failed) return puna_fail_memory(err);
-    /* llama.cpp also takes names such as "llama3", which as Jinja would make that one word the whole prompt. */
-    if (!strchr(puna_buf_str(out).data, '{'))
-        return puna_fail(err, PUNA_ERR_ARGUMENT,
-                         "'%.200s' holds no Jinja, and there are no built-in templates: give the source with "
-                         "--chat-template or its file with --chat-template-file, or use the model's own",
-                         source.text);
+    if (source.is_reference && !strchr(puna_buf_str(out).data, '{'))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "%.200s holds no Jinja", source.text);
     return PUNA_OK;
 }
 

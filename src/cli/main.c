@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/llama_names.h"
 #include "cli/options.h"
 #include "cli/words.h"
 #include "hub/hub.h"
@@ -47,49 +48,12 @@ static puna_status read_lone_flag(const char *flag, puna_args *args, puna_error 
     return puna_fail(err, PUNA_ERR_ARGUMENT, "a command goes before the flags, as in 'puna run %.200s ...'", flag);
 }
 
-/* What Puna does when a link gives it the name of one of llama.cpp's programs. */
-typedef struct {
-    const char *name, *command;
-    bool expands_escapes, is_raw;
-} llama_program;
-
-/* `*out` is NULL for a name that is not of that kind. */
-static puna_status find_llama_program(const char *path, const llama_program **out, puna_error *err) {
-    static const llama_program programs[] = {
-        {"llama-server", "serve", false, false},
-        {"llama-cli", "run", true, false},
-        {"llama-completion", "run", true, true},
-        {"llama-bench", "bench", false, false},
-        {"llama-batched-bench", "batched-bench", false, false},
-        {"llama-tokenize", "tokenize", false, false},
-    };
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    *out = NULL;
-    for (size_t i = 0; i < PUNA_COUNT(programs); i++)
-        if (strcmp(name, programs[i].name) == 0) *out = &programs[i];
-    if (*out || !puna_str_starts(puna_str_of(name), "llama-")) return PUNA_OK;
-    return puna_fail(err, PUNA_ERR_UNSUPPORTED, "%.200s is not implemented; 'puna help' lists what is", name);
-}
-
-static puna_status read_as(const llama_program *program, int argc, char **argv, puna_args *args,
-                           const puna_command **command, puna_error *err) {
-    args->expand_escapes = program->expands_escapes;
-    args->raw = args->display_prompt = program->is_raw;
-    PUNA_TRY(puna_command_named(program->command, command, err));
-    PUNA_TRY(puna_args_parse(args, *command, argc - 1, argv + 1, err));
-    if (program->is_raw && args->chat.wanted) args->raw = args->display_prompt = false;
-    if ((*command)->bit == PUNA_CMD_SERVE && !args->model.text && !args->help && !args->version && !args->list_devices)
-        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "router mode is not implemented; name a model with -m or -hf");
-    return start_logging(args, err);
-}
-
 static puna_status dispatch(int argc, char **argv, puna_args *args, puna_error *err) {
     const char *first = argc > 1 ? argv[1] : "--help";
     const puna_command *command = NULL;
-    const llama_program *program;
-    PUNA_TRY(find_llama_program(argc ? argv[0] : "", &program, err));
-    if (program) {
-        PUNA_TRY(read_as(program, argc, argv, args, &command, err));
+    if (argc > 0 && puna_is_llama_name(argv[0])) {
+        PUNA_TRY(puna_read_as_llama(argc, argv, args, &command, err));
+        PUNA_TRY(start_logging(args, err));
     } else if (first[0] == '-') {
         PUNA_TRY(read_lone_flag(first, args, err));
     } else {

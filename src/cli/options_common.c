@@ -7,6 +7,8 @@ static const puna_option model_options[] = {
      .help = "A GGUF file or a Hugging Face folder"},
     {"-hf -hfr --hf-repo", "USER/REPO[:QUANT]", MODEL, FIELD(REFERENCE, model), .env = "HF_REPO", .swept = true,
      .help = "A model on the Hugging Face hub, downloaded once"},
+    {"-mu --model-url", "URL", MODEL, FIELD(TEXT, model_url), .env = "MODEL_URL",
+     .help = "A GGUF file on any web server, downloaded once"},
     {"-hff --hf-file", "NAME", MODEL, FIELD(TEXT, hf_file), .env = "HF_FILE",
      .help = "The exact file to take from that repository"},
     {"-hft --hf-token", "TOKEN", MODEL, FIELD(TEXT, hf_token),
@@ -154,8 +156,7 @@ static const puna_option ignored_options[] = {
 };
 
 static const puna_option refused_options[] = {
-    {"-mu --model-url -dr --docker-repo", "NAME", MODEL, REFUSED("downloading from anywhere but a Hugging Face hub"),
-     .env = "MODEL_URL DOCKER_REPO"},
+    {"-dr --docker-repo", "NAME", MODEL, REFUSED("downloading from a Docker registry"), .env = "DOCKER_REPO"},
     {"-sm --split-mode", "MODE", ENGINE, REFUSED("splitting over several GPUs"), .env = "SPLIT_MODE",
      .harmless = "none|layer"},
     {"-ts --tensor-split", "SHARES", ENGINE, REFUSED("splitting over several GPUs"), .env = "TENSOR_SPLIT",

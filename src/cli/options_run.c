@@ -45,6 +45,13 @@ static const puna_option prompt_options[] = {
 static const puna_option chat_options[] = {
     {"-cnv --conversation -i --interactive", NULL, RUN, FIELD(SWITCH, chat.wanted),
      .help = "Chat after answering the prompt; each piped line is a message"},
+    {"-if --interactive-first", NULL, RUN, FIELD(SWITCH, chat.waits_first),
+     .help = "Chat, and send the prompt only with the first message"},
+    {"--in-prefix", "TEXT", RUN, FIELD(TEXT, chat.input_prefix),
+     .help = "Use no chat template, and put this before each typed message"},
+    {"--in-suffix", "TEXT", RUN, FIELD(TEXT, chat.input_suffix), .help = "The same, after the message's line"},
+    {"--server-base", "URL", RUN, FIELD(TEXT, chat.server),
+     .help = "Talk to a running server, with its model and settings; LLAMA_API_KEY holds the key"},
     {"-st --single-turn", NULL, RUN, FIELD(SWITCH, chat.single_turn), .help = "Leave after the first reply"},
     {"-mli --multiline-input", NULL, RUN, FIELD(SWITCH, chat.multiline),
      .help = "Enter starts a new line, and a line that ends in \\ sends the message"},
@@ -73,6 +80,11 @@ static const puna_option sampling_options[] = {
      .help = "Subtract X for each time that a token was seen (default: 0)"},
     {"--repeat-last-n", "N", REPLY, RANGE(INT, penalty_window, -1, INT32_MAX),
      .help = "How many tokens count as recent; -1 is all (default: the model's, or 64)"},
+    {"-r --reverse-prompt", "TEXT", REPLY, FIELD(TEXTS, stops), .help = "End a reply at this text; may be repeated"},
+    {"--context-shift", NULL, REPLY, FIELD(SWITCH, context_shift), .negative = "--no-context-shift",
+     .env = "CONTEXT_SHIFT", .help = "When a reply fills the context, drop the older half and go on (default: off)"},
+    {"--keep", "N", REPLY, RANGE(INT, keep, -1, INT32_MAX),
+     .help = "Tokens at the start that a shift keeps; -1 is the prompt (default: 0)"},
     {"--ignore-eos", NULL, REPLY, FIELD(SWITCH, ignore_eos), .help = "Never let the model end its reply"},
     {"-l --logit-bias", "ID+BIAS", REPLY, FIELD(JOINED, logit_bias),
      .help = "Add to a token's logit, as in 15043+1 or 15043-inf; may be repeated"},
@@ -136,21 +148,18 @@ static const puna_option ignored_options[] = {
      "-devd --device-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft -td --threads-draft -tbd "
      "--threads-batch-draft -otd --override-tensor-draft -ncmoed --n-cpu-moe-draft",
      "VALUE", REPLY, IGNORED(speculation), .env = "SPEC_TYPE SPEC_DRAFT_MODEL SPEC_DRAFT_HF_REPO"},
-    {"--jinja --no-context-shift --no-mmproj --no-mmproj-auto", NULL, RUN, IGNORED(IMPLIED)},
-    {"--keep", "VALUE", RUN, IGNORED("it tunes a feature that is off")},
+    {"--jinja --no-mmproj --no-mmproj-auto", NULL, RUN, IGNORED(IMPLIED)},
+    {"--no-jinja", NULL, REPLY, IGNORED("all chat templates are Jinja, the built-in ones too")},
     {"--verbose-prompt", NULL, REPLY, IGNORED(LOGGING)},
 };
 
 static const puna_option refused_options[] = {
     {"-mm --mmproj -mmu --mmproj-url --image --audio --video --image-min-tokens --image-max-tokens", "VALUE", REPLY,
      REFUSED("reading images and audio"), .env = "MMPROJ MMPROJ_URL"},
-    {"--context-shift", NULL, RUN, REFUSED("shifting the context"), .env = "CONTEXT_SHIFT"},
-    {"--no-jinja", NULL, REPLY, REFUSED("formatting a chat without Jinja")},
-    {"-r --reverse-prompt --in-prefix --in-suffix --prompt-cache -bf --binary-file", "VALUE", RUN,
-     REFUSED("this mode of llama-completion")},
-    {"-if --interactive-first --in-prefix-bos --prompt-cache-all --prompt-cache-ro", NULL, RUN,
-     REFUSED("this mode of llama-completion")},
-    {"--server-base", "URL", RUN, REFUSED("chatting through a server")},
+    {"-bf --binary-file", "FILE", RUN, REFUSED("a prompt that is not text")},
+    {"--in-prefix-bos", NULL, RUN, REFUSED("a start token before each message")},
+    {"--prompt-cache", "FILE", RUN, REFUSED("saving the cache")},
+    {"--prompt-cache-all --prompt-cache-ro", NULL, RUN, REFUSED("saving the cache")},
 };
 
 static void set_defaults(puna_args *args) {

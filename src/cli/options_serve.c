@@ -32,6 +32,8 @@ static const puna_option server_options[] = {
      .help = "Serve /slots (default: on)"},
     {"--ui --webui", NULL, SERVE, FIELD(SWITCH, serve.page), .negative = "--no-ui --no-webui", .env = "UI WEBUI",
      .help = "Serve the web page (default: on)"},
+    {"--path", "PATH", SERVE, FIELD(TEXT, serve.page_folder), .env = "STATIC_PATH",
+     .help = "Serve the files of this folder in place of that page, to clients without a key too"},
 };
 
 static const puna_option prompt_options[] = {
@@ -44,10 +46,8 @@ static const puna_option engine_options[] = {
      .help = "Sequences that run at once and share the context; the rest wait (default: 4)"},
     {"--cache-prompt", NULL, SERVE, FIELD(SWITCH, serve.cache_prompt), .negative = "--no-cache-prompt",
      .env = "CACHE_PROMPT", .help = "Reuse what other requests have computed of a prompt (default: on)"},
-    {"--context-shift", NULL, SERVE, FIELD(SWITCH, serve.context_shift), .negative = "--no-context-shift",
-     .env = "CONTEXT_SHIFT", .help = "When a reply fills the context, drop the older half and go on (default: off)"},
-    {"--keep", "N", SERVE, RANGE(INT, serve.keep, -1, INT32_MAX),
-     .help = "Tokens at the start that a shift keeps; -1 is the prompt (default: 0)"},
+    {"--spm-infill", NULL, SERVE, FIELD(SWITCH, serve.suffix_first),
+     .help = "Put the suffix before the prefix when infilling, as some models prefer"},
 };
 
 static const puna_option ignored_options[] = {
@@ -70,10 +70,7 @@ static const puna_option refused_options[] = {
     {"--sleep-idle-seconds", "N", SERVE, REFUSED("unloading an idle model"), .harmless = "-1"},
     {"--slot-save-path", "PATH", SERVE, REFUSED("saving slots")},
     {"--media-path", "PATH", SERVE, REFUSED("reading images and audio")},
-    {"--path", "PATH", SERVE, REFUSED("serving files from a folder"), .env = "STATIC_PATH"},
     {"--lora-init-without-apply", NULL, SERVE, REFUSED("applying LoRA adapters")},
-    {"--spm-infill", NULL, SERVE, REFUSED("infilling with the suffix first")},
-    {"-r --reverse-prompt", "TEXT", SERVE, REFUSED("a stop string for all requests")},
     {"--tools --mcp-servers-*", "VALUE", SERVE, REFUSED("running tools on the server"), .env = "TOOLS"},
     {"-ag --agent --ui-mcp-proxy --webui-mcp-proxy", NULL, SERVE, REFUSED("running tools on the server"),
      .env = "AGENT"},

@@ -1,7 +1,9 @@
 #include "cli/reply.h"
 
 #include "base/terminal.h"
+#include "chat/stops.h"
 #include "engine/engine.h"
+#include "engine/shift.h"
 
 static double per_second(int32_t tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
 
@@ -41,17 +43,29 @@ typedef struct {
     puna_buf text;        /* where that goes */
     size_t shown_reasoning, shown_content;
     bool reasoning_is_open; /* its last line has no end yet */
-    bool is_over_budget;
-    puna_event earlier; /* the figures of a request that the budget ended */
+    bool is_over_budget, is_stopped, must_shift;
+    puna_detokenizer detokenizer;
+    puna_tokens window; /* what the engine's sequence holds */
+    int32_t kept;       /* of that, by a shift; -1 if there may be none */
+    puna_event earlier; /* the figures of requests that the budget or the context ended */
 } printer;
 
 static puna_str content_of(const printer *p) {
     return puna_buf_str(p->turn ? &puna_chat_turn_reply(p->turn)->content : &p->text);
 }
 
+/* As in llama.cpp, plain text keeps the stop string, which is often the other speaker's name, and a chat does not. */
+static puna_str cleared_content(printer *p, bool is_last) {
+    const puna_conversation *c = p->conversation;
+    const puna_stop_search found = puna_stops_find(c->stops, c->n_stops, content_of(p), p->shown_content, is_last);
+    p->is_stopped = found.word;
+    return puna_str_part(content_of(p), p->shown_content,
+                         found.clear + (found.word && !p->turn ? found.word->length : 0));
+}
+
 static void show_new_text(printer *p, bool is_last) {
     puna_console *console = p->conversation->args->console;
-    const puna_str content = puna_pattern_tail(content_of(p), p->shown_content);
+    const puna_str content = cleared_content(p, is_last);
     if (p->turn && p->conversation->settings.reasoning_format == PUNA_REASONING_APART) {
         const puna_str reasoning =
             puna_pattern_tail(puna_buf_str(&puna_chat_turn_reply(p->turn)->reasoning), p->shown_reasoning);
@@ -68,9 +82,13 @@ static void show_new_text(printer *p, bool is_last) {
 }
 
 static puna_status take_text(printer *p, const puna_event *event, puna_error *err) {
-
+    const puna_model *model = p->conversation->model;
+    if (event->kind == PUNA_EVENT_TOKEN) PUNA_TRY(puna_tokens_add(&p->window, &event->token, 1, err));
     if (!p->turn) {
-        puna_buf_add(&p->text, event->text, event->text_length);
+        if (event->kind == PUNA_EVENT_END)
+            puna_detokenize_end(&p->detokenizer, &p->text);
+        else if (!puna_model_is_stop(model, event->token))
+            puna_detokenize(model->tokenizer, &p->detokenizer, event->token, &p->text);
         return p->text.failed ? puna_fail_memory(err) : PUNA_OK;
     }
     if (event->kind == PUNA_EVENT_END) return puna_chat_turn_finish(p->turn, err);
@@ -79,7 +97,7 @@ static puna_status take_text(printer *p, const puna_event *event, puna_error *er
     return PUNA_OK;
 }
 
-/* Counts a request that went on after the budget as part of the first. */
+/* Counts a request that went on after the budget or a shift as part of the first. */
 static puna_event total_of(const printer *p, puna_event end) {
     if (p->earlier.kind != PUNA_EVENT_END) return end;
     end.generated_tokens += p->earlier.generated_tokens;
@@ -100,42 +118,65 @@ static puna_status show_event(printer *p, const puna_event *event, size_t prompt
         p->is_over_budget = end.reason == PUNA_END_CANCELLED && (limit < 0 || end.generated_tokens < limit);
         if (p->is_over_budget) p->earlier = end;
     }
-    if (p->is_over_budget || (event->kind != PUNA_EVENT_TOKEN && event->kind != PUNA_EVENT_END)) return PUNA_OK;
+    const bool is_full = event->kind == PUNA_EVENT_END && event->reason == PUNA_END_CONTEXT;
+    p->must_shift = is_full && !p->is_stopped && p->kept >= 0 && puna_tokens_shift(&p->window, p->kept, tokenizer);
+    if (p->must_shift) p->earlier = total_of(p, *event);
+    if (p->is_over_budget || p->must_shift) return PUNA_OK;
+    if (event->kind != PUNA_EVENT_END && (event->kind != PUNA_EVENT_TOKEN || p->is_stopped)) return PUNA_OK;
 
-    PUNA_TRY(take_text(p, event, err));
     const size_t shown = p->shown_content;
-    show_new_text(p, event->kind == PUNA_EVENT_END);
+    if (!p->is_stopped) {
+        PUNA_TRY(take_text(p, event, err));
+        show_new_text(p, event->kind == PUNA_EVENT_END);
+    }
     if (event->kind == PUNA_EVENT_END) {
-        const puna_event end = total_of(p, *event);
-        return finish(args, &end, content_of(p), err);
+        puna_event end = total_of(p, *event);
+        if (p->is_stopped) end.reason = PUNA_END_STOP;
+        return finish(args, &end, puna_str_part(content_of(p), 0, p->shown_content), err);
     }
     if (args->show_control_tokens && puna_tokenizer_is_control(tokenizer, event->token) && shown == p->shown_content)
         puna_console_write(args->console, puna_tokenizer_piece(tokenizer, event->token));
     return puna_console_flush(err);
 }
 
-static puna_status generate(printer *p, const puna_prompt *prompt, const puna_grammar *grammar, puna_error *err) {
+static puna_status run_request(printer *p, const puna_prompt *prompt, const puna_grammar *grammar, puna_error *err) {
     const puna_conversation *c = p->conversation;
     puna_request_options options = c->request;
     if (options.max_tokens > 0) options.max_tokens -= p->earlier.generated_tokens;
     puna_request_id id;
     PUNA_TRY(
         puna_submit_with(c->engine, prompt, &options, (puna_request_extras){&c->steering.sampling, grammar}, &id, err));
-    if (c->args->display_prompt && p->earlier.kind != PUNA_EVENT_END)
+    const bool is_repeat = c->keeps_text && json_array_size(c->messages) > 2; /* the screen has that text already */
+    if (c->args->display_prompt && p->earlier.kind != PUNA_EVENT_END && !is_repeat)
         puna_console_write(c->args->console, puna_buf_str(&prompt->text));
     show_progress(c->args, 0, prompt->tokens.count);
 
     puna_status status = PUNA_OK;
     for (const puna_event *event; (event = puna_next_event(c->engine));) {
         if (status == PUNA_OK) status = show_event(p, event, prompt->tokens.count, err);
-        if (status != PUNA_OK || p->is_over_budget || puna_interrupt_take()) puna_cancel(c->engine, id);
+        if (status != PUNA_OK || p->is_over_budget || p->is_stopped || puna_interrupt_take())
+            puna_cancel(c->engine, id);
     }
+    return status;
+}
+
+/* A grammar's state would not survive a shift. */
+static puna_status generate(printer *p, const puna_prompt *prompt, const puna_grammar *grammar, puna_error *err) {
+    const puna_args *args = p->conversation->args;
+    const int32_t kept = args->keep.value < 0 ? (int32_t)prompt->tokens.count : args->keep.value;
+    p->kept = args->context_shift && !grammar ? kept : -1;
+    puna_status status = puna_tokens_add(&p->window, prompt->tokens.ids, prompt->tokens.count, err);
+    if (status == PUNA_OK) status = run_request(p, prompt, grammar, err);
+    while (status == PUNA_OK && p->must_shift) status = run_request(p, &(puna_prompt){.tokens = p->window}, NULL, err);
+    puna_free(p->window.ids);
+    p->window = (puna_tokens){0};
     return status;
 }
 
 puna_status puna_reply_print(const puna_conversation *c, const puna_prompt *prompt, puna_buf *out, puna_error *err) {
     printer p = {.conversation = c};
     const puna_status status = generate(&p, prompt, c->steering.grammar, err);
+    puna_buf_truncate(&p.text, p.shown_content);
     *out = p.text;
     return status;
 }
@@ -152,7 +193,8 @@ static puna_status generate_turn(printer *p, puna_error *err) {
     return status;
 }
 
-puna_status puna_reply_print_turn(const puna_conversation *c, puna_chat_turn *turn, puna_error *err) {
+puna_status puna_reply_print_turn(const puna_conversation *c, puna_chat_turn *turn, puna_chat_reply *shown,
+                                  puna_error *err) {
     printer p = {.conversation = c, .turn = turn};
     PUNA_TRY(generate_turn(&p, err));
     while (p.is_over_budget) {
@@ -160,5 +202,7 @@ puna_status puna_reply_print_turn(const puna_conversation *c, puna_chat_turn *tu
         PUNA_TRY(puna_chat_turn_end_reasoning(turn, err));
         PUNA_TRY(generate_turn(&p, err));
     }
+    *shown = *puna_chat_turn_reply(turn);
+    shown->content.length = p.shown_content;
     return PUNA_OK;
 }

@@ -9,7 +9,7 @@ enum { STDIN_PATIENCE_SECONDS = 3 };
 /* A script's idle standard input looks like a slow pipe, and waiting for its end would hang. So when the flags give a
  * prompt already, input has a few seconds to start. */
 static bool has_piped_input(const puna_args *args) {
-    if (puna_is_terminal(stdin) || args->chat.wanted) return false;
+    if (puna_is_terminal(stdin) || puna_args_want_chat(args)) return false;
     if (args->prompt_file && puna_str_is(puna_str_of(args->prompt_file), "-")) return false; /* read already */
     if (!args->prompt && !args->prompt_file) return true;
     if (puna_is_in_typed_pipeline() || puna_stdin_wait(STDIN_PATIENCE_SECONDS * 1000)) return true;
@@ -46,12 +46,13 @@ static puna_status add_input_and_question(const puna_args *args, puna_buf *promp
 /* In the order that shows a mistake soonest: the user's files, the model's, standard input, and then the weights. */
 static puna_status converse(puna_conversation *c, puna_buf *prompt, puna_error *err) {
     const puna_args *args = c->args;
-    const bool has_prompt = args->prompt || args->prompt_file || !(puna_is_terminal(stdin) || args->chat.wanted);
+    const bool has_prompt =
+        args->prompt || args->prompt_file || !(puna_is_terminal(stdin) || puna_args_want_chat(args));
     if (args->prompt_file) PUNA_TRY(puna_text_read(args->prompt_file, &args->console->reporter, prompt, err));
     PUNA_TRY(puna_conversation_open(c, err));
     if (has_prompt) PUNA_TRY(add_input_and_question(args, prompt, err));
     PUNA_TRY(puna_conversation_start(c, err));
-    if (has_prompt && (!args->chat.wanted || args->chat.single_turn))
+    if (has_prompt && !args->chat.waits_first && (!args->chat.wanted || args->chat.single_turn))
         return puna_conversation_say(c, puna_buf_str(prompt), err);
     return puna_chat(c, puna_buf_str(prompt), err);
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
@@ -69,20 +70,25 @@ static puna_status read_config(service *s, puna_error *err) {
     config->has_page = args->serve.page;
     config->has_slots = args->serve.slots;
     config->has_metrics = args->serve.metrics;
-    config->shifts_context = args->serve.context_shift;
+    config->shifts_context = args->context_shift;
     config->shows_control_tokens = args->show_control_tokens;
-    config->kept_tokens = args->serve.keep.value;
+    config->kept_tokens = args->keep.value;
+    config->page_folder = args->serve.page_folder;
+    config->infills_suffix_first = args->serve.suffix_first;
     config->llama_build = PUNA_LLAMA_BUILD;
     config->reporter = &args->console->reporter;
 
     if (config->prefix[0] && (config->prefix[0] != '/' || puna_str_ends(puna_str_of(config->prefix), "/")))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "--api-prefix must start with a slash and not end with one");
+    if (config->page_folder && puna_path_kind_of(config->page_folder) != PUNA_PATH_FOLDER)
+        return puna_fail(err, PUNA_ERR_IO, "--path: %.200s is not a folder", config->page_folder);
     if (!config->key_file != !config->certificate_file)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "TLS needs both --ssl-key-file and --ssl-cert-file");
     PUNA_TRY(add_names(args, args->serve.hosts ? args->serve.hosts : "127.0.0.1", ',', &config->hosts, err));
     if (config->hosts.count == 0) return puna_fail(err, PUNA_ERR_ARGUMENT, "--host: the address is empty");
     PUNA_TRY(add_names(args, args->serve.origins, ',', &config->origins, err));
     PUNA_TRY(add_names(args, args->serve.aliases, ',', &config->aliases, err));
+    PUNA_TRY(puna_steering_read_stops(args, &config->stops, &config->n_stops, err));
     PUNA_TRY(read_keys(args, &config->api_keys, err));
     PUNA_TRY(puna_chat_settings_read(args, &s->variables, &config->chat, err));
     config->chat.keeps_padding = true; /* as llama-server does */
@@ -94,7 +100,7 @@ static puna_status read_config(service *s, puna_error *err) {
 static const char *name_of(const service *s) {
     if (s->config.aliases.count) return s->config.aliases.items[0];
     if (s->args->model.is_reference) return s->args->model.text;
-    if (!s->args->model.text) return PUNA_DEFAULT_REPO;
+    if (!s->args->model.text && !s->args->model_url) return PUNA_DEFAULT_REPO;
     const char *name = s->path;
     for (const char *c = s->path; *c; c++)
         if (*c == '/' && c[1] && c[1] != '/') name = c + 1;

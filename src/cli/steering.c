@@ -43,6 +43,28 @@ static puna_status read_sampling(const puna_args *args, puna_sampling *sampling,
                       : PUNA_OK;
 }
 
+/* NULL when out of memory. */
+static const char *expanded(const puna_args *args, const char *typed) {
+    puna_buf text = {0};
+    puna_buf_add_text(&text, typed);
+    puna_text_expand_escapes(&text);
+    const char *copy = text.failed ? NULL : puna_arena_text(args->arena, text.data, text.length);
+    puna_buf_free(&text);
+    return copy;
+}
+
+puna_status puna_steering_read_stops(const puna_args *args, const puna_str **out, size_t *count, puna_error *err) {
+    puna_str *stops = puna_arena_alloc(args->arena, args->stops.count + 1, sizeof *stops);
+    if (!(*out = stops)) return puna_fail_memory(err);
+    for (*count = 0; *count < args->stops.count; ++*count) {
+        const char *text = expanded(args, args->stops.items[*count]);
+        if (!text) return puna_fail_memory(err);
+        if (!*text) return puna_fail(err, PUNA_ERR_ARGUMENT, "--reverse-prompt: the text is empty");
+        stops[*count] = puna_str_of(text);
+    }
+    return PUNA_OK;
+}
+
 static puna_status read_breakers(const puna_args *args, puna_sampling *sampling, puna_error *err) {
     const puna_text_list *given = &args->dry.breakers;
     if (given->count == 0) return PUNA_OK;
@@ -55,12 +77,7 @@ static puna_status read_breakers(const puna_args *args, puna_sampling *sampling,
             sampling->n_dry_breakers = 0;
             continue;
         }
-        puna_buf text = {0};
-        puna_buf_add_text(&text, given->items[i]);
-        puna_text_expand_escapes(&text);
-        const char *copy = text.failed ? NULL : puna_arena_text(args->arena, text.data, text.length);
-        puna_buf_free(&text);
-        if (!(breakers[sampling->n_dry_breakers++] = copy)) return puna_fail_memory(err);
+        if (!(breakers[sampling->n_dry_breakers++] = expanded(args, given->items[i]))) return puna_fail_memory(err);
     }
     return PUNA_OK;
 }

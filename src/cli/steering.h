@@ -19,3 +19,6 @@ static inline bool puna_steering_has_gbnf(const puna_steering *steering) {
 puna_status puna_steering_read(puna_steering *steering, const puna_args *args, const puna_model *model,
                                puna_request_options *options, puna_error *err);
 void puna_steering_free(puna_steering *steering);
+
+/* The texts of -r, with escapes expanded. They lie in the arena of `args`. */
+puna_status puna_steering_read_stops(const puna_args *args, const puna_str **out, size_t *count, puna_error *err);

@@ -80,7 +80,7 @@ static puna_status receive(void *user, const puna_http_reply *reply, puna_str pi
 
 static puna_status request_rest(transfer *t) {
     puna_lookup *lookup = t->lookup;
-    const puna_http_request request = {puna_remote_url(lookup, t->file->path), t->done, true, receive, t};
+    const puna_http_request request = {puna_remote_url(lookup, t->file->path), t->done, true, receive, t, NULL};
     puna_http_reply reply;
     t->is_receiving = false;
     puna_status status = puna_http_send(lookup->http, &request, &reply, lookup->err);

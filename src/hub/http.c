@@ -141,7 +141,7 @@ static bool deliver(puna_http *http, puna_str piece) {
 
 static size_t on_body(char *data, size_t size, size_t count, void *user) {
     puna_http *http = user;
-    const bool is_wanted = http->reply->status == 200 || http->reply->status == 206;
+    const bool is_wanted = http->reply->status == 200 || http->reply->status == 206 || http->request->body;
     return !is_wanted || deliver(http, (puna_str){data, size * count}) ? size * count : 0;
 }
 
@@ -225,7 +225,11 @@ puna_status puna_http_send(puna_http *http, const puna_http_request *request, pu
     SET(http, CURLOPT_RANGE, request->from ? range : NULL);
     SET(http, request->receive ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
     SET(http, CURLOPT_CONNECTTIMEOUT, seconds_to_wait(request->is_large));
-    SET(http, CURLOPT_LOW_SPEED_TIME, seconds_to_wait(request->is_large));
+    SET(http, CURLOPT_LOW_SPEED_TIME, request->body ? 0L : seconds_to_wait(request->is_large));
+    char content_type[] = "Content-Type: application/json";
+    struct curl_slist headers = {content_type, NULL};
+    SET(http, CURLOPT_HTTPHEADER, request->body ? &headers : NULL);
+    if (request->body) SET(http, CURLOPT_POSTFIELDS, request->body);
 
     const char *url = request->url;
     char *redirect = NULL;

@@ -27,6 +27,8 @@ typedef struct {
     /* Gets the body of a successful reply in pieces, and nothing while waiting. NULL asks for the headers alone. */
     puna_status (*receive)(void *user, const puna_http_reply *reply, puna_str piece);
     void *user;
+    /* JSON to post, or NULL. The reply may then take any time, and `receive` gets its body even after a failure. */
+    const char *body;
 } puna_http_request;
 
 /* `token`, which may be NULL, goes only to the scheme, host and port of `endpoint`. Both are borrowed. */

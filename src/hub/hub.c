@@ -8,6 +8,7 @@
 
 static puna_status from_hub(puna_lookup *lookup, puna_hub_choice *choice) {
     PUNA_TRY(puna_http_create(lookup->endpoint, lookup->token, &lookup->http, lookup->err));
+    if (lookup->url_start) lookup->endpoint = lookup->url_start; /* the token stays bound to the hub */
     const puna_status listed = puna_remote_list(lookup);
     if (listed != PUNA_OK) {
         puna_error_prefix(lookup->err, "cannot look up %s (check the network, the proxy and HF_ENDPOINT)",

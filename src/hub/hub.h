@@ -9,6 +9,7 @@
 
 typedef struct {
     const char *repo;  /* "user/repo" or "user/repo:quant" */
+    const char *url;   /* of a GGUF file, in place of `repo` and `file`; may be NULL */
     const char *file;  /* an exact path in the repository, which beats the tag; may be NULL */
     const char *token; /* NULL: HF_TOKEN, else the one that `hf auth login` saved */
     bool offline;      /* use only the cache; HF_HUB_OFFLINE=1 does the same */

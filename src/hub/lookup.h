@@ -32,7 +32,8 @@ typedef struct {
 typedef struct {
     const char *repo, *tag, *file; /* the last two may be NULL */
     const char *endpoint, *token;
-    const char *cache, *folder; /* the cache's root, and the repository's name in it */
+    const char *url_start, *url_end; /* around the file's name, if a URL names the model; else NULL */
+    const char *cache, *folder;      /* the cache's root, and the repository's name in it */
     const puna_reporter *reporter;
     puna_error *err;
 

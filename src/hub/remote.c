@@ -110,6 +110,10 @@ static puna_status list_siblings(puna_lookup *lookup) {
 
 puna_status puna_remote_list(puna_lookup *lookup) {
     puna_hub_files *files = &lookup->files;
+    if (lookup->url_start) {
+        files->origin = PUNA_FILES_GUESSED;
+        return PUNA_OK;
+    }
     const char *commit = NULL;
     PUNA_TRY(find_main_commit(lookup, &commit));
     PUNA_TRY(list_tree(lookup, commit));
@@ -120,6 +124,7 @@ puna_status puna_remote_list(puna_lookup *lookup) {
 }
 
 const char *puna_remote_url(puna_lookup *lookup, const char *path) {
+    if (lookup->url_start) return puna_lookup_text(lookup, "%s%s%s", lookup->url_start, path, lookup->url_end);
     puna_buf escaped = {0};
     puna_url_add_path(&escaped, path);
     lookup->out_of_memory |= escaped.failed;
@@ -132,6 +137,7 @@ const char *puna_remote_url(puna_lookup *lookup, const char *path) {
 static bool is_denial(long status) { return status == 401 || status == 403; }
 
 static const char *advice_for(const puna_lookup *lookup, const puna_http_reply *reply, const char *path) {
+    if (lookup->url_start) return "check the address";
     if (is_denial(reply->status) && lookup->token)
         return "check the name, and that the token is valid and its account has accepted the model's terms";
     if (is_denial(reply->status))

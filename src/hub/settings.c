@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/system.h"
+#include "hub/digest.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 #define PUBLIC_HUB "https://huggingface.co"
@@ -46,7 +47,25 @@ static puna_status read_reference(puna_lookup *lookup, const char *given) {
     return PUNA_OK;
 }
 
+/* The name keeps its percent escapes. `repo`, which messages show, has neither the password nor the query. */
+static puna_status read_url(puna_lookup *lookup, const char *url) {
+    const puna_str host = puna_url_host(url);
+    const char *path = host.data + host.length, *end = path + strcspn(path, "?#"), *name = end;
+    while (name > path && name[-1] != '/') name--;
+    lookup->file = puna_lookup_text(lookup, "%.*s", (int)(end - name), name);
+    if (!puna_url_is_http(url) || !puna_is_inner_path(lookup->file))
+        return puna_fail(lookup->err, PUNA_ERR_ARGUMENT, "--model-url must be the http or https address of a file");
+    lookup->repo = puna_lookup_text(lookup, "%.*s", (int)(name - 1 - host.data), host.data);
+    lookup->url_start = puna_lookup_text(lookup, "%.*s", (int)(name - url), url);
+    lookup->url_end = end;
+    puna_hex digest;
+    PUNA_TRY(puna_digest_name(url, &digest, lookup->err));
+    lookup->folder = puna_lookup_text(lookup, ".url--%s", digest.text);
+    return puna_settings_read_cache(lookup);
+}
+
 puna_status puna_settings_read(puna_lookup *lookup, const puna_hub_request *request) {
+    if (request->url) return read_url(lookup, request->url);
     PUNA_TRY(read_reference(lookup, request->repo));
     lookup->file = request->file;
     if (lookup->file && !puna_is_inner_path(lookup->file))

@@ -197,7 +197,7 @@ static json_t *describe_stop(const puna_choice *choice) {
     const char *reason = !choice->stop                    ? NULL
                          : puna_choice_was_cut(choice)    ? "max_tokens"
                          : choice->stop == PUNA_STOP_WORD ? "stop_sequence"
-                         : choice->cleared_calls          ? "tool_use"
+                         : puna_choice_has_call(choice)   ? "tool_use"
                                                           : "end_turn";
     return json_pack("{s:s?, s:o}", "stop_reason", reason, "stop_sequence",
                      choice->stop == PUNA_STOP_WORD ? puna_value_text(choice->stop_word) : json_null());
@@ -235,7 +235,7 @@ static json_t *whole(puna_job *job, const puna_delta *deltas) {
 }
 
 puna_status puna_anthropic_messages(puna_exchange *x, json_t *body, puna_error *err) {
-    static const puna_dialect dialect = {"msg_", begin, add, end, whole, false};
+    static const puna_dialect dialect = {"msg_", begin, add, end, whole, false, true};
     json_t *request;
     puna_status status = translate(x, body, &request, err);
     if (status == PUNA_OK) status = puna_job_for_chat(x, &dialect, request, err);

@@ -2,18 +2,12 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "chat/stops.h"
 #include "engine/request.h"
 #include "server/job.h"
 #include "tokenizer/utf8.h"
 
 static const puna_model *model_of(const puna_choice *choice) { return choice->job->exchange->server->served.model; }
-
-/* Where the end of the text starts to spell `stop`, or its length. */
-static size_t find_unfinished(puna_str text, size_t from, puna_str stop) {
-    for (size_t at = text.length - PUNA_MIN(text.length - from, stop.length - 1); at < text.length; at++)
-        if (memcmp(text.data + at, stop.data, text.length - at) == 0) return at;
-    return text.length;
-}
 
 /* Where a line starts that is indented too little, or SIZE_MAX. */
 static size_t scan_lines(puna_choice *choice, puna_str text) {
@@ -35,17 +29,16 @@ static void clear_text(puna_choice *choice, bool is_last) {
     const puna_job *job = choice->job;
     const puna_chat_reply *reply = puna_choice_reply(choice);
     const puna_str text = puna_buf_str(&reply->content);
-    size_t end = scan_lines(choice, text), held = text.length;
-    if (end != SIZE_MAX) choice->stop = PUNA_STOP_LIMIT;
-    for (size_t i = 0; i < job->n_stops; i++) {
-        const size_t at = puna_str_find(text, job->stops[i], choice->cleared);
-        if (!is_last) held = PUNA_MIN(held, find_unfinished(text, choice->cleared, job->stops[i]));
-        if (at >= end) continue;
-        end = at;
+    const size_t outdent = scan_lines(choice, text);
+    const puna_stop_search found = puna_stops_find(job->stops, job->n_stops, text, choice->cleared, is_last);
+    choice->cleared = found.clear;
+    if (found.word && found.clear < outdent) {
         choice->stop = PUNA_STOP_WORD;
-        choice->stop_word = job->stops[i];
+        choice->stop_word = *found.word;
+    } else if (outdent != SIZE_MAX) {
+        choice->stop = PUNA_STOP_LIMIT;
+        choice->cleared = outdent;
     }
-    choice->cleared = choice->stop ? end : held;
     if (!choice->stop) choice->cleared_calls = reply->n_calls;
 }
 
@@ -77,6 +70,17 @@ puna_status puna_choice_add_logits(puna_choice *choice, const puna_event *event,
     return add_score(choice, (puna_score){token, true, found->chosen, NULL, (size_t)found->count}, found->top, err);
 }
 
+static void add_plain_token(puna_choice *choice, puna_token token) {
+    const puna_job *job = choice->job;
+    const puna_model *model = model_of(choice);
+    bool shows_control = job->exchange->server->config->shows_control_tokens;
+    for (size_t i = 0; i < job->n_preserved; i++)
+        shows_control |= puna_str_equal(job->preserved[i], puna_tokenizer_piece(model->tokenizer, token));
+    choice->detokenizer.show_control = shows_control;
+    if (shows_control || !puna_model_is_stop(model, token))
+        puna_detokenize(model->tokenizer, &choice->detokenizer, token, &choice->plain.content);
+}
+
 puna_status puna_choice_add_token(puna_choice *choice, const puna_event *event, puna_error *err) {
     const puna_job *job = choice->job;
     const puna_model *model = model_of(choice);
@@ -88,8 +92,8 @@ puna_status puna_choice_add_token(puna_choice *choice, const puna_event *event, 
     const size_t reasoning = puna_choice_reply(choice)->reasoning.length;
     if (choice->turn)
         PUNA_TRY(puna_chat_turn_add_token(choice->turn, event->token, err));
-    else if (choice->detokenizer.show_control || !puna_model_is_stop(model, event->token))
-        puna_detokenize(model->tokenizer, &choice->detokenizer, event->token, &choice->plain.content);
+    else
+        add_plain_token(choice, event->token);
     if (choice->plain.content.failed) return puna_fail_memory(err);
     if (puna_choice_reply(choice)->reasoning.length > reasoning)
         choice->reasoning_tokens = (int32_t)choice->generated.count;
@@ -111,9 +115,25 @@ puna_status puna_choice_finish(puna_choice *choice, puna_stop stop, puna_error *
     return PUNA_OK;
 }
 
+bool puna_choice_has_call(const puna_choice *choice) {
+    for (size_t i = 0; i < choice->cleared_calls; i++)
+        if (puna_choice_reply(choice)->calls[i].state == PUNA_CALL_COMPLETE) return true;
+    return false;
+}
+
+/* NULL unless the client has a call's start, or is to get it, and not its end. */
+static const puna_chat_call *open_call(const puna_choice *choice) {
+    const puna_chat_call *last =
+        choice->cleared_calls ? &puna_choice_reply(choice)->calls[choice->cleared_calls - 1] : NULL;
+    return last && last->state == PUNA_CALL_OPEN ? last : NULL;
+}
+
 puna_delta puna_choice_delta(puna_choice *choice) {
     const puna_chat_reply *reply = puna_choice_reply(choice);
-    const size_t n_calls = choice->cleared_calls - choice->sent.calls;
+    const puna_chat_call *open = open_call(choice);
+    size_t n_calls = choice->cleared_calls - choice->sent.calls;
+    if (n_calls == 1 && open && choice->sent.has_open_call && open->arguments.length == choice->sent.arguments)
+        n_calls = 0;
     const size_t n_tokens = choice->generated.count - choice->sent.tokens;
     return (puna_delta){
         .choice = choice,
@@ -122,6 +142,8 @@ puna_delta puna_choice_delta(puna_choice *choice) {
         .calls = n_calls ? reply->calls + choice->sent.calls : NULL,
         .first_call = choice->sent.calls,
         .n_calls = n_calls,
+        .continues_call = n_calls && choice->sent.has_open_call,
+        .sent_arguments = choice->sent.arguments,
         .tokens = n_tokens ? choice->generated.ids + choice->sent.tokens : NULL,
         .n_tokens = n_tokens,
         .scores = choice->scores,
@@ -140,7 +162,10 @@ static void drop_scores(puna_choice *choice) {
 void puna_choice_mark_sent(puna_choice *choice) {
     choice->sent.reasoning = puna_choice_reply(choice)->reasoning.length;
     choice->sent.content = choice->cleared;
-    choice->sent.calls = choice->cleared_calls;
+    const puna_chat_call *open = open_call(choice);
+    choice->sent.has_open_call = open;
+    choice->sent.arguments = open ? open->arguments.length : 0;
+    choice->sent.calls = choice->cleared_calls - choice->sent.has_open_call;
     choice->sent.tokens = choice->generated.count;
     drop_scores(choice);
 }

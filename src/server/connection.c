@@ -52,7 +52,7 @@ static bool stage(const puna_connection *c, puna_str bytes) {
 static void send_chunk(const puna_connection *c, puna_str bytes) {
     if (!stage(c, bytes)) return;
     evhttp_send_reply_chunk(c->request, evhttp_request_get_output_buffer(c->request));
-    const struct timeval interval = {c->exchange->server->config->ping_seconds, 0};
+    const struct timeval interval = {c->exchange->ping_seconds, 0};
     if (interval.tv_sec > 0 && c->exchange->route->style != PUNA_STYLE_OLLAMA) event_add(c->ping, &interval);
 }
 
@@ -71,7 +71,7 @@ puna_exchange *puna_connection_open(puna_httpd *http, struct evhttp_request *req
         puna_free(c);
         return NULL;
     }
-    *x = (puna_exchange){.server = http->server, .connection = c};
+    *x = (puna_exchange){.server = http->server, .ping_seconds = http->server->config->ping_seconds, .connection = c};
     *c = (puna_connection){.exchange = x, .request = request, .ping = ping, .next = http->connections};
     if (c->next) c->next->previous = c;
     http->connections = c;

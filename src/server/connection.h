@@ -36,3 +36,5 @@ void puna_connection_free(puna_httpd *http, puna_connection *connection);
 
 /* Checks a request, and answers it or passes it on. For evhttp_set_gencb, with the puna_httpd as its argument. */
 void puna_httpd_dispatch(struct evhttp_request *request, void *argument);
+/* Makes the channel of a new connection. For evhttp_set_bevcb, with the same argument. */
+struct bufferevent *puna_httpd_accept(struct event_base *base, void *argument);

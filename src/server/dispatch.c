@@ -4,7 +4,7 @@
 
 #include "server/connection.h"
 #include "server/guard.h"
-#include "server/web_files.h"
+#include "server/pages.h"
 
 static const char page_policy[] = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
                                   "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -50,17 +50,11 @@ static bool send_page_file(puna_exchange *x, const char *path) {
         reply_plainly(x, 301, "text/plain");
         return true;
     }
-    if (strcmp(path, "/") == 0) path = "/index.html";
-    for (size_t i = 0; config->has_page && i < puna_web_file_count; i++) {
-        const puna_web_file *file = &puna_web_files[i];
-        if (strcmp(path, file->path) != 0) continue;
-        set_header(x, "Content-Security-Policy", page_policy);
-        set_header(x, "Referrer-Policy", "no-referrer");
-        reply_plainly(x, 200, file->content_type);
-        puna_buf_add(&x->pending, file->bytes, file->size);
-        return true;
-    }
-    return false;
+    if (!config->has_page || !puna_pages_find(x, path)) return false;
+    x->status = 200;
+    set_header(x, "Content-Security-Policy", config->page_folder ? NULL : page_policy);
+    set_header(x, "Referrer-Policy", "no-referrer");
+    return true;
 }
 
 static puna_status check_route(const puna_httpd *http, puna_exchange *x, bool is_post, puna_error *err) {

@@ -43,7 +43,7 @@ void puna_stream_add(puna_exchange *x, json_t *event) {
     add_event(x, is_named ? json_string_value(json_object_get(event, "type")) : NULL, event);
 }
 
-static const char *error_type(int status) {
+const char *puna_error_type(int status) {
     switch (status) {
     case 401: return "authentication_error";
     case 403: return "permission_error";
@@ -59,7 +59,7 @@ static json_t *describe_error(const puna_exchange *x, int status, const char *me
     json_t *text = puna_value_text(puna_str_of(message));
     if (style_of(x) == PUNA_STYLE_OLLAMA) return text;
     json_t *error = json_pack("{s:i, s:o, s:s}", "code", status, "message", text, "type",
-                              x->prompt_too_long ? "exceed_context_size_error" : error_type(status));
+                              x->prompt_too_long ? "exceed_context_size_error" : puna_error_type(status));
     if (x->prompt_too_long) {
         puna_put(&error, "n_prompt_tokens", json_integer((json_int_t)x->prompt_too_long));
         puna_put(&error, "n_ctx", json_integer(x->server->context));
@@ -142,6 +142,7 @@ void puna_exchange_free(puna_exchange *x) {
     puna_buf_free(&x->body);
     puna_buf_free(&x->pending);
     puna_buf_free(&x->ignored);
+    puna_buf_free(&x->hurried_id);
     puna_buf_free(&x->outbox);
     puna_free(x);
 }

@@ -49,6 +49,7 @@ struct puna_exchange {
     /* The producer's. */
     puna_buf body, pending;
     struct puna_job *job;
+    puna_buf hurried_id;    /* of a running chat that is to end its reasoning; the engine's thread answers that */
     int error_status;       /* if the failure of a handler is not the usual one for its puna_status */
     size_t prompt_too_long; /* its tokens, if that was the failure */
 
@@ -56,7 +57,8 @@ struct puna_exchange {
     int status;
     const char *content_type;
     bool is_stream;
-    puna_buf ignored; /* the names of known fields that had no effect */
+    int32_t ping_seconds; /* none unless positive */
+    puna_buf ignored;     /* the names of known fields that had no effect */
 
     /* Under the server's lock. */
     puna_exchange *next[PUNA_LINKS];
@@ -71,6 +73,7 @@ puna_status puna_reply(puna_exchange *x, json_t *value);
 void puna_stream_begin(puna_exchange *x);
 void puna_stream_add(puna_exchange *x, json_t *event);
 
+const char *puna_error_type(int status);
 /* The whole reply, or the last event of a stream that has begun. */
 void puna_reply_error(puna_exchange *x, const puna_error *error);
 #define puna_fail_with(x, http_status, err, ...) \

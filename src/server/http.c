@@ -87,10 +87,8 @@ puna_status puna_httpd_open(puna_server *server, puna_error *err) {
     http->server = server;
     puna_prepare_to_serve();
     if (!create_events(http)) return puna_fail(err, PUNA_ERR_MEMORY, "cannot start the event loop");
-    if (config->key_file) {
-        PUNA_TRY(puna_tls_create(config->key_file, config->certificate_file, &http->tls, err));
-        evhttp_set_bevcb(http->listener, puna_tls_accept, http->tls);
-    }
+    if (config->key_file) PUNA_TRY(puna_tls_create(config->key_file, config->certificate_file, &http->tls, err));
+    evhttp_set_bevcb(http->listener, puna_httpd_accept, http);
     evhttp_set_gencb(http->listener, puna_httpd_dispatch, http);
     evhttp_set_allowed_methods(http->listener, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST | EVHTTP_REQ_OPTIONS |
                                                    EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE);

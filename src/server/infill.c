@@ -78,7 +78,13 @@ static puna_status add_field(builder *b, const json_t *request, const char *key,
     return status;
 }
 
-static puna_status build(builder *b, const json_t *request, puna_error *err) {
+static puna_status add_side(builder *b, const json_t *request, mark side, puna_error *err) {
+    PUNA_TRY(puna_tokens_add(&b->tokens, &b->marks[side], 1, err));
+    PUNA_TRY(add_field(b, request, side == PREFIX ? "input_prefix" : "input_suffix", err));
+    return side == PREFIX ? add_field(b, request, "prompt", err) : PUNA_OK;
+}
+
+static puna_status build(builder *b, const json_t *request, bool is_suffix_first, puna_error *err) {
     const puna_tokenizer *tokenizer = b->model->tokenizer;
     PUNA_TRY(puna_tokenizer_encode(tokenizer, &(puna_text){.text = puna_str_of(""), .flags = PUNA_ADD_SPECIAL},
                                    &b->tokens, err));
@@ -86,11 +92,8 @@ static puna_status build(builder *b, const json_t *request, puna_error *err) {
     PUNA_TRY(add_heading(b, REPOSITORY, puna_str_of("myproject"), err));
     PUNA_TRY(puna_field_each(request, "input_extra", add_extra, b, err));
     PUNA_TRY(add_heading(b, FILE_BREAK, puna_str_of("filename"), err));
-    PUNA_TRY(puna_tokens_add(&b->tokens, &b->marks[PREFIX], 1, err));
-    PUNA_TRY(add_field(b, request, "input_prefix", err));
-    PUNA_TRY(add_field(b, request, "prompt", err));
-    PUNA_TRY(puna_tokens_add(&b->tokens, &b->marks[SUFFIX], 1, err));
-    PUNA_TRY(add_field(b, request, "input_suffix", err));
+    PUNA_TRY(add_side(b, request, is_suffix_first ? SUFFIX : PREFIX, err));
+    PUNA_TRY(add_side(b, request, is_suffix_first ? PREFIX : SUFFIX, err));
     return puna_tokens_add(&b->tokens, &b->marks[MIDDLE], 1, err);
 }
 
@@ -102,7 +105,7 @@ puna_status puna_infill_prepare(puna_exchange *x, json_t *request, puna_error *e
     if (!puna_field(request, "input_prefix") || !puna_field(request, "input_suffix"))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "\"input_prefix\" and \"input_suffix\" are required");
     for (mark which = 0; which < MARKS; which++) b.marks[which] = token_of(b.model, which);
-    const puna_status status = build(&b, request, err);
+    const puna_status status = build(&b, request, x->server->config->infills_suffix_first, err);
     json_t *prompt = json_array();
     for (size_t i = 0; i < b.tokens.count; i++) puna_append(&prompt, json_integer(b.tokens.ids[i]));
     puna_free(b.tokens.ids);

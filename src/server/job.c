@@ -1,18 +1,9 @@
 /* From a request to its prompts and grammar. */
 #include "server/job.h"
 
-#include <string.h>
 #include <time.h>
 
 #include "base/system.h"
-
-puna_status puna_tokens_add(puna_tokens *tokens, const puna_token *ids, size_t count, puna_error *err) {
-    if (count == 0) return PUNA_OK;
-    if (!PUNA_RESERVE(tokens->ids, tokens->capacity, tokens->count + count)) return puna_fail_memory(err);
-    memcpy(tokens->ids + tokens->count, ids, count * sizeof *ids);
-    tokens->count += count;
-    return PUNA_OK;
-}
 
 static puna_status read_piece(const puna_model *model, const json_t *value, unsigned flags, puna_tokens *out,
                               puna_error *err) {
@@ -59,11 +50,7 @@ static puna_status create_choices(puna_job *job, size_t n_prompts, puna_error *e
     if (!job->choices) return puna_fail_memory(err);
     for (; job->n_choices < count; job->n_choices++)
         job->choices[job->n_choices] =
-            (puna_choice){.job = job,
-                          .index = (int)job->n_choices,
-                          .slot = -1,
-                          .indent = -1,
-                          .detokenizer.show_control = job->exchange->server->config->shows_control_tokens};
+            (puna_choice){.job = job, .index = (int)job->n_choices, .slot = -1, .indent = -1};
     return PUNA_OK;
 }
 
@@ -88,12 +75,31 @@ static bool uses_server_grammar(const puna_server *server, const json_t *request
     return server->served.grammar && !puna_field_text(request, "grammar").length && !has_schema(request);
 }
 
+static puna_status add_trigger(void *builder, json_t *trigger, puna_error *err) {
+    enum { TOKEN, WORD, PATTERN, WHOLE_PATTERN }; /* llama.cpp's numbers */
+    int32_t type = WORD;
+    PUNA_TRY(puna_field_int(trigger, "type", TOKEN, WHOLE_PATTERN, &type, err));
+    if (type >= PATTERN) return puna_fail(err, PUNA_ERR_UNSUPPORTED, "patterns are not implemented; give words");
+    const puna_str word = puna_field_text(trigger, "value");
+    if (!word.length) return puna_field_refuse("value", "the text of a word or a token", err);
+    if (builder) puna_grammar_add_trigger(builder, word);
+    return PUNA_OK;
+}
+
+static puna_status compile_gbnf(puna_job *job, puna_str gbnf, puna_error *err) {
+    puna_grammar_builder *builder = puna_grammar_begin(job->exchange->server->served.model->tokenizer, NULL);
+    puna_grammar_add_gbnf(builder, gbnf);
+    if (job->has_lazy_grammar) puna_field_each(job->request, "grammar_triggers", add_trigger, builder, NULL);
+    return puna_grammar_finish(builder, &job->own_grammar, err);
+}
+
 static puna_status read_gbnf(puna_job *job, puna_error *err) {
     const puna_served *served = &job->exchange->server->served;
     const puna_str gbnf = puna_field_text(job->request, "grammar");
     if (uses_server_grammar(job->exchange->server, job->request)) job->grammar = served->grammar;
     if (!gbnf.length) return PUNA_OK;
-    const puna_status status = puna_grammar_from_gbnf(gbnf, served->model->tokenizer, &job->own_grammar, err);
+    if (job->has_lazy_grammar) PUNA_TRY(puna_field_each(job->request, "grammar_triggers", add_trigger, NULL, err));
+    const puna_status status = compile_gbnf(job, gbnf, err);
     if (status != PUNA_OK) puna_error_prefix(err, "\"grammar\"");
     job->grammar = job->own_grammar;
     return status;
@@ -127,6 +133,10 @@ puna_status puna_chat_begin(puna_exchange *x, json_t *request, puna_chat_turn **
     PUNA_TRY(puna_field_each(request, "messages", refuse_media, NULL, err));
     puna_chat_settings settings = server->config->chat;
     settings.reporter = &server->reporter;
+    settings.streams_calls = x->job && x->job->is_stream && x->job->dialect->streams_calls;
+    PUNA_TRY(puna_field_expect(request, "reasoning_budget_message", JSON_STRING, err));
+    if (puna_field(request, "reasoning_budget_message"))
+        settings.budget_message = puna_field_text(request, "reasoning_budget_message").data;
     /* GBNF describes the whole reply, reasoning included. */
     settings.skip_parsing |= has_gbnf(server, request);
     if (has_gbnf(server, request) && json_array_size(puna_field(request, "tools")))
@@ -153,6 +163,7 @@ puna_status puna_job_for_chat(puna_exchange *x, const puna_dialect *dialect, jso
         PUNA_TRY(puna_chat_begin(x, request, &choice->turn, err));
         PUNA_TRY(set_prompt(choice, puna_chat_turn_prompt(choice->turn), err));
     }
+    if (job->n_preserved) puna_note_ignored(x, "preserved_tokens");
     if (has_gbnf(x->server, request)) {
         const bool is_asked =
             puna_field(request, "reasoning_budget_tokens") || puna_field(request, "thinking_budget_tokens");

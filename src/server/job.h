@@ -2,6 +2,7 @@
 #pragma once
 
 #include "chat/turn.h"
+#include "engine/shift.h"
 #include "sample/logprobs.h"
 #include "server/state.h"
 
@@ -47,6 +48,8 @@ typedef struct {
     int32_t indent;                /* of the last line, while it has nothing else; otherwise -1 */
     struct {
         size_t reasoning, content, calls, tokens;
+        bool has_open_call; /* after those calls */
+        size_t arguments;   /* of that one */
     } sent;
 
     int32_t prompt_tokens, cached_tokens, read_tokens, reasoning_tokens;
@@ -63,6 +66,8 @@ typedef struct {
     puna_str reasoning, content;
     const puna_chat_call *calls;
     size_t first_call, n_calls; /* the first is the index of calls[0] in the whole reply */
+    bool continues_call;        /* calls[0] began in an earlier delta */
+    size_t sent_arguments;      /* the bytes of it that went there */
     const puna_token *tokens;
     size_t n_tokens;
     const puna_score *scores;
@@ -75,6 +80,11 @@ static inline bool puna_delta_has_output(const puna_delta *delta) {
     return delta->content.length || delta->reasoning.length || delta->n_calls || delta->n_scores;
 }
 
+static inline puna_str puna_delta_arguments(const puna_delta *delta, size_t call) {
+    const puna_str all = puna_buf_str(&delta->calls[call].arguments);
+    return puna_str_part(all, call == 0 ? delta->sent_arguments : 0, all.length);
+}
+
 /* Called on the engine's thread. */
 typedef struct {
     const char *id_prefix;
@@ -85,6 +95,7 @@ typedef struct {
     /* Otherwise. It has a delta for each choice. */
     json_t *(*whole)(puna_job *job, const puna_delta *deltas);
     bool shows_progress;
+    bool streams_calls; /* in pieces */
 } puna_dialect;
 
 struct puna_job {
@@ -100,8 +111,9 @@ struct puna_job {
     const puna_grammar *grammar; /* the server's or the next one; or NULL */
     puna_grammar *own_grammar;
     bool has_gbnf; /* in a chat, whose reply is then not parsed */
-    puna_str *stops;
-    size_t n_stops;
+    bool has_lazy_grammar;
+    const puna_str *stops, *preserved; /* the second are control tokens that plain text shows */
+    size_t n_stops, n_preserved;
     int32_t copies, top_logprobs; /* the second is -1 if no log-probabilities are wanted */
     int32_t kept_tokens, min_indent, max_generation_ms;
     bool is_stream, echoes, wants_usage, wants_progress, wants_tokens, wants_timings;
@@ -140,7 +152,6 @@ puna_status puna_chat_count_tokens(puna_exchange *x, json_t *request, puna_error
 /* Appends the tokens of text, of ids, or of a list of both. PUNA_ADD_SPECIAL acts on text that comes first. */
 puna_status puna_tokens_read(const puna_model *model, const json_t *value, unsigned flags, puna_tokens *out,
                              puna_error *err);
-puna_status puna_tokens_add(puna_tokens *tokens, const puna_token *ids, size_t count, puna_error *err);
 
 /* ---- settings.c ---- */
 
@@ -156,6 +167,9 @@ static inline const puna_chat_reply *puna_choice_reply(const puna_choice *choice
 }
 
 static inline bool puna_choice_was_cut(const puna_choice *choice) { return choice->stop >= PUNA_STOP_LIMIT; }
+
+/* A whole one, that the client gets. */
+bool puna_choice_has_call(const puna_choice *choice);
 
 /* Both set `stop` if the text calls for it. */
 puna_status puna_choice_add_token(puna_choice *choice, const puna_event *event, puna_error *err);

@@ -24,7 +24,7 @@ static json_t *with_usage(const puna_job *job, json_t *reply) {
 /* Takes `value` and `logprobs`. */
 static json_t *describe_choice(const puna_delta *delta, const char *key, json_t *value, json_t *logprobs) {
     const puna_choice *choice = delta->choice;
-    const char *reason = puna_choice_was_cut(choice) ? "length" : choice->cleared_calls ? "tool_calls" : "stop";
+    const char *reason = puna_choice_was_cut(choice) ? "length" : puna_choice_has_call(choice) ? "tool_calls" : "stop";
     return json_pack("{s:i, s:o, s:o, s:s?}", "index", choice->index, key, value, "logprobs", logprobs, "finish_reason",
                      delta->is_last ? reason : NULL);
 }
@@ -50,6 +50,18 @@ static json_t *gather(puna_job *job, const puna_delta *deltas, json_t *(*describ
 
 /* ---- Chats ---- */
 
+static json_t *describe_call(const puna_delta *delta, size_t i) {
+    const puna_chat_call *call = &delta->calls[i];
+    json_t *arguments = puna_value_text(puna_delta_arguments(delta, i));
+    json_t *item =
+        i == 0 && delta->continues_call
+            ? json_pack("{s:{s:o}}", "function", "arguments", arguments)
+            : json_pack("{s:o, s:s, s:{s:o, s:o}}", "id", puna_value_text(puna_buf_str(&call->id)), "type", "function",
+                        "function", "name", puna_value_text(call->tool->name), "arguments", arguments);
+    if (delta->choice->job->is_stream) puna_put(&item, "index", json_integer((json_int_t)(delta->first_call + i)));
+    return item;
+}
+
 static json_t *describe_chat(const puna_delta *delta) {
     const bool is_stream = delta->choice->job->is_stream;
     json_t *message = is_stream ? json_object() : json_pack("{s:s}", "role", "assistant");
@@ -57,14 +69,7 @@ static json_t *describe_chat(const puna_delta *delta) {
     if (delta->reasoning.length) puna_put(&message, "reasoning_content", puna_value_text(delta->reasoning));
     if (delta->n_calls) {
         json_t *calls = json_array();
-        for (size_t i = 0; i < delta->n_calls; i++) {
-            const puna_chat_call *call = &delta->calls[i];
-            json_t *item = json_pack("{s:o, s:s, s:{s:o, s:o}}", "id", puna_value_text(puna_buf_str(&call->id)), "type",
-                                     "function", "function", "name", puna_value_text(call->tool->name), "arguments",
-                                     puna_value_text(puna_buf_str(&call->arguments)));
-            if (is_stream) puna_put(&item, "index", json_integer((json_int_t)(delta->first_call + i)));
-            puna_append(&calls, item);
-        }
+        for (size_t i = 0; i < delta->n_calls; i++) puna_append(&calls, describe_call(delta, i));
         puna_put(&message, "tool_calls", calls);
     }
     json_t *logprobs = delta->n_scores ? json_pack("{s:o}", "content", puna_part_scores(delta)) : json_null();
@@ -90,9 +95,18 @@ static void add_to_chat(puna_job *job, const puna_delta *delta) {
 static json_t *whole_chat(puna_job *job, const puna_delta *deltas) { return gather(job, deltas, describe_chat); }
 
 puna_status puna_openai_chat(puna_exchange *x, json_t *body, puna_error *err) {
-    static const puna_dialect dialect = {"chatcmpl-", begin_chat, add_to_chat, end, whole_chat, true};
+    static const puna_dialect dialect = {"chatcmpl-", begin_chat, add_to_chat, end, whole_chat, true, true};
     PUNA_TRY(puna_fields_refuse(body, (const char *const[]){"echo", "response_fields", NULL}, err));
     return puna_job_for_chat(x, &dialect, body, err);
+}
+
+puna_status puna_openai_control(puna_exchange *x, json_t *body, puna_error *err) {
+    const puna_str id = puna_field_text(body, "id");
+    if (!id.length) return puna_field_refuse("id", "that of a running chat", err);
+    if (!puna_field_equals(body, "action", "reasoning_end"))
+        return puna_field_refuse("action", "\"reasoning_end\"", err);
+    puna_buf_add(&x->hurried_id, id.data, id.length);
+    return x->hurried_id.failed ? puna_fail_memory(err) : PUNA_OK;
 }
 
 /* ---- Text ---- */
@@ -156,7 +170,7 @@ static void add_to_text(puna_job *job, const puna_delta *delta) {
 static json_t *whole_text(puna_job *job, const puna_delta *deltas) { return gather(job, deltas, describe_text); }
 
 puna_status puna_openai_completions(puna_exchange *x, json_t *body, puna_error *err) {
-    static const puna_dialect dialect = {"cmpl-", NULL, add_to_text, end, whole_text, true};
+    static const puna_dialect dialect = {"cmpl-", NULL, add_to_text, end, whole_text, true, false};
     PUNA_TRY(puna_fields_refuse(body, (const char *const[]){"response_fields", NULL}, err));
     PUNA_TRY(puna_field_expect(body, "suffix", JSON_STRING, err));
     if (puna_field_text(body, "suffix").length)

@@ -137,15 +137,16 @@ static void write_block(puna_job *job, const puna_block_writer *writer, puna_rep
         writer->open(job, call);
     }
     puna_buf_add(&job->blocks.text, text.data, text.length);
-    writer->add(job, text);
-    if (call) close_block(job, writer, call);
+    if (text.length) writer->add(job, text);
+    if (call && call->state != PUNA_CALL_OPEN) close_block(job, writer, call);
 }
 
 void puna_blocks_write(puna_job *job, const puna_block_writer *writer, const puna_delta *delta) {
     if (job->blocks.count == 0 && !job->blocks.closed) job->blocks.closed = json_array();
+    if (delta->continues_call) write_block(job, writer, PUNA_PART_CALLS, puna_delta_arguments(delta, 0), delta->calls);
     write_block(job, writer, PUNA_PART_REASONING, delta->reasoning, NULL);
     write_block(job, writer, PUNA_PART_CONTENT, delta->content, NULL);
-    for (size_t i = 0; i < delta->n_calls; i++)
-        write_block(job, writer, PUNA_PART_CALLS, puna_buf_str(&delta->calls[i].arguments), &delta->calls[i]);
+    for (size_t i = delta->continues_call; i < delta->n_calls; i++)
+        write_block(job, writer, PUNA_PART_CALLS, puna_delta_arguments(delta, i), &delta->calls[i]);
     if (delta->is_last) close_block(job, writer, NULL);
 }

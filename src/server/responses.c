@@ -153,9 +153,8 @@ static json_t *describe_part(const puna_job *job) {
 }
 
 static json_t *describe_item(const puna_job *job, const puna_chat_call *call, bool is_done) {
-    const char *status = !is_done                                     ? "in_progress"
-                         : !call && puna_choice_was_cut(job->choices) ? "incomplete"
-                                                                      : "completed";
+    const bool is_cut = call ? call->state == PUNA_CALL_BROKEN : puna_choice_was_cut(job->choices);
+    const char *status = !is_done ? "in_progress" : is_cut ? "incomplete" : "completed";
     if (call)
         return json_pack("{s:s, s:o, s:s, s:o, s:o, s:o}", "type", "function_call", "id", item_id(job), "status",
                          status, "call_id", puna_value_text(puna_buf_str(&call->id)), "name",
@@ -242,7 +241,7 @@ static json_t *whole(puna_job *job, const puna_delta *deltas) {
 }
 
 puna_status puna_responses_create(puna_exchange *x, json_t *body, puna_error *err) {
-    static const puna_dialect dialect = {"resp_", begin, add, end, whole, false};
+    static const puna_dialect dialect = {"resp_", begin, add, end, whole, false, true};
     json_t *request;
     puna_status status = translate(x, body, &request, err);
     if (status == PUNA_OK) status = puna_job_for_chat(x, &dialect, request, err);

@@ -6,7 +6,7 @@
 puna_handler puna_status_health, puna_status_props, puna_status_models, puna_status_slots, puna_status_metrics;
 puna_handler puna_native_completion, puna_native_infill, puna_native_tokenize, puna_native_detokenize,
     puna_native_apply_template;
-puna_handler puna_openai_chat, puna_openai_completions;
+puna_handler puna_openai_chat, puna_openai_control, puna_openai_completions;
 puna_handler puna_responses_create, puna_responses_count;
 puna_handler puna_anthropic_messages, puna_anthropic_count;
 puna_handler puna_ollama_chat, puna_ollama_generate, puna_ollama_tags, puna_ollama_show, puna_ollama_version;

@@ -1,6 +1,4 @@
 /* The engine's thread: submits jobs, and turns the engine's events into their replies. */
-#include <string.h>
-
 #include "base/system.h"
 #include "server/job.h"
 
@@ -142,6 +140,16 @@ static void start(runner *r, puna_job *job, bool client_left) {
     }
 }
 
+static void hurry(const runner *r, puna_exchange *x) {
+    const puna_job *job = r->jobs;
+    while (job && !puna_str_equal(puna_buf_str(&job->id), puna_buf_str(&x->hurried_id))) job = job->next;
+    const bool is_possible = job && job->choices[0].turn && !job->has_gbnf;
+    for (size_t i = 0; is_possible && i < job->n_choices; i++) puna_chat_turn_spend_budget(job->choices[i].turn);
+    puna_reply(x, json_pack("{s:b, s:s*}", "success", is_possible, "message",
+                            is_possible ? NULL : "no chat with that id is running free of a grammar"));
+    puna_exchange_finish(x);
+}
+
 static void stream(puna_choice *choice, bool is_progress, bool is_last) {
     puna_job *job = choice->job;
     if (!job->is_stream) return;
@@ -192,18 +200,11 @@ static puna_status resume_after_reasoning(runner *r, puna_choice *choice, puna_e
     return status;
 }
 
-/* Drops the older half of what follows the kept tokens. The rest is computed again, in its new place. */
 static puna_status resume_shifted(runner *r, puna_choice *choice, puna_error *err) {
-    puna_tokens *window = &choice->window;
-    const int32_t wanted = choice->job->kept_tokens < 0 ? choice->prompt_tokens : choice->job->kept_tokens;
-    const bool has_bos = window->ids[0] == puna_tokenizer_bos(r->server->served.model->tokenizer);
-    const size_t kept = PUNA_MIN((size_t)PUNA_MAX(wanted, has_bos), window->count - PUNA_MIN(window->count, 4));
-    const size_t dropped = (window->count - kept) / 2;
-    if (dropped == 0) return PUNA_OK;
-    window->count -= dropped;
-    memmove(window->ids + kept, window->ids + kept + dropped, (window->count - kept) * sizeof *window->ids);
+    const int32_t kept = choice->job->kept_tokens < 0 ? choice->prompt_tokens : choice->job->kept_tokens;
+    if (!puna_tokens_shift(&choice->window, kept, r->server->served.model->tokenizer)) return PUNA_OK;
     choice->was_shifted = true;
-    return submit(r, choice, &(puna_prompt){.tokens = *window}, NULL, err);
+    return submit(r, choice, &(puna_prompt){.tokens = choice->window}, NULL, err);
 }
 
 static puna_status on_end(runner *r, puna_choice *choice, const puna_event *event, puna_error *err) {
@@ -284,7 +285,10 @@ static bool take_news(runner *r) {
         }
         const bool client_left = x->client_left;
         puna_mutex_unlock(server->lock);
-        start(r, x->job, client_left);
+        if (x->job)
+            start(r, x->job, client_left);
+        else
+            hurry(r, x);
         puna_mutex_lock(server->lock);
     }
     for (puna_job *job = server->has_departures ? r->jobs : NULL; job; job = job->next)

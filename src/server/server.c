@@ -33,7 +33,7 @@ static void run_worker(void *user) {
     puna_server *server = user;
     for (puna_exchange *x; (x = wait_for_work(server));) {
         puna_exchange_handle(x);
-        if (!x->job) {
+        if (!x->job && !x->hurried_id.length) {
             puna_exchange_finish(x);
             continue;
         }

@@ -23,13 +23,16 @@ typedef struct {
 
 typedef struct {
     puna_names hosts, api_keys, origins, aliases;
+    const puna_str *stops; /* for requests that have none */
+    size_t n_stops;
+    const char *page_folder; /* replaces the embedded page; or NULL */
     int port;
     const char *prefix;                      /* of every path; "" for none */
     const char *key_file, *certificate_file; /* both NULL without TLS */
     int timeout_seconds, ping_seconds;       /* 0: none */
     double stall_seconds;
     bool has_page, has_slots, has_metrics;
-    bool shifts_context, shows_control_tokens;
+    bool shifts_context, shows_control_tokens, infills_suffix_first;
     int32_t kept_tokens; /* by a shift; -1: the prompt */
     int llama_build;
     puna_chat_settings chat;

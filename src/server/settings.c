@@ -27,6 +27,7 @@ static const struct {
     WHOLE("top_k", options.top_k, -1),
     REAL("top_p", options.top_p),
     REAL("min_p", options.min_p),
+    WHOLE("min_keep", sampling.min_keep, 0),
     REAL("repeat_penalty", options.repeat_penalty),
     WHOLE("repeat_last_n", options.penalty_window, -1),
     REAL("presence_penalty", options.presence_penalty),
@@ -85,25 +86,26 @@ static puna_status read_numbers(puna_job *job, puna_error *err) {
 }
 
 /* `*out` stays NULL if the field is absent. One string counts as a list. */
-static puna_status read_strings(puna_job *job, const char *key, size_t limit, puna_str **out, size_t *count,
+static puna_status read_strings(puna_job *job, const char *key, size_t limit, const puna_str **out, size_t *count,
                                 puna_error *err) {
     const json_t *value = puna_field(job->request, key);
     if (!value) return PUNA_OK;
     const size_t size = json_is_array(value) ? json_array_size(value) : 1;
     if (size > limit) return puna_fail(err, PUNA_ERR_LIMIT, "\"%s\" may have %zu strings at most", key, limit);
-    if (!(*out = puna_arena_alloc(&job->arena, size + 1, sizeof **out))) return puna_fail_memory(err);
+    puna_str *items = puna_arena_alloc(&job->arena, size + 1, sizeof *items);
+    if (!(*out = items)) return puna_fail_memory(err);
     for (size_t i = 0; i < size; i++) {
         const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
         if (!json_is_string(item) || json_string_length(item) > PUNA_MAX_STOP_BYTES)
             return puna_fail(err, PUNA_ERR_ARGUMENT, "\"%s\" must be a list of strings of up to %d bytes", key,
                              PUNA_MAX_STOP_BYTES);
-        if (json_string_length(item)) (*out)[(*count)++] = puna_json_str(item);
+        if (json_string_length(item)) items[(*count)++] = puna_json_str(item);
     }
     return PUNA_OK;
 }
 
 static puna_status read_breakers(puna_job *job, puna_error *err) {
-    puna_str *given = NULL;
+    const puna_str *given = NULL;
     size_t count = 0;
     PUNA_TRY(read_strings(job, "dry_sequence_breakers", PUNA_MAX_DRY_BREAKERS, &given, &count, err));
     if (!given) return PUNA_OK;
@@ -116,7 +118,7 @@ static puna_status read_breakers(puna_job *job, puna_error *err) {
 }
 
 static puna_status read_order(puna_job *job, puna_error *err) {
-    puna_str *names = NULL;
+    const puna_str *names = NULL;
     size_t count = 0;
     PUNA_TRY(read_strings(job, "samplers", 2 * PUNA_STAGES, &names, &count, err));
     if (!names) return PUNA_OK;
@@ -219,6 +221,7 @@ static puna_status read_controls(puna_job *job, puna_error *err) {
     } flags[] = {{"stream", &job->is_stream},
                  {"cache_prompt", &job->options.reuse_prefix},
                  {"ignore_eos", &job->options.ignore_eos},
+                 {"grammar_lazy", &job->has_lazy_grammar},
                  {"return_progress", &job->wants_progress},
                  {"return_tokens", &job->wants_tokens},
                  {"timings_per_token", &job->wants_timings}};
@@ -227,6 +230,12 @@ static puna_status read_controls(puna_job *job, puna_error *err) {
     PUNA_TRY(puna_field_flag(puna_field(request, "stream_options"), "include_usage", &job->wants_usage, err));
     PUNA_TRY(puna_field_expect(request, "grammar", JSON_STRING, err));
     PUNA_TRY(puna_field_expect(request, "model", JSON_STRING, err));
+
+    if (job->has_lazy_grammar && !json_array_size(puna_field(request, "grammar_triggers")))
+        return puna_field_refuse("grammar_triggers", "a list of one or more, for \"grammar_lazy\"", err);
+    if (job->has_lazy_grammar && !puna_field_text(request, "grammar").length)
+        return puna_field_refuse("grammar", "given, for \"grammar_lazy\"", err);
+    PUNA_TRY(puna_field_int(request, "sse_ping_interval", -1, INT32_MAX, &job->exchange->ping_seconds, err));
 
     job->copies = 1;
     job->kept_tokens = job->exchange->server->config->kept_tokens;
@@ -238,18 +247,33 @@ static puna_status read_controls(puna_job *job, puna_error *err) {
 }
 
 static puna_status account_for_the_rest(puna_job *job, puna_error *err) {
-    static const char *const refused[] = {"lora",       "grammar_lazy",       "grammar_triggers",
-                                          "image_data", "functions",          "function_call",
-                                          "audio",      "web_search_options", NULL};
-    static const char *const ignored[] = {"t_max_prompt_ms",   "n_discard",   "n_cache_reuse",     "preserved_tokens",
-                                          "backend_sampling",  "speculative", "speculative.n_max", "speculative.n_min",
-                                          "speculative.p_min", "prediction",  "verbosity",         NULL};
-    int32_t slot = -1, min_keep = 0;
+    static const char *const refused[] = {"lora",  "image_data",         "functions", "function_call",
+                                          "audio", "web_search_options", NULL};
+    static const char *const ignored[] = {"t_max_prompt_ms",
+                                          "n_discard",
+                                          "n_cache_reuse",
+                                          "backend_sampling",
+                                          "prediction",
+                                          "verbosity",
+                                          "verbose",
+                                          "chat_format",
+                                          "chat_parser",
+                                          "generation_prompt",
+                                          "parse_tool_calls",
+                                          "reasoning_budget_start_tag",
+                                          "reasoning_budget_end_tag",
+                                          "reasoning_budget_end_tags",
+                                          NULL};
+    int32_t slot = -1;
     PUNA_TRY(puna_field_int(job->request, "id_slot", -1, INT32_MAX, &slot, err));
-    PUNA_TRY(puna_field_int(job->request, "min_keep", 0, INT32_MAX, &min_keep, err));
-    if (min_keep > 1) return puna_fail(err, PUNA_ERR_UNSUPPORTED, "\"min_keep\" above 1 is not implemented");
     if (slot >= 0) puna_note_ignored(job->exchange, "id_slot");
     if (json_is_true(puna_field(job->request, "store"))) puna_note_ignored(job->exchange, "store");
+    if (!job->has_lazy_grammar && json_array_size(puna_field(job->request, "grammar_triggers")))
+        puna_note_ignored(job->exchange, "grammar_triggers");
+    bool speculates = false;
+    for (void *at = json_object_iter(job->request); at; at = json_object_iter_next(job->request, at))
+        speculates |= puna_str_starts(puna_str_of(json_object_iter_key(at)), "speculative");
+    if (speculates) puna_note_ignored(job->exchange, "speculative");
     puna_note_ignored_among(job->exchange, job->request, ignored);
     return puna_fields_refuse(job->request, refused, err);
 }
@@ -258,6 +282,11 @@ puna_status puna_job_read_settings(puna_job *job, puna_error *err) {
     PUNA_TRY(read_numbers(job, err));
     PUNA_TRY(read_controls(job, err));
     PUNA_TRY(read_strings(job, "stop", PUNA_MAX_STOPS, &job->stops, &job->n_stops, err));
+    if (job->n_stops == 0) {
+        job->stops = job->exchange->server->config->stops;
+        job->n_stops = job->exchange->server->config->n_stops;
+    }
+    PUNA_TRY(read_strings(job, "preserved_tokens", PUNA_MAX_STOPS, &job->preserved, &job->n_preserved, err));
     PUNA_TRY(read_breakers(job, err));
     PUNA_TRY(read_order(job, err));
     PUNA_TRY(read_biases(job, err));

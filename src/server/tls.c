@@ -69,8 +69,7 @@ void puna_tls_free(puna_tls *tls) {
     puna_free(tls);
 }
 
-struct bufferevent *puna_tls_accept(struct event_base *base, void *argument) {
-    const puna_tls *tls = argument;
+struct bufferevent *puna_tls_accept(struct event_base *base, const puna_tls *tls) {
     SSL *session = tls->ssl.SSL_new(tls->context);
     if (!session) return NULL;
     return tls->event.bufferevent_openssl_socket_new(base, -1, session, BUFFEREVENT_SSL_ACCEPTING,

@@ -11,7 +11,7 @@ struct event_base;
 puna_status puna_tls_create(const char *key_file, const char *certificate_file, puna_tls **out, puna_error *err);
 void puna_tls_free(puna_tls *tls);
 
-/* For evhttp_set_bevcb, with a puna_tls as its argument. */
-struct bufferevent *puna_tls_accept(struct event_base *base, void *argument);
+/* The channel for a new connection; NULL when out of memory. */
+struct bufferevent *puna_tls_accept(struct event_base *base, const puna_tls *tls);
 /* False if that ran out of memory, and libevent went on without. */
 bool puna_tls_protects(const puna_tls *tls, struct bufferevent *channel);

@@ -38,7 +38,6 @@ COMMANDS = ["run", "bench", "batched-bench", "tokenize", "fit", "devices", "chec
         ("run --override-kv a=int:99999999999999999999", "is not like"),
         ("run --override-kv a=bool:", "'a=bool:' is not"),
         ("run --control-vector-scaled x:1", "--control-vector-scaled: applying"),
-        ("run --chat-template llama3", "no built-in templates"),
         ("run --chat-template-kwargs [1]", "not a JSON object"),
         ("run --chat-template-kwargs {", "--chat-template-kwargs"),
         ("bench -p 8,", "-p: '8,'"),

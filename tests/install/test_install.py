@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from cli.conftest import write_model
 from conftest import ROOT
+from server.kit import Server
 
 REPLY = "7" * 200 + "\n"  # what the scripted model answers the example's question with
 
@@ -43,6 +44,27 @@ def project(tmp_path):
 
 def test_the_program_runs(prefix):
     assert run("bin/puna", "run", "-m", "model.gguf", "-p", "Hi!", "--temp", 0, cwd=prefix) == "Hello world\n"
+
+
+def test_llama_cpps_names_lead_to_it(prefix):
+    links = prefix / "libexec/puna"
+    assert {path.resolve() for path in links.iterdir()} == {prefix / "bin/puna"}
+    flags = ["-m", "model.gguf", "-p", "Hi!", "--temp", 0]
+    assert run("llama-cli", *flags, cwd=prefix, PATH=str(links)) == "Hello world\n"
+    with Server([links / "llama-server", "-m", prefix / "model.gguf", "-c", 512, "--temp", 0]) as server:
+        assert server.call("/completion", {"prompt": "!"})["content"] == "Hello world"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_the_service_unit(prefix, tmp_path):
+    """systemd checks it, and its command then runs with nothing but the settings of an environment file."""
+    text = (prefix / "share/puna/puna.service").read_text().replace("ExecStart=", f"ExecStart={prefix}/bin/")
+    (tmp_path / "puna.service").write_text(text)
+    done = subprocess.run(["systemd-analyze", "verify", "--man=no", tmp_path / "puna.service"], capture_output=True)
+    assert done.returncode == 0 and b"puna.service" not in done.stderr, done.stderr
+    settings = {"LLAMA_ARG_MODEL": str(prefix / "model.gguf"), "LLAMA_ARG_CTX_SIZE": "512"}
+    with Server(re.search("^ExecStart=(.*)", text, re.MULTILINE)[1].split(), env=settings) as server:
+        assert server.call("/health") == {"status": "ok"}
 
 
 def test_the_program_starts_without_the_network_libraries(prefix):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cli.conftest import BYTES, SCRIPTS, TOKENS, write_model
 
-CALL = ["<tool_call>", '{"name":▁"weather",▁', '"arguments":▁{"city":▁"Lima",▁"hours":▁0.1}}', "</tool_call>"]
+CALL = ["<tool_call>", '{"name":▁"weather",▁', '"arguments":▁{"city":▁"Lima",', '▁"hours":▁0.1}}', "</tool_call>"]
 CODE = ["a\n", "▁▁b\n", "▁c\n"]
 FIM = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 VOCABULARY = [*TOKENS, *CALL, *CODE, *FIM, "<think>", "hmm", "</think>", "<think>la", "la", '{"n":▁']

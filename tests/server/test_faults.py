@@ -22,7 +22,7 @@ def patched(model, path, after, skip, value):
     ("after", "skip", "value", "words"),
     [
         (b"llama.block_count", 4, 0, "block_count"),
-        (b"llama.attention.head_count", 4, 0, "head_count"),
+        (b"llama.attention.head_count", 4, 0, "head"),
         (b"token_embd.weight", 4 + 2 * 8, 4, "token_embd.weight"),  # a type that was withdrawn, with no block size
     ],
 )

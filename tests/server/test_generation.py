@@ -1,10 +1,15 @@
 """What replies hold, and which requests are refused."""
 
+import contextlib
 import json
 import math
 
 import pytest
-from server.kit import CHAT, FIM, SCHEMA, TOOL, VOCABULARY, said, write_scripted
+from server.kit import ARGUMENTS, CHAT, FIM, SCHEMA, TOOL, VOCABULARY, said, write_scripted
+
+
+def lazily(**trigger):
+    return {"grammar_lazy": True, "grammar_triggers": [trigger]}
 
 
 @pytest.mark.parametrize(
@@ -24,6 +29,9 @@ from server.kit import CHAT, FIM, SCHEMA, TOOL, VOCABULARY, said, write_scripted
         ("!", {"logit_bias": [[VOCABULARY.index("▁world"), False]]}, "Hello", "eos"),
         ("!", {"logit_bias": {"x": 1000}, "n_predict": 2}, "xx", "limit"),
         ("!", {"grammar": 'root ::= "no"'}, "no", "eos"),
+        ("!", {"grammar": 'root ::= "lo!"'} | lazily(type=1, value="lo"), "Hello!", "eos"),
+        ("$", {"grammar": 'root ::= "lo!"'} | lazily(type=1, value="lo"), "€", "eos"),
+        ("!", {"preserved_tokens": ["</s>"]}, "Hello world</s>", "eos"),
         ([1, "!"], {}, "Hello world", "eos"),
     ],
 )
@@ -67,6 +75,33 @@ def test_probabilities_follow_the_weights(server):
     body |= {"post_sampling_probs": True, "temperature": 1, "top_k": 2}
     (step,) = server.call("/completion", body)["completion_probabilities"]
     assert step["top_probs"][0]["prob"] == pytest.approx(lead / (lead + 1), abs=2e-3)
+    (step,) = server.call("/completion", body | {"top_k": 0, "top_p": 0.01, "min_keep": 2})["completion_probabilities"]
+    assert step["top_probs"][0]["prob"] == pytest.approx(lead / (lead + 1), abs=2e-3)
+
+
+def test_a_call_is_streamed_in_pieces(server):
+    body = {"messages": said("@"), "tools": [TOOL]}
+    choices = [event["choices"][0] for event in server.events(CHAT, body)]
+    first, *rest = [call for choice in choices for call in choice["delta"].get("tool_calls", [])]
+    assert first["id"] and first["function"]["name"] == "weather" and choices[-1]["finish_reason"] == "tool_calls"
+    assert rest and all(call.keys() == {"index", "function"} and call["index"] == 0 for call in rest)
+    assert json.loads("".join(call["function"]["arguments"] for call in [first, *rest])) == ARGUMENTS
+
+    tool = {"type": "function"} | TOOL["function"]
+    cut = server.events("/v1/responses", {"input": "@", "tools": [tool], "max_output_tokens": 3})[-1]["response"]
+    assert (cut["output"][0]["type"], cut["output"][0]["status"]) == ("function_call", "incomplete")
+
+
+def test_reasoning_can_be_ended_from_outside(server):
+    body = {"messages": said("&"), "stream": True, "max_tokens": -1, "reasoning_budget_message": "enough"}
+    with contextlib.closing(server.send(CHAT, body)) as link:
+        events = (json.loads(line[6:]) for line in link.getresponse() if line.startswith(b"data: {"))
+        order = {"id": next(events)["id"], "action": "reasoning_end"}
+        assert server.call(CHAT + "/control", order) == {"success": True}
+        deltas = [event["choices"][0]["delta"] for event in events]
+    assert "".join(delta.get("reasoning_content", "") for delta in deltas).endswith("laenough")
+    assert "".join(delta.get("content", "") for delta in deltas) == "Hello world"
+    assert not server.call(CHAT + "/control", order)["success"]
 
 
 def test_an_echo_scores_the_prompt_as_generation_does(serve, tiny):
@@ -96,6 +131,8 @@ def test_infill(server, serve, tiny):
     body = {"input_prefix": "a", "prompt": "b", "input_suffix": "c", "input_extra": [{"filename": "f", "text": "d"}]}
     reply = server.call("/infill", body)
     assert (reply["prompt"], reply["content"]) == (f"<s>d\n\n{FIM[0]}ab{FIM[1]}c{FIM[2]}", "Hello world")
+    with serve("--spm-infill") as other:
+        assert other.call("/infill", body)["prompt"] == f"<s>d\n\n{FIM[1]}c{FIM[0]}ab{FIM[2]}"
     with serve("-m", tiny) as other:
         assert "cannot infill" in other.refusal("/infill", body, status=501)
 
@@ -141,6 +178,17 @@ def test_flags_are_the_defaults_of_requests(serve):
         assert server.call("/v1/models")["data"][0]["aliases"] == ["first", "second"]
 
 
+def test_stop_strings_for_all_requests(serve):
+    with serve("--temp", "0", "-r", "wor", "-r", "\\n") as server:
+        bodies = {"prompt": "!"}, {"prompt": "=", "stop": []}, {"prompt": "!", "stop": "ld"}
+        assert [server.call("/completion", body)["content"] for body in bodies] == ["Hello ", "a", "Hello wor"]
+
+
+def test_what_describes_the_model(server):
+    assert server.call("/v1/models")["data"][0]["meta"]["vocab_type"] == 1
+    assert server.call("/props")["media_marker"] == "<__media__>"
+
+
 def test_a_model_without_a_template_completes_text(serve, tmp_path):
     with serve("-m", write_scripted(tmp_path / "base.gguf", None), "--temp", "0") as server:
         assert "template" in server.refusal(CHAT, {"messages": said("!")}, status=501)
@@ -166,6 +214,10 @@ MISTAKES = [
     (CHAT, {"grammar": 'root ::= root "a" | "b"'}, "grammar"),
     (CHAT, {"grammar": 'root ::= "a"', "tools": [TOOL]}, "grammar"),
     (CHAT, {"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "other"}}}, "tool_choice"),
+    (CHAT, {"min_keep": -1}, "min_keep"),
+    (CHAT, {"grammar": 'root ::= "a"', "grammar_lazy": True}, "grammar_triggers"),
+    (CHAT, {"grammar": 'root ::= "a"'} | lazily(type=2, value="a+"), "grammar_triggers[0]"),
+    (CHAT + "/control", {"id": "x", "action": "stop"}, "action"),
     ("/completion", {"prompt": None}, "prompt"),
     ("/completion", {"prompt": []}, "prompt"),
     ("/completion", {"prompt": ["a"] * 257}, "prompt"),

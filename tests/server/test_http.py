@@ -82,6 +82,35 @@ def test_the_page_and_the_switches(server, serve):
         assert other.fetch("/").status == 404
 
 
+def test_a_folder_in_place_of_the_page(serve, tmp_path):
+    (tmp_path / "site/a b").mkdir(parents=True)
+    for name in "site/index.html", "site/a b/app.JS", "site/.env", "site/health", "outside":
+        (tmp_path / name).write_text(name)
+    with serve("--path", tmp_path / "site") as server:
+        page, script = server.fetch("/"), server.fetch("/a%20b/app.JS?v=2")
+        assert (page.text, page.getheader("Content-Type")) == ("site/index.html", "text/html")
+        assert (script.text, script.getheader("Content-Type")) == ("site/a b/app.JS", "text/javascript")
+        assert server.call("/health") == {"status": "ok"}
+        for path in (
+            "/../outside",
+            "/%2e%2e/outside",
+            "/a%20b%2f..%2f..%2foutside",
+            "/.env",
+            "/index.html%00",
+            "/a%20b/",
+        ):
+            assert server.fetch(path).status == 404, path
+
+
+def test_the_program_as_a_client(serve, puna):
+    with serve("--temp", "0", "-c", "90", "--api-key", "secret") as server:
+        flags, key = ["run", "--server-base", server.url + "/"], {"LLAMA_API_KEY": "secret"}
+        done = puna(*flags, "-cnv", input=b"%\n$\n", env=key)
+        assert done.out == "Hello world\n€\n" and "hmm" in done.err
+        assert "exceeds the available context" in puna(*flags, "-p", "x" * 99, env=key, check=False).err
+        assert "401: Invalid API Key" in puna(*flags, "-p", "!", check=False).err
+
+
 def test_pipelined_and_old_requests(server):
     with server.connect() as link:
         first, second = raw_request("/completion", HELLO | {"stream": True}), raw_request("/completion", HELLO)
@@ -96,7 +125,10 @@ def test_pipelined_and_old_requests(server):
 def test_a_large_body_is_refused_before_it_is_sent(server):
     with server.connect() as link:
         link.sendall(b"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: 33554433\r\n\r\n")
-        assert link.recv(100).startswith(b"HTTP/1.1 413")
+        head, _, body = read_to_end(link).partition(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 413") and "32 MiB" in json.loads(body)["error"]["message"]
+    assert "headers" in server.refusal("/health", headers={"X-Padding": "x" * (64 << 10)})
+    assert "method" in server.refusal("/health", method="BREW", status=501)
     assert len(server.call("/tokenize", {"content": "x", "padding": "x" * (1 << 20)})["tokens"]) == 1
 
 
@@ -204,6 +236,8 @@ def test_tls(serve, puna, model, tmp_path):
             for is_stream in True, False:
                 link.request("POST", "/completion", json.dumps(HELLO | {"stream": is_stream, "x": "x" * 200000}))
                 assert b'"stop_type":"eos"' in link.getresponse().read()
+            link.request("POST", "/completion", headers={"Content-Length": 1 << 30})
+            assert json.load(link.getresponse())["error"]["code"] == 413
             link.request("POST", "/completion", json.dumps(ENDLESS | {"stream": True}))
             link.getresponse().close()
         with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", server.port, context=trust)) as link:
@@ -225,6 +259,7 @@ def test_tls(serve, puna, model, tmp_path):
         (["--ssl-key-file", "key.pem"], "needs both"),
         (["--api-prefix", "llm"], "must start with a slash"),
         (["--chat-template", "{% if"], "template"),
+        (["--path", os.devnull], "not a folder"),
         (["--embeddings"], "not implemented"),
         (["--models-dir", "."], "router mode is not implemented"),
     ],
@@ -251,8 +286,12 @@ def test_the_names_of_llama_cpps_programs(build, model, tmp_path):
     assert run(build / "llama/llama-completion", *usual, "-p", "a\\n!").stdout == "a\n!Hello world\n"
     assert "build 10470" in run(build / "llama/llama-bench", "--version").stderr
     assert "router mode" in run(build / "llama/llama-server", "--port", "0").stderr
-    (tmp_path / "llama-quantize").symlink_to(build / "puna")
-    assert "llama-quantize is not implemented" in run(tmp_path / "llama-quantize").stderr
+    assert run(build / "llama/llama-fit-params", *usual[:-2]).stdout == "-c 512 -ngl 0\n"
+    assert run(build / "llama/llama", "completion", *usual, "-p", "!").stdout == "!Hello world\n"
+    assert "build 10470" in run(build / "llama/llama", "version").stderr
+    assert "llama update is not implemented" in run(build / "llama/llama", "update").stderr
+    (tmp_path / "llama-tts").symlink_to(build / "puna")
+    assert "llama-tts is not implemented" in run(tmp_path / "llama-tts").stderr
 
 
 def send_mixed(server, seeds):

@@ -1,0 +1,70 @@
+#include "cli/llama_names.h"
+
+#include <string.h>
+
+#include "cli/options.h"
+#include "cli/words.h"
+
+typedef struct {
+    const char *names; /* "the|words" that follow `llama-`, or `llama` and a space */
+    const char *command;
+    bool expands_escapes, is_raw;
+} program;
+
+static const program programs[] = {
+    {"server|serve", "serve", false, false},
+    {"cli|client", "run", true, false},
+    {"completion|complete", "run", true, true},
+    {"bench", "bench", false, false},
+    {"batched-bench", "batched-bench", false, false},
+    {"tokenize", "tokenize", false, false},
+    {"fit-params", "fit", false, false},
+    {"download|get", "download", false, false},
+    {"quantize", "quantize", false, false},
+    {"imatrix", "imatrix", false, false},
+    {"perplexity", "perplexity", false, false},
+    {"gguf-split", "split", false, false},
+};
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool puna_is_llama_name(const char *path) {
+    const puna_str name = puna_str_of(base_name(path));
+    return puna_str_is(name, "llama") || puna_str_starts(name, "llama-");
+}
+
+static puna_status read_as(const program *as, int argc, char **argv, puna_args *args, const puna_command *command,
+                           puna_error *err) {
+    args->expand_escapes = as->expands_escapes;
+    args->display_prompt = as->is_raw;
+    args->prints_flags = command->bit == PUNA_CMD_FIT;
+    PUNA_TRY(puna_args_parse(args, command, argc, argv, err));
+    const bool is_chat =
+        puna_args_want_chat(args) && !args->raw && !args->chat.input_prefix && !args->chat.input_suffix;
+    if (as->is_raw) args->raw = !is_chat;
+    if (as->is_raw && is_chat) args->display_prompt = false;
+    const bool only_asks = args->help || args->version || args->list_devices || args->list_cache;
+    if (command->bit == PUNA_CMD_SERVE && !args->model.text && !args->model_url && !only_asks)
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "router mode is not implemented; name a model with -m or -hf");
+    return PUNA_OK;
+}
+
+puna_status puna_read_as_llama(int argc, char **argv, puna_args *args, const puna_command **command, puna_error *err) {
+    const char *name = base_name(argv[0]);
+    const bool is_joined = name[strlen("llama")] == '-';
+    const char *word = is_joined ? name + strlen("llama-") : argc > 1 ? argv[1] : "help";
+    args->help = !is_joined && puna_is_among(puna_str_of(word), "help|-h|--help");
+    args->version = !is_joined && puna_is_among(puna_str_of(word), "version|--version");
+    args->verbosity.value = PUNA_LOG_INFO;
+    if (args->help || args->version) return PUNA_OK;
+
+    const int skipped = is_joined ? 1 : 2;
+    for (const program *as = programs; as < programs + PUNA_COUNT(programs); as++)
+        if (puna_is_among(puna_str_of(word), as->names) && puna_command_named(as->command, command, NULL) == PUNA_OK)
+            return read_as(as, argc - skipped, argv + skipped, args, *command, err);
+    return puna_fail(err, PUNA_ERR_UNSUPPORTED, "llama%c%.200s is not implemented; 'puna help' lists what is",
+                     is_joined ? '-' : ' ', word);
+}
