@@ -32,6 +32,7 @@ struct puna_family {
 
     /* For Hugging Face folders. A config that nests a "text_config" is seen as that, over the outer settings. */
     const char *model_types[4];
+    const puna_family *(*variant)(puna_config c); /* where the settings choose among architectures; may be NULL */
     void (*configure)(puna_config c);
     const puna_recipe *recipes[PUNA_RECIPE_LISTS];
 };

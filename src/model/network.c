@@ -28,6 +28,7 @@ static const puna_family *translate_config(puna_config c) {
     const puna_str model_type = puna_config_string(c, "model_type", NULL);
     PUNA_BUILD(c.b, puna_family_find(model_type, true, &family, c.b->err));
     if (!family) return NULL;
+    if (family->variant) family = family->variant(c);
     c.b->arch = family->arch;
     memcpy(c.b->source->recipes, family->recipes, sizeof family->recipes);
     family->configure(c);

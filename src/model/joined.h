@@ -1,0 +1,7 @@
+/* Two matrices as one, without a copy. */
+#pragma once
+
+#include "model/builder.h"
+
+/* The rows of `top`, then those of `bottom`, which has the same type and width. The result keeps the name of `top`. */
+const puna_tensor *puna_join_rows(puna_builder *b, const puna_tensor *top, const puna_tensor *bottom);
