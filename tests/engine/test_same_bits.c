@@ -61,8 +61,11 @@ static void hit_the_cache(const subject *s) {
     toy_drain(engine);
     assert_int_not_equal(other.row_hashes[PROMPT - 1], s->expected.row_hashes[PROMPT - 1]);
 
-    expect_same(s, engine, toy_options(GENERATED), 75, "a hit on part of a page");
-    expect_same(s, engine, toy_options(GENERATED), PROMPT - 1, "a hit on the whole prompt");
+    /* A recurrent model can go on only from a checkpoint, as before the tail of a prompt. */
+    const bool recurrent = s->shape.recurrent;
+    expect_same(s, engine, toy_options(GENERATED), recurrent ? 0 : 75, "a hit on part of a page");
+    expect_same(s, engine, toy_options(GENERATED), PROMPT - (recurrent ? PUNA_PROMPT_TAIL / 2 : 1),
+                "a hit on the whole prompt");
     puna_engine_free(engine);
 }
 
@@ -133,6 +136,13 @@ static subject subjects[] = {
      .device = "CPU"},
     {.name = "window, f16", .shape = {.layers = 3, .window = 50}, .cache_type = "f16", .device = "CPU"},
     {.name = "window, q8_0", .shape = {.layers = 3, .window = 70}, .cache_type = "q8_0", .device = "CPU"},
+    {.name = "window, q4_0", .shape = {.layers = 3, .window = 70}, .cache_type = "q4_0", .device = "CPU"},
+    {.name = "recurrent", .shape = {.layers = 3, .recurrent = true}, .cache_type = "f16", .device = "CPU"},
+    {.name = "recurrent, mixed types",
+     .shape = {.wide = true, .recurrent = true},
+     .cache_type = "bf16",
+     .device = "CPU"},
+    {.name = "portable, recurrent", .shape = {.recurrent = true}, .cache_type = "f16", .device = "CPU-scalar"},
     {.name = "portable, dense", .shape = {.window = 50}, .cache_type = "f16", .device = "CPU-scalar"},
     {.name = "portable, experts", .shape = {.experts = 5}, .cache_type = "q8_0", .device = "CPU-scalar"},
 };

@@ -14,6 +14,8 @@
 
 enum { GGUF_U32 = 4, GGUF_I32 = 5, GGUF_F32 = 6, GGUF_BOOL = 7, GGUF_STRING = 8, GGUF_ARRAY = 9, GGUF_ALIGNMENT = 32 };
 
+enum { DELTA_HEAD = 32, DELTA_TAPS = 4 };
+
 typedef struct {
     toy_shape shape;
     const char *arch;
@@ -78,6 +80,8 @@ static void write_tokenizer(writer *w) {
     if (w->shape.chat_template) put_string(key(w, "tokenizer.chat_template", GGUF_STRING), w->shape.chat_template);
 }
 
+static bool has_no_suffix(const char *name) { return strchr(name, '.') || strcmp(name, "ssm_a") == 0; }
+
 /* Values are uniform within `spread` of `centre`. A size of zero ends `dims`. */
 static void tensor(writer *w, int layer, const char *name, const int dims[3], puna_type type, float centre,
                    float spread) {
@@ -85,7 +89,7 @@ static void tensor(writer *w, int layer, const char *name, const int dims[3], pu
     if (layer < 0)
         snprintf(full, sizeof full, "%s.weight", name);
     else
-        snprintf(full, sizeof full, "blk.%d.%s.weight", layer, name);
+        snprintf(full, sizeof full, "blk.%d.%s%s", layer, name, has_no_suffix(name) ? "" : ".weight");
     put_string(&w->tensors, full);
     const uint32_t n_dims = dims[2] ? 3 : dims[1] ? 2 : 1;
     size_t count = 1;
@@ -118,16 +122,35 @@ static void matrices(writer *w, int layer, const char *name, int cols, int rows,
     tensor(w, layer, name, (int[3]){cols, rows, count}, type, 0, sqrtf(3.0f / (float)cols));
 }
 
-static void write_layer(writer *w, int layer, int width) {
-    const int head = width / 2, experts = w->shape.experts;
-    gain(w, layer, "attn_norm", width, 1);
-    matrices(w, layer, "attn_q", width, width, 0);
+static void write_attention(writer *w, int layer, int width) {
+    const int head = width / 2;
+    matrices(w, layer, "attn_q", width, w->shape.recurrent ? 2 * width : width, 0);
     matrices(w, layer, "attn_k", width, head, 0);
     matrices(w, layer, "attn_v", width, head, 0);
     matrices(w, layer, "attn_output", width, width, 0);
     gain(w, layer, "attn_q_norm", head, 1);
     gain(w, layer, "attn_k_norm", head, 1);
-    gain(w, layer, "ffn_norm", width, 1);
+}
+
+/* It forgets slowly, so that a wrong state shows. */
+static void write_delta_net(writer *w, int layer, int width) {
+    const int heads = width / DELTA_HEAD, filtered = 2 * DELTA_HEAD + width;
+    matrices(w, layer, "attn_qkv", width, filtered, 0);
+    matrices(w, layer, "attn_gate", width, width, 0);
+    matrices(w, layer, "ssm_beta", width, heads, 0);
+    matrices(w, layer, "ssm_alpha", width, heads, 0);
+    matrices(w, layer, "ssm_out", width, width, 0);
+    tensor(w, layer, "ssm_conv1d", (int[3]){DELTA_TAPS, filtered}, PUNA_F32, 0, 1);
+    tensor(w, layer, "ssm_a", (int[3]){heads}, PUNA_F32, -0.02f, 0.01f);
+    gain(w, layer, "ssm_dt.bias", heads, 0);
+    gain(w, layer, "ssm_norm", DELTA_HEAD, 1);
+}
+
+static void write_layer(writer *w, int layer, int width, bool is_last) {
+    const int experts = w->shape.experts;
+    gain(w, layer, "attn_norm", width, 1);
+    (w->shape.recurrent && !is_last ? write_delta_net : write_attention)(w, layer, width);
+    gain(w, layer, w->shape.recurrent ? "post_attention_norm" : "ffn_norm", width, 1);
     if (experts) tensor(w, layer, "ffn_gate_inp", (int[3]){width, experts}, PUNA_F32, 0, 0.2f);
     matrices(w, layer, experts ? "ffn_gate_exps" : "ffn_gate", width, width, experts);
     matrices(w, layer, experts ? "ffn_up_exps" : "ffn_up", width, width, experts);
@@ -149,13 +172,21 @@ static void write_network(writer *w) {
         int_key(w, ".expert_count", w->shape.experts);
         int_key(w, ".expert_used_count", 2);
     }
+    if (w->shape.recurrent) {
+        int_key(w, ".full_attention_interval", layers);
+        int_key(w, ".ssm.conv_kernel", DELTA_TAPS);
+        int_key(w, ".ssm.inner_size", width);
+        int_key(w, ".ssm.time_step_rank", width / DELTA_HEAD);
+        int_key(w, ".ssm.group_count", 1);
+        int_key(w, ".ssm.state_size", DELTA_HEAD);
+    }
     if (w->shape.window) {
         int_key(w, ".attention.sliding_window", w->shape.window);
         array_key(w, ".attention.sliding_window_pattern", GGUF_BOOL, layers);
         for (int layer = 0; layer < layers; layer++) puna_buf_add(&w->keys, layer < layers - 1 ? "\1" : "", 1);
     }
     matrices(w, -1, "token_embd", width, TOY_VOCAB, 0);
-    for (int layer = 0; layer < layers; layer++) write_layer(w, layer, width);
+    for (int layer = 0; layer < layers; layer++) write_layer(w, layer, width, layer == layers - 1);
     gain(w, -1, "output_norm", width, 2);
     if (w->shape.broken)
         tensor(w, -1, "output", (int[3]){width, TOY_VOCAB}, PUNA_F32, NAN, 0);
@@ -164,7 +195,7 @@ static void write_network(writer *w) {
 }
 
 char *toy_model_write(toy_shape shape) {
-    writer w = {.shape = shape, .arch = shape.experts ? "qwen3moe" : "qwen3"};
+    writer w = {.shape = shape, .arch = shape.recurrent ? "qwen35" : shape.experts ? "qwen3moe" : "qwen3"};
     write_network(&w);
     write_tokenizer(&w);
     puna_buf file = {0};

@@ -10,10 +10,11 @@ enum { TOY_EOS = 2, TOY_FIRST_BYTE = 3, TOY_FIRST_WORD = 259, TOY_VOCAB = 331, T
 /* Zeroed: two narrow, dense layers of Q8_0. */
 typedef struct {
     int layers, experts;
-    int window;    /* of every layer but the last */
-    bool wide;     /* wide enough for K-quants, and with a mix of weight types */
-    bool outliers; /* a channel of ffn_norm is so large that some rows, not all, get a remainder */
-    bool broken;   /* every logit is NaN */
+    int window;     /* of every layer but the last */
+    bool recurrent; /* Qwen3.5: every layer but the last is a gated delta net */
+    bool wide;      /* wide enough for K-quants, and with a mix of weight types */
+    bool outliers;  /* a channel of ffn_norm is so large that some rows, not all, get a remainder */
+    bool broken;    /* every logit is NaN */
     const char *chat_template;
     float temperature; /* recommended, unless zero */
 } toy_shape;
