@@ -189,8 +189,8 @@ class Table:
         limit = (1.05 * self.path(test.model).stat().st_size + test.model.kv_bytes(test.prompt)) / MIB + 80
         self.row(test, [f"{peak:.0f}" for peak in peaks], f"{peaks[0]:.0f}", f"{limit:.0f}", "", peaks[0] <= limit)
 
-    def type_cells(self, test: Test, repetitions: int) -> list[str]:
-        """Puna's speed, and its ratio to each peer's. The first repetition stands in for a warm-up."""
+    def type_cells(self, test: Test) -> list[str]:
+        """Puna's speed, and its ratio to each peer's. The first of two repetitions stands in for a warm-up."""
         kind, path = test.model.mix, self.path(test.model)
         flags = ["-m", str(path), "-t", str(self.args.threads)]
         engines = self.engines[:2] if kind in NOT_IN_IK else self.engines
@@ -198,7 +198,7 @@ class Table:
         for _ in range(self.args.rounds):
             for i, engine in enumerate(engines):
                 cold = ["-w", "0"] if engine.name == "ik_llama.cpp" else ["--no-warmup"]
-                best[i] = max(best[i], best_repetition(run([*engine.command(test, repetitions), *flags, *cold])))
+                best[i] = max(best[i], best_repetition(run([*engine.command(test, repetitions=2), *flags, *cold])))
         path.unlink()
         cells = [f"{best[0]:.0f}", "", ""]
         for i, floor in enumerate([test.floor, int(kind in LEVEL_WITH_IK)][: len(best) - 1], 1):
@@ -212,8 +212,8 @@ class Table:
         print("|---|--:|--:|--:|--:|--:|--:|")
         for kind in TYPES:
             if re.search(self.args.only, kind):
-                cells = self.type_cells(Test(Model("llama-3-layers", kind), "pp512", TYPE_FLOOR, prompt=512), 2)
-                cells += self.type_cells(Test(Model("llama-8-layers", kind), "tg32", TYPE_FLOOR, generated=32), 3)
+                cells = self.type_cells(Test(Model("llama-3-layers", kind), "pp512", TYPE_FLOOR, prompt=512))
+                cells += self.type_cells(Test(Model("llama-8-layers", kind), "tg32", TYPE_FLOOR, generated=32))
                 print("|", " | ".join([kind, *cells]), "|", flush=True)
 
 

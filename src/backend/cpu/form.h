@@ -9,8 +9,12 @@
 
 #if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__) /* instrumenting every copy takes minutes */
 #define PUNA_INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define NO_UNROLL _Pragma("GCC unroll 1")
 #else
 #define PUNA_INLINE static inline
+#define UNROLL
+#define NO_UNROLL
 #endif
 
 enum {

@@ -1,6 +1,7 @@
 /* Packs GGUF's blocks into panels. It moves four weights at a time, as bytes of a little-endian word.
  *
- * Each type's function packs one row of one bundle. `lines` points at the row's place in a line. */
+ * Each type's function takes one row of one bundle, and `lines` points at that row's place in a line. Types whose bits
+ * need much moving are only interleaved then, and squeezed afterwards, 16 rows at a time. */
 #include "backend/cpu/panel.h"
 
 #include <string.h>
@@ -15,14 +16,16 @@ typedef struct {
     const puna_layout *layout;
     uint8_t *bundle;
     size_t row;
+    uint8_t *loose; /* lines yet to be squeezed */
 } place;
 
 PUNA_INLINE uint8_t *scale_lines(place to) { return to.bundle + puna_halves_bytes(to.layout) + 4 * to.row; }
 
-PUNA_INLINE uint8_t *group_lines(place to, int group) {
-    return to.bundle + puna_header_bytes(to.layout) + (size_t)group * GROUP_COLS * puna_column_bytes(to.layout) +
-           4 * to.row;
+PUNA_INLINE size_t group_at(const puna_layout *layout, int group) {
+    return puna_header_bytes(layout) + (size_t)group * GROUP_COLS * puna_column_bytes(layout);
 }
+
+PUNA_INLINE uint8_t *group_lines(place to, int group) { return to.bundle + group_at(to.layout, group) + 4 * to.row; }
 
 PUNA_INLINE uint32_t word_at(const uint8_t *bytes, int index) {
     uint32_t word;
@@ -50,16 +53,15 @@ PUNA_INLINE void put_halves(place to, const void *halves) {
         memcpy(to.bundle + i * HALF_LINE_BYTES + 2 * to.row, (const uint8_t *)halves + 2 * i, 2);
 }
 
-/* Makes a plane of the `bits` bits at `shift` in each byte of `words` words. Returns what follows it. */
-PUNA_INLINE uint8_t *put_plane(uint8_t *lines, const uint8_t *bytes, int words, int shift, int bits) {
+/* Squeezes the low bits of the bytes of `words` words. `bits` divides 8. */
+PUNA_INLINE void put_squeezed(uint8_t *lines, const uint8_t *bytes, int words, int bits) {
     const int count = words * bits / 8;
     for (int line = 0; line < count; line++) {
         uint32_t word = 0;
         for (int field = 0; field < 8 / bits; field++)
-            word |= (word_at(bytes, field * count + line) >> shift & ((1u << bits) - 1) * EACH_BYTE) << field * bits;
+            word |= (word_at(bytes, field * count + line) & ((1u << bits) - 1) * EACH_BYTE) << field * bits;
         put_word(lines, line, word);
     }
-    return lines + count * LINE_BYTES;
 }
 
 /* Bit j becomes the lowest bit of byte j. */
@@ -77,14 +79,81 @@ PUNA_INLINE uint32_t bits_by_step(uint32_t bits) {
     return word;
 }
 
+/* ---- Squeezing whole lines ---- */
+
+enum { LOOSE_HIGH = 32, LOOSE_SCALES = 48, LOOSE_LINES = 51 }; /* the low bits come first */
+
+/* Where the file has the low and the high bits of a step. */
+typedef struct {
+    puna_field low, high;
+} loose_step;
+
+PUNA_INLINE loose_step loose_step_of(const puna_layout *layout, int g, int s) {
+    const int high = LOOSE_HIGH, bits = layout->bits;
+    if (layout->bundle_cols == GROUP_COLS) return (loose_step){{s % 4, s / 4 * 4, 4}, {high, s, 1}};
+    if (bits < 4) return (loose_step){{g / 4 * 8 + s, g % 4 * 2, 2}, {high + s, g, bits - 2}};
+    if (bits < 6) return (loose_step){{g / 2 * 8 + s, g % 2 * 4, 4}, {high + s, g, bits - 4}};
+    return (loose_step){{g / 4 * 16 + g % 2 * 8 + s, g % 4 / 2 * 4, 4}, {high + g / 4 * 8 + s, g % 4 * 2, 2}};
+}
+
+PUNA_INLINE uint32_t bits_of(uint32_t word, int shift, int bits) {
+    return word >> shift & ((1u << bits) - 1) * EACH_BYTE;
+}
+
+/* Written for the compiler to unroll all but the rows, and to vectorise those. */
+PUNA_INLINE void squeeze(uint8_t *restrict lines, const uint8_t *restrict loose, const loose_step *from, int count,
+                         int bits) {
+    NO_UNROLL
+    for (int row = 0; row < PANEL_ROWS; row++) {
+        uint32_t words[GROUP_STEPS] = {0};
+        UNROLL
+        for (int k = 0; k < count; k++) {
+            const puna_field low = from[k].low, high = from[k].high;
+            uint32_t integers = bits_of(word_at(loose + low.line * LINE_BYTES, row), low.shift, low.bits);
+            if (high.bits)
+                integers |= bits_of(word_at(loose + high.line * LINE_BYTES, row), high.shift, high.bits) << low.bits;
+            UNROLL
+            for (int part = 0; part < MOST_FIELDS; part++) {
+                const puna_field field = puna_field_of(count, bits, k, part);
+                if (field.bits) words[field.line] |= bits_of(integers, field.place, field.bits) << field.shift;
+            }
+        }
+        UNROLL
+        for (int line = 0; line < count * bits / 8; line++) put_word(lines + 4 * row, line, words[line]);
+    }
+}
+
+PUNA_INLINE void squeeze_bundle(const puna_layout *layout, uint8_t *bundle, const uint8_t *loose) {
+    loose_step from[GROUP_STEPS];
+    for (int g = 0; g < layout->bundle_cols / GROUP_COLS; g++) {
+        UNROLL
+        for (int s = 0; s < GROUP_STEPS; s++) from[s] = loose_step_of(layout, g, s);
+        squeeze(bundle + group_at(layout, g), loose, from, GROUP_STEPS, layout->bits);
+    }
+    if (layout->scales != SCALES_SIGNED || layout->scale_bits == 8) return;
+    for (int k = 0; k < 4; k++)
+        from[k] = (loose_step){{LOOSE_SCALES + k % 2, k / 2 * 4, 4}, {LOOSE_SCALES + 2, 2 * k, 2}};
+    squeeze(bundle + puna_halves_bytes(layout), loose, from, 4, layout->scale_bits);
+}
+
+PUNA_INLINE void put_loose(place to, int line, const uint8_t *bytes, int words) {
+    copy_words(to.loose + line * LINE_BYTES + 4 * to.row, bytes, words);
+}
+
 /* ---- Plain weights ---- */
 
-/* Q4_0, Q4_1, Q5_0 and Q5_1. */
-PUNA_INLINE void pack_small(place to, const uint8_t *block) {
+/* Q4_0 and Q4_1. */
+PUNA_INLINE void pack_q4(place to, const uint8_t *block) {
+    put_halves(to, block);
+    copy_words(group_lines(to, 0), block + puna_halves_bytes(to.layout) / PANEL_ROWS, 4);
+}
+
+/* Q5_0 and Q5_1. */
+PUNA_INLINE void pack_q5(place to, const uint8_t *block) {
     put_halves(to, block);
     block += puna_halves_bytes(to.layout) / PANEL_ROWS;
-    if (to.layout->bits == 5) put_word(group_lines(to, 0), 4, bits_by_step(word_at(block, 0)));
-    copy_words(group_lines(to, 0), block + 4 * (to.layout->bits - 4), 4);
+    put_word(to.loose + 4 * to.row, LOOSE_HIGH, bits_by_step(word_at(block, 0)));
+    put_loose(to, 0, block + 4, 4);
 }
 
 PUNA_INLINE void pack_q8_0(place to, const uint8_t *block) {
@@ -105,22 +174,20 @@ PUNA_INLINE void pack_q2_0(place to, const uint8_t *block) {
         const uint32_t byte = FIELD(q2_0, low)[s];
         steps[s] = byte | byte << 6 | byte << 12 | byte << 18;
     }
-    for (int g = 0; g < 2; g++) put_plane(group_lines(to, g), (uint8_t *)(steps + g * GROUP_STEPS), GROUP_STEPS, 0, 2);
-}
-
-/* The two bits that Q2_K, Q3_K and TQ2_0 lay out alike. */
-PUNA_INLINE void put_two_bits(place to, const uint8_t *low) {
-    for (int g = 0; g < 8; g++) put_plane(group_lines(to, g), low + g / 4 * 32, GROUP_STEPS, g % 4 * 2, 2);
+    for (int g = 0; g < 2; g++) put_squeezed(group_lines(to, g), (uint8_t *)(steps + g * GROUP_STEPS), GROUP_STEPS, 2);
 }
 
 PUNA_INLINE void pack_tq2_0(place to, const uint8_t *block) {
     put_halves(to, FIELD(tq2_0, scale));
-    put_two_bits(to, FIELD(tq2_0, low));
+    put_loose(to, 0, FIELD(tq2_0, low), 16);
 }
 
 PUNA_INLINE void read_digits(uint8_t *restrict weights, const uint8_t *bytes, int count, int digits) {
-    for (int k = 0; k < digits; k++)
+    UNROLL
+    for (int k = 0; k < digits; k++) {
+        NO_UNROLL
         for (int i = 0; i < count; i++) weights[k * count + i] = (uint8_t)puna_tq1_0_digit(bytes[i], k);
+    }
 }
 
 PUNA_INLINE void pack_tq1_0(place to, const uint8_t *block) {
@@ -129,41 +196,35 @@ PUNA_INLINE void pack_tq1_0(place to, const uint8_t *block) {
     read_digits(weights, FIELD(tq1_0, first), 32, 5);
     read_digits(weights + 160, FIELD(tq1_0, second), 16, 5);
     read_digits(weights + 240, FIELD(tq1_0, third), 4, 4);
-    for (int g = 0; g < 8; g++) put_plane(group_lines(to, g), weights + g * GROUP_COLS, GROUP_STEPS, 0, 2);
+    for (int g = 0; g < 8; g++) put_squeezed(group_lines(to, g), weights + g * GROUP_COLS, GROUP_STEPS, 2);
 }
 
 PUNA_INLINE void pack_q2_k(place to, const uint8_t *block) {
     put_halves(to, FIELD(q2_k, scale));
     copy_words(scale_lines(to), FIELD(q2_k, groups), 4);
-    put_two_bits(to, FIELD(q2_k, low));
+    put_loose(to, 0, FIELD(q2_k, low), 16);
 }
 
 PUNA_INLINE void pack_q3_k(place to, const uint8_t *block) {
     put_halves(to, FIELD(q3_k, scale));
-    copy_words(scale_lines(to), FIELD(q3_k, groups), 3);
-    put_two_bits(to, FIELD(q3_k, low));
-    for (int g = 0; g < 8; g++) put_plane(group_lines(to, g) + 2 * LINE_BYTES, FIELD(q3_k, high), GROUP_STEPS, g, 1);
+    put_loose(to, 0, FIELD(q3_k, low), 16);
+    put_loose(to, LOOSE_HIGH, FIELD(q3_k, high), 8);
+    put_loose(to, LOOSE_SCALES, FIELD(q3_k, groups), 3);
 }
 
 PUNA_INLINE void pack_q4_k_or_q5_k(place to, const uint8_t *block) {
     put_halves(to, block);
     copy_words(scale_lines(to), FIELD(q4_k, groups), 3);
-    const uint8_t *low = to.layout->bits == 4 ? FIELD(q4_k, low) : FIELD(q5_k, low);
-    for (int g = 0; g < 8; g++) {
-        uint8_t *rest = put_plane(group_lines(to, g), low + g / 2 * 32, GROUP_STEPS, g % 2 * 4, 4);
-        if (to.layout->bits == 5) put_plane(rest, FIELD(q5_k, high), GROUP_STEPS, g, 1);
-    }
+    put_loose(to, 0, to.layout->bits == 4 ? FIELD(q4_k, low) : FIELD(q5_k, low), 32);
+    if (to.layout->bits == 5) put_loose(to, LOOSE_HIGH, FIELD(q5_k, high), 8);
 }
 
 PUNA_INLINE void pack_q6_k(place to, const uint8_t *block) {
     put_halves(to, FIELD(q6_k, scale));
     for (int line = 0; line < 4; line++)
         put_word(scale_lines(to), line, word_at(FIELD(q6_k, group_scales), line) ^ 128 * EACH_BYTE);
-    for (int g = 0; g < 8; g++) {
-        const uint8_t *low = FIELD(q6_k, low) + g / 4 * 64 + g % 2 * 32;
-        uint8_t *rest = put_plane(group_lines(to, g), low, GROUP_STEPS, g % 4 / 2 * 4, 4);
-        put_plane(rest, FIELD(q6_k, high) + g / 4 * 32, GROUP_STEPS, g % 4 * 2, 2);
-    }
+    put_loose(to, 0, FIELD(q6_k, low), 32);
+    put_loose(to, LOOSE_HIGH, FIELD(q6_k, high), 16);
 }
 
 /* ---- Tables ---- */
@@ -207,7 +268,7 @@ PUNA_INLINE void pack_nvfp4(place to, const uint8_t *block) {
         put_byte_scale(to, i, scale == 0x7f ? 0 : scale & 0x7f);
         for (int s = 0; s < 4; s++) steps[4 * i + s] = word_at(FIELD(nvfp4, low), 2 * i + s % 2) >> s / 2 * 4;
     }
-    for (int g = 0; g < 2; g++) put_plane(group_lines(to, g), (uint8_t *)(steps + g * GROUP_STEPS), GROUP_STEPS, 0, 4);
+    for (int g = 0; g < 2; g++) put_squeezed(group_lines(to, g), (uint8_t *)(steps + g * GROUP_STEPS), GROUP_STEPS, 4);
 }
 
 /* ---- Codebooks ---- */
@@ -218,13 +279,23 @@ typedef struct {
     uint8_t scales[16], low[64], high[64], signs[32];
 } book_block;
 
+PUNA_INLINE void put_codes(place to, size_t at, const uint8_t *codes, int count) {
+    for (int i = 0; i < count; i++) to.bundle[at + (size_t)i * PANEL_ROWS + to.row] = codes[i];
+}
+
 PUNA_INLINE void put_book_block(place to, const book_block *b) {
     const int lines = puna_code_lines(to.layout), high_bits = to.layout->bits - 8;
     put_halves(to, &b->scale);
-    uint8_t *high = put_plane(scale_lines(to), b->scales, to.layout->scale_count / 4, 0, 4);
-    for (int i = 0; high_bits && i < lines; i++) high = put_plane(high, b->high + 32 * i, 8, 0, high_bits);
+    put_squeezed(scale_lines(to), b->scales, to.layout->scale_count / 4, 4);
+    for (int i = 0; high_bits && i < lines; i++) {
+        uint8_t high[4 * LINE_BYTES];
+        put_squeezed(high, b->high + 32 * i, 8, high_bits);
+        for (int k = 0; k < high_bits; k++)
+            put_codes(to, puna_scales_bytes(to.layout) + (size_t)(i * high_bits + k) * LINE_BYTES,
+                      high + k * LINE_BYTES, 4);
+    }
     for (int g = 0; g < 8; g++) {
-        copy_words(group_lines(to, g), b->low + 4 * lines * g, lines);
+        put_codes(to, group_at(to.layout, g), b->low + 4 * lines * g, 4 * lines);
         if (!to.layout->signs) continue;
         uint32_t signs = 0;
         for (int r = 0; r < 4; r++)
@@ -325,45 +396,51 @@ PUNA_INLINE void pack_float(place to, const uint8_t *weight) {
 }
 
 /* Every bundle is one block of the file. */
-#define PACK_CASE(name, pack) \
+#define PACK_CASE(name, pack, squeezed) \
     case name: \
-        for (size_t b = 0; b < bundles; b++, panel += puna_bundle_bytes(puna_layout_of(name))) \
+        for (size_t b = 0; b < bundles; b++, panel += puna_bundle_bytes(puna_layout_of(name))) { \
             for (size_t row = 0; row < n_rows; row++) \
-                pack((place){puna_layout_of(name), panel, row}, rows + (row * bundles + b) * block_bytes); \
+                pack((place){puna_layout_of(name), panel, row, loose}, rows + (row * bundles + b) * block_bytes); \
+            if (squeezed) squeeze_bundle(puna_layout_of(name), panel, loose); \
+        } \
         break;
 
 void puna_pack_panel(puna_type type, uint8_t *restrict panel, const uint8_t *restrict rows, size_t n_rows,
                      size_t cols) {
     const size_t bundles = cols / puna_type_of(type)->block_weights, block_bytes = puna_type_of(type)->block_bytes;
-    if (n_rows < PANEL_ROWS) memset(panel, 0, puna_panel_bytes(type, cols));
+    _Alignas(LINE_BYTES) uint8_t loose[LOOSE_LINES * LINE_BYTES];
+    if (n_rows < PANEL_ROWS) {
+        memset(panel, 0, puna_panel_bytes(type, cols));
+        memset(loose, 0, sizeof loose);
+    }
     switch (type) {
-        PACK_CASE(PUNA_F32, pack_float)
-        PACK_CASE(PUNA_F16, pack_float)
-        PACK_CASE(PUNA_BF16, pack_float)
-        PACK_CASE(PUNA_Q8_0, pack_q8_0)
-        PACK_CASE(PUNA_Q1_0, pack_q1_0)
-        PACK_CASE(PUNA_Q2_0, pack_q2_0)
-        PACK_CASE(PUNA_TQ1_0, pack_tq1_0)
-        PACK_CASE(PUNA_TQ2_0, pack_tq2_0)
-        PACK_CASE(PUNA_Q4_0, pack_small)
-        PACK_CASE(PUNA_Q4_1, pack_small)
-        PACK_CASE(PUNA_Q5_0, pack_small)
-        PACK_CASE(PUNA_Q5_1, pack_small)
-        PACK_CASE(PUNA_Q2_K, pack_q2_k)
-        PACK_CASE(PUNA_Q3_K, pack_q3_k)
-        PACK_CASE(PUNA_Q4_K, pack_q4_k_or_q5_k)
-        PACK_CASE(PUNA_Q5_K, pack_q4_k_or_q5_k)
-        PACK_CASE(PUNA_Q6_K, pack_q6_k)
-        PACK_CASE(PUNA_IQ4_NL, pack_iq4_nl)
-        PACK_CASE(PUNA_IQ4_XS, pack_iq4_xs)
-        PACK_CASE(PUNA_MXFP4, pack_mxfp4)
-        PACK_CASE(PUNA_NVFP4, pack_nvfp4)
-        PACK_CASE(PUNA_IQ3_XXS, pack_iq3_xxs)
-        PACK_CASE(PUNA_IQ3_S, pack_iq3_s)
-        PACK_CASE(PUNA_IQ2_XXS, pack_iq2_xxs)
-        PACK_CASE(PUNA_IQ2_XS, pack_iq2_xs)
-        PACK_CASE(PUNA_IQ2_S, pack_iq2_s)
-        PACK_CASE(PUNA_IQ1_S, pack_iq1_s)
-        PACK_CASE(PUNA_IQ1_M, pack_iq1_m)
+        PACK_CASE(PUNA_F32, pack_float, false)
+        PACK_CASE(PUNA_F16, pack_float, false)
+        PACK_CASE(PUNA_BF16, pack_float, false)
+        PACK_CASE(PUNA_Q8_0, pack_q8_0, false)
+        PACK_CASE(PUNA_Q1_0, pack_q1_0, false)
+        PACK_CASE(PUNA_Q2_0, pack_q2_0, false)
+        PACK_CASE(PUNA_TQ1_0, pack_tq1_0, false)
+        PACK_CASE(PUNA_TQ2_0, pack_tq2_0, true)
+        PACK_CASE(PUNA_Q4_0, pack_q4, false)
+        PACK_CASE(PUNA_Q4_1, pack_q4, false)
+        PACK_CASE(PUNA_Q5_0, pack_q5, true)
+        PACK_CASE(PUNA_Q5_1, pack_q5, true)
+        PACK_CASE(PUNA_Q2_K, pack_q2_k, true)
+        PACK_CASE(PUNA_Q3_K, pack_q3_k, true)
+        PACK_CASE(PUNA_Q4_K, pack_q4_k_or_q5_k, true)
+        PACK_CASE(PUNA_Q5_K, pack_q4_k_or_q5_k, true)
+        PACK_CASE(PUNA_Q6_K, pack_q6_k, true)
+        PACK_CASE(PUNA_IQ4_NL, pack_iq4_nl, false)
+        PACK_CASE(PUNA_IQ4_XS, pack_iq4_xs, false)
+        PACK_CASE(PUNA_MXFP4, pack_mxfp4, false)
+        PACK_CASE(PUNA_NVFP4, pack_nvfp4, false)
+        PACK_CASE(PUNA_IQ3_XXS, pack_iq3_xxs, false)
+        PACK_CASE(PUNA_IQ3_S, pack_iq3_s, false)
+        PACK_CASE(PUNA_IQ2_XXS, pack_iq2_xxs, false)
+        PACK_CASE(PUNA_IQ2_XS, pack_iq2_xs, false)
+        PACK_CASE(PUNA_IQ2_S, pack_iq2_s, false)
+        PACK_CASE(PUNA_IQ1_S, pack_iq1_s, false)
+        PACK_CASE(PUNA_IQ1_M, pack_iq1_m, false)
     }
 }

@@ -3,12 +3,13 @@
  * A packed panel is a string of bundles. A bundle is one or more blocks of its form (form.h), and has their scales and
  * then their weights, a group of 32 columns at a time.
  *
- * Small integers are kept in planes. Take some lines of bytes, and cut each integer into fields of 8, 4, 2 or 1 bits,
- * the widest lowest. Each field has a plane of n lines, as few as hold it, with line k's field in line k % n at field
- * number k / n. A group of up to 6 bits is the planes of its eight byte steps. */
+ * Lines of small integers, such as the eight steps of a group, are squeezed into as few lines as hold their bits, so
+ * that most come out with a shift and a mask. Of n such lines, line k % n has the integers of line k in field k / n of
+ * its bytes. The integers for which no whole field is left follow one another through the spare top bits. */
 #pragma once
 
 #include "backend/cpu/form.h"
+#include "base/alloc.h"
 
 enum { PUNA_TYPE_IDS = PUNA_Q2_0 + 1 };
 
@@ -18,9 +19,9 @@ typedef enum {
     CODING_PLAIN,
     /* Four bits that index a table of values. Words have columns 0, 2, 1, 3 of each four. */
     CODING_TABLE,
-    /* A group is the low bytes of its codes, and then a line of signs if the book has none. Byte j of a row's four is
-     * its j-th code. The other bits of the bundle's codes are planes, of each eight lines, after its scales. A sign is
-     * at bit s / 2 + s % 2 * 4 for step s. */
+    /* A group is the low bytes of its codes, and then a line of signs if the book has none. A line has four codes of
+     * each row, a quarter for each. The other bits of the bundle's codes are squeezed, eight lines at a time, after its
+     * scales. A sign is at bit s / 2 + s % 2 * 4 for step s. */
     CODING_BOOK,
 } puna_coding;
 
@@ -33,9 +34,9 @@ typedef enum {
     SCALES_TIMES_BYTES, /* then 16 signed bytes for each block */
     /* The integer scales of a large block, four to a line. */
     SCALES_K,      /* the 12 bytes of Q4_K */
-    SCALES_PLAIN,  /* planes of the scales and the offsets */
-    SCALES_SIGNED, /* planes of the scales plus half their range */
-    SCALES_ODD,    /* planes of s, for scales of 2s + 1 */
+    SCALES_PLAIN,  /* the scales and then the offsets, squeezed */
+    SCALES_SIGNED, /* the scales plus half their range */
+    SCALES_ODD,    /* s, for scales of 2s + 1 */
 } puna_scales;
 
 typedef struct {
@@ -88,8 +89,21 @@ PUNA_INLINE const puna_layout *puna_layout_of(puna_type type) {
 
 PUNA_INLINE const puna_form *puna_form_for(puna_type type) { return puna_form_of(puna_layout_of(type)->form); }
 
-/* The lowest field of an integer of so many bits. */
-PUNA_INLINE int puna_low_field(int bits) { return bits >= 8 ? 8 : bits >= 4 ? 4 : bits >= 2 ? 2 : 1; }
+/* Some bits of each byte of a squeezed line, and where they belong in the integer. */
+typedef struct {
+    int line, shift, bits, place;
+} puna_field;
+
+enum { MOST_FIELDS = 3 };
+
+/* Field `part` of line `k` of `count`. It has no bits if there are fewer parts. */
+PUNA_INLINE puna_field puna_field_of(int count, int bits, int k, int part) {
+    const int lines = count * bits / 8, whole = 8 / bits * lines, spare = 8 % bits;
+    if (k < whole) return (puna_field){k % lines, k / lines * bits, part ? 0 : bits, 0};
+    const int start = (k - whole) * bits, line = start / spare + part;
+    const int from = PUNA_MAX(start, line * spare), to = PUNA_MIN(start + bits, (line + 1) * spare);
+    return (puna_field){line, 8 - spare + from - line * spare, PUNA_MAX(to - from, 0), from - start};
+}
 
 /* The F16 part of a header. */
 PUNA_INLINE size_t puna_halves_bytes(const puna_layout *layout) {

@@ -10,6 +10,7 @@
 
 enum {
     TILE_CELLS = 4,
+    FLOAT_TILE_CELLS = 6,     /* eight sums are barely enough to hide the latency of a multiply-add */
     STREAM_LEAD_BYTES = 2560, /* prefetched ahead of a tile's packed panels, all together */
 };
 
@@ -29,9 +30,9 @@ typedef struct {
 } tile_kind;
 
 typedef struct {
-    const uint8_t *inputs[TILE_CELLS]; /* by token */
-    float *out[TILE_CELLS];            /* by cell */
-    size_t panel_gap;                  /* bytes from one panel's weights to the next one's */
+    const uint8_t *inputs[FLOAT_TILE_CELLS]; /* by token */
+    float *out[FLOAT_TILE_CELLS];            /* by cell */
+    size_t panel_gap;                        /* bytes from one panel's weights to the next one's */
     uintptr_t ahead, ahead_step;
     look_ups look_ups;
 } tile_state;
@@ -71,19 +72,22 @@ PUNA_INLINE void add_scaled(float *out, int half, __m256i dots, __m256 row_scale
 
 PUNA_INLINE void multiply_floats(tile_kind tile, tile_state *state, const uint8_t *weights, size_t cols) {
     const size_t col_bytes = PACKED ? puna_column_bytes(puna_layout_of(tile.type)) : LINE_BYTES;
-    __m256 sums[TILE_CELLS][2];
+    __m256 sums[FLOAT_TILE_CELLS][2];
     EACH_CELL
         EACH_HALF
             sums[c][half] = _mm256_load_ps(state->out[c] + half * LANES);
-    for (size_t col = 0; col < cols; col++, weights += col_bytes) {
-        prefetch_streams(tile, state, weights);
-        if (col % GROUP_COLS == 0) prefetch_next_piece(state);
-        EACH_CELL {
-            const __m256 x = _mm256_set1_ps(((const float *)cell_inputs(tile, state, c))[col]);
-            EACH_HALF {
-                const uint8_t *step = in_panel(state, weights, c / tile.tokens);
-                const __m256i w = unpack_wide_step(PACKED ? tile.type : PUNA_F32, step, 0, half);
-                sums[c][half] = _mm256_fmadd_ps(_mm256_castsi256_ps(w), x, sums[c][half]);
+    for (size_t col = 0; col < cols;) {
+        prefetch_next_piece(state);
+        for (const size_t end = PACKED ? cols : PUNA_MIN(col + GROUP_COLS, cols); col < end;
+             col++, weights += col_bytes) {
+            prefetch_streams(tile, state, weights);
+            EACH_CELL {
+                const __m256 x = _mm256_set1_ps(((const float *)cell_inputs(tile, state, c))[col]);
+                EACH_HALF {
+                    const uint8_t *step = in_panel(state, weights, c / tile.tokens);
+                    const __m256i w = unpack_wide_step(PACKED ? tile.type : PUNA_F32, step, 0, half);
+                    sums[c][half] = _mm256_fmadd_ps(_mm256_castsi256_ps(w), x, sums[c][half]);
+                }
             }
         }
     }
@@ -312,28 +316,26 @@ PUNA_INLINE void multiply_tile(tile_kind tile, tile_state *state, const puna_pan
         multiply_bundles(tile, state, product->weights + panel * panel_bytes, product->cols);
 }
 
-/* Cuts the panels into equal stretches and reads them side by side, as streams. */
-PUNA_INLINE void stream_panels(puna_type type, int streams, int tokens, const puna_panel_product *product) {
-    const puna_form_id form = puna_layout_of(type)->form;
-    const size_t stretch = streams > 1 ? product->panels / (size_t)streams : 0;
-    tile_state state = {.look_ups = look_ups_of(type, product->tables)};
-    for (size_t panel = 0; panel < stretch; panel++)
-        multiply_tile((tile_kind){form, type, streams, tokens}, &state, product, panel, stretch, 0);
-    for (size_t panel = stretch * (size_t)streams; panel < product->panels; panel++)
-        multiply_tile((tile_kind){form, type, 1, tokens}, &state, product, panel, 0, 0);
+/* Cuts the panels into equal stretches and reads them side by side, as streams. Returns how many that takes. */
+PUNA_INLINE size_t stream_panels(tile_kind tile, tile_state *state, const puna_panel_product *product) {
+    const size_t stretch = product->panels / (size_t)tile.panels;
+    for (size_t panel = 0; panel < stretch; panel++) multiply_tile(tile, state, product, panel, stretch, 0);
+    return stretch * (size_t)tile.panels;
 }
 
 PUNA_INLINE void multiply_packed(puna_type type, const puna_panel_product *product) {
-    if (READS_BOOKS) {
-        stream_panels(type, 1, 1, product);
-        return;
-    }
-    switch (product->tokens) {
-    case 1: stream_panels(type, MEMORY_STREAMS, 1, product); break;
-    case 2: stream_panels(type, 2, 2, product); break;
-    case 3: stream_panels(type, 1, 3, product); break;
-    default: stream_panels(type, 1, TILE_CELLS, product);
-    }
+    const puna_form_id form = puna_layout_of(type)->form;
+    tile_state state = {.look_ups = look_ups_of(type, product->tables)};
+    size_t panel = 0;
+    if (!READS_BOOKS) switch (product->tokens) {
+        case 1: panel = stream_panels((tile_kind){form, type, MEMORY_STREAMS, 1}, &state, product); break;
+        case 2: panel = stream_panels((tile_kind){form, type, 2, 2}, &state, product); break;
+        case 3: panel = stream_panels((tile_kind){form, type, 1, 3}, &state, product); break;
+        default: panel = stream_panels((tile_kind){form, type, 1, TILE_CELLS}, &state, product);
+        }
+    for (; panel < product->panels; panel++)
+        for (size_t token = 0; token < product->tokens; token++)
+            multiply_tile((tile_kind){form, type, 1, 1}, &state, product, panel, 0, token);
 }
 
 #define DEFINE_TYPE_KERNELS(type) \

@@ -9,15 +9,11 @@
 enum { LANES = 8, VECTOR_BYTES = 32 };
 
 #if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)
-#define UNROLL _Pragma("GCC unroll 16")
-#define NO_UNROLL _Pragma("GCC unroll 1")
 /* Makes the compiler finish a sum here. Left alone, it reorders integer sums and spills their terms. */
 #define SETTLE(vector) __asm__ volatile("" : "+x"(vector))
 /* Makes it load again what it needs again, rather than keep more than the registers hold. */
 #define FORGET_LOADS __asm__ volatile("" ::: "memory")
 #else
-#define UNROLL
-#define NO_UNROLL
 #define SETTLE(vector) (void)(vector)
 #define FORGET_LOADS (void)0
 #endif

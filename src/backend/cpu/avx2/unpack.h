@@ -2,7 +2,9 @@
 #pragma once
 
 #include "backend/cpu/avx2/simd.h"
-#include "base/alloc.h"
+
+/* Makes the compiler take a number apart in a register that has two byte halves, rather than load each part. */
+#define IN_REGISTER(number) __asm__("" : "+Q"(number))
 
 /* Only a file that defines this unpacks codebooks. The others then compile faster. */
 #ifndef READS_BOOKS
@@ -27,13 +29,21 @@ PUNA_INLINE __m256i move_bits(__m256i bytes, int from, int to, int mask) {
     return mask == 0xff ? bytes : _mm256_and_si256(bytes, _mm256_set1_epi8((char)mask));
 }
 
-/* Line `k` of the `count` that `planes` hold. */
-PUNA_INLINE __m256i read_planes(const uint8_t *planes, int count, int bits, int k, int half) {
-    const int low = puna_low_field(bits), high = bits - low, low_lines = count * low / 8, high_lines = count * high / 8;
-    const __m256i bytes = move_bits(line_half(planes, k % low_lines, half), k / low_lines * low, 0, (1 << low) - 1);
-    if (!high) return bytes;
-    const __m256i top = line_half(planes, low_lines + k % high_lines, half);
-    return _mm256_or_si256(bytes, move_bits(top, k / high_lines * high, low, ((1 << high) - 1) << low));
+PUNA_INLINE __m256i read_field(const uint8_t *squeezed, puna_field field, int half) {
+    return move_bits(line_half(squeezed, field.line, half), field.shift, field.place,
+                     ((1 << field.bits) - 1) << field.place);
+}
+
+/* Line `k` of the `count` that were squeezed. */
+PUNA_INLINE __m256i unsqueeze(const uint8_t *squeezed, int count, int bits, int k, int half) {
+    __m256i bytes = read_field(squeezed, puna_field_of(count, bits, k, 0), half);
+    if (8 % bits == 0) return bytes;
+    UNROLL
+    for (int part = 1; part < MOST_FIELDS; part++) {
+        const puna_field field = puna_field_of(count, bits, k, part);
+        if (field.bits) bytes = _mm256_or_si256(bytes, read_field(squeezed, field, half));
+    }
+    return bytes;
 }
 
 /* What a type's coding looks up. */
@@ -57,14 +67,14 @@ PUNA_INLINE int steps_at_once(const puna_layout *layout) {
 
 enum { MOST_BUNDLE_CODES = 2 * LARGE_BLOCK_GROUPS * LINE_BYTES };
 
-/* Joins the two parts of a bundle's codes. In each half line, rows 2 and 3 change places with rows 4 and 5. */
+/* Joins the two parts of a bundle's codes. The middle quarters of each half line change places. */
 PUNA_INLINE void widen_codes(const puna_layout *layout, uint16_t *codes, const uint8_t *bundle) {
     const int lines = puna_code_lines(layout), high_bits = layout->bits - 8;
     UNROLL
     for (int k = 0; k < LARGE_BLOCK_GROUPS * lines; k++)
         EACH_HALF {
-            const uint8_t *planes = bundle + puna_scales_bytes(layout) + k / 8 * high_bits * LINE_BYTES;
-            const __m256i high = read_planes(planes, 8, high_bits, k % 8, half);
+            const uint8_t *squeezed = bundle + puna_scales_bytes(layout) + k / 8 * high_bits * LINE_BYTES;
+            const __m256i high = unsqueeze(squeezed, 8, high_bits, k % 8, half);
             const __m256i low =
                 line_half(bundle + puna_header_bytes(layout), k / lines * (lines + layout->signs) + k % lines, half);
             store_half((uint8_t *)codes, 2 * k + half, 0, _mm256_unpacklo_epi8(low, high));
@@ -73,21 +83,26 @@ PUNA_INLINE void widen_codes(const puna_layout *layout, uint16_t *codes, const u
     FORGET_LOADS;
 }
 
-PUNA_INLINE __m256i look_up_row(const puna_layout *layout, const look_ups *in, const uint8_t *group, int at, int row) {
-    const size_t code =
-        layout->bits == 8 ? group[at + 4 * row] : in->wide_codes[at + 4 * (row % 2 + row / 4 * 2 + row / 2 % 2 * 4)];
-    return repeat_word(in->book + code);
-}
-
-/* The codewords of each row's code number `code`. Broadcasts and blends are faster than a gather on most processors. */
+/* The codewords of each row's code number `code`. Broadcasts and blends are faster than a gather on most processors.
+ * Loads bound them, so codes are loaded four bytes at a time. */
 PUNA_INLINE __m256i look_up_codes(const puna_layout *layout, const look_ups *in, const uint8_t *group, int code,
                                   int half) {
-    const int at = code / 4 * LINE_BYTES + half * VECTOR_BYTES + code % 4;
     __m256i pairs[4];
+    const int bits = layout->bits > 8 ? 16 : 8;
+    const uint8_t *from = bits == 8 ? group + code * PANEL_ROWS + half * LANES
+                                    : (const uint8_t *)(in->wide_codes + code / 2 * 32 + half * 16 + code % 2 * 8);
+    uint64_t codes = 0;
     UNROLL
-    for (int i = 0; i < 4; i++)
-        pairs[i] = _mm256_blend_epi32(look_up_row(layout, in, group, at, 2 * i),
-                                      look_up_row(layout, in, group, at, 2 * i + 1), 0xaa);
+    for (int i = 0; i < 4; i++) {
+        if (i * bits % 32 == 0)
+            memcpy(&codes, from + i * bits / 4, sizeof codes);
+        else
+            codes >>= 2 * bits;
+        IN_REGISTER(codes);
+        const uint64_t first = codes & ((1u << bits) - 1),
+                       second = bits == 8 ? codes >> 8 & 0xff : (uint32_t)codes >> 16;
+        pairs[i] = _mm256_blend_epi32(repeat_word(in->book + first), repeat_word(in->book + second), 0xaa);
+    }
     return _mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc),
                               _mm256_blend_epi32(pairs[2], pairs[3], 0xcc), 0xf0);
 }
@@ -117,15 +132,15 @@ PUNA_INLINE __m256i unpack_wide_step(puna_type type, const uint8_t *steps, int s
 PUNA_INLINE __m256i unpack_byte_step(const puna_layout *layout, const look_ups *in, const uint8_t *groups, int s,
                                      int half) {
     if (layout->bits == 1) return move_bits(line_half(groups, s / GROUP_STEPS, half), s % GROUP_STEPS, 1, 2);
-    const __m256i bytes = read_planes(groups + s / GROUP_STEPS * layout->bits * LINE_BYTES, GROUP_STEPS, layout->bits,
-                                      s % GROUP_STEPS, half);
+    const __m256i bytes = unsqueeze(groups + s / GROUP_STEPS * layout->bits * LINE_BYTES, GROUP_STEPS, layout->bits,
+                                    s % GROUP_STEPS, half);
     return layout->coding == CODING_TABLE ? _mm256_shuffle_epi8(in->values, bytes) : bytes;
 }
 
 PUNA_INLINE void unpack_two_word_steps(const puna_layout *layout, const look_ups *in, const uint8_t *group, int s,
                                        int half, __m256i steps[2]) {
     const __m256i bytes = unpack_byte_step(layout, in, group, s / 2, half);
-    steps[0] = _mm256_srai_epi16(_mm256_slli_epi16(bytes, 8), 8);
+    steps[0] = _mm256_maddubs_epi16(_mm256_set1_epi16(1), bytes);
     steps[1] = _mm256_srai_epi16(bytes, 8);
 }
 
@@ -185,7 +200,7 @@ PUNA_INLINE void expand_integers(const puna_layout *layout, uint8_t *lines, cons
         UNROLL
         for (int k = 0; k < count; k++) {
             const __m256i bytes = layout->scales == SCALES_K ? read_k_scales(packed, k, half)
-                                                             : read_planes(packed, count, layout->scale_bits, k, half);
+                                                             : unsqueeze(packed, count, layout->scale_bits, k, half);
             if (k < scale_lines)
                 expand_scales(layout, lines + 4 * copies * k * LINE_BYTES, bytes, copies, half);
             else

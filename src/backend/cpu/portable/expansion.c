@@ -4,21 +4,15 @@
 #include "backend/cpu/kernels.h"
 #include "quant/blocks.h"
 
-/* Reads the planes of `count` lines of integers. */
-static void read_planes(uint8_t *restrict bytes, const uint8_t *restrict planes, int count, int bits) {
+static void unsqueeze(uint8_t *restrict bytes, const uint8_t *restrict squeezed, int count, int bits) {
     memset(bytes, 0, (size_t)count * LINE_BYTES);
-    for (int done = 0, width; done < bits; done += width) {
-        width = puna_low_field(bits - done);
-        const int lines = count * width / 8;
-        const uint8_t mask = (uint8_t)((1 << width) - 1);
-        for (int k = 0; k < count; k++) {
-            const uint8_t *line = planes + k % lines * LINE_BYTES;
-            const int shift = k / lines * width;
-            for (int i = 0; i < LINE_BYTES; i++)
-                bytes[k * LINE_BYTES + i] |= (uint8_t)((line[i] >> shift & mask) << done);
+    for (int k = 0; bits && k < count; k++, bytes += LINE_BYTES)
+        for (int part = 0; part < MOST_FIELDS; part++) {
+            const puna_field field = puna_field_of(count, bits, k, part);
+            const uint8_t mask = (uint8_t)((1 << field.bits) - 1);
+            for (int i = 0; field.bits && i < LINE_BYTES; i++)
+                bytes[i] |= (uint8_t)((squeezed[field.line * LINE_BYTES + i] >> field.shift & mask) << field.place);
         }
-        planes += lines * LINE_BYTES;
-    }
 }
 
 /* Float line `line` of block `block` of the bundle. */
@@ -44,7 +38,7 @@ static void expand_integers(const puna_layout *layout, int16_t (*lines)[PANEL_RO
     const int scales = puna_block_scales(form), stored = layout->scale_count / (1 + form->offsets);
     const bool k = layout->scales == SCALES_K;
     uint8_t bytes[8 * LINE_BYTES];
-    read_planes(bytes, packed, k ? 3 : layout->scale_count / 4, k ? 8 : layout->scale_bits);
+    unsqueeze(bytes, packed, k ? 3 : layout->scale_count / 4, k ? 8 : layout->scale_bits);
     for (size_t row = 0; row < PANEL_ROWS; row++) {
         uint8_t own[32] = {0};
         for (size_t i = 0; i < (size_t)(k ? 3 : layout->scale_count / 4); i++)
@@ -67,7 +61,7 @@ static void read_codes(const puna_piece *piece, uint8_t *steps, const uint8_t *g
     for (int s = 0; s < GROUP_STEPS; s++) {
         const int code = s / code_steps;
         for (int row = 0; row < PANEL_ROWS; row++) {
-            const int at = code / 4 * LINE_BYTES + 4 * row + code % 4;
+            const int at = code * PANEL_ROWS + row;
             uint32_t word = piece->tables->codes[layout->first_code + (group[at] | high[at] << 8)];
             uint32_t signs = 0;
             if (layout->signs) memcpy(&signs, group + puna_code_lines(layout) * LINE_BYTES + 4 * row, sizeof signs);
@@ -89,7 +83,7 @@ static void expand_group(const puna_piece *piece, uint8_t *restrict steps, const
     if (layout->coding == CODING_BOOK)
         read_codes(piece, bytes, group, high);
     else
-        read_planes(bytes, group, GROUP_STEPS, layout->bits);
+        unsqueeze(bytes, group, GROUP_STEPS, layout->bits);
     if (layout->coding != CODING_PLAIN)
         for (size_t i = 0; i < WEIGHTS; i++) bytes[i] = piece->tables->values[piece->type][bytes[i]];
     if (layout->form == FORM_WORDS)
@@ -106,8 +100,8 @@ static uint8_t *expand_bundle(const puna_piece *piece, uint8_t *expanded, const 
     const int code_lines = puna_code_lines(layout), high_bits = layout->bits - 8;
     uint8_t high[2 * LARGE_BLOCK_GROUPS * LINE_BYTES];
     for (int i = 0; layout->coding == CODING_BOOK && i < code_lines; i++)
-        read_planes(high + i * 8 * LINE_BYTES, bundle + puna_scales_bytes(layout) + i * high_bits * LINE_BYTES, 8,
-                    high_bits);
+        unsqueeze(high + i * 8 * LINE_BYTES, bundle + puna_scales_bytes(layout) + i * high_bits * LINE_BYTES, 8,
+                  high_bits);
 
     const uint8_t *group = bundle + puna_header_bytes(layout);
     for (int block = 0; block < layout->bundle_cols / form->block_cols; block++) {
