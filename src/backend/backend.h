@@ -4,7 +4,7 @@
 #include "graph/plan.h"
 
 /* A module from another build is refused. Raise this with any change to these structs or to src/graph. */
-enum { PUNA_BACKEND_ABI = 3, PUNA_MAX_DEVICES = 32 };
+enum { PUNA_BACKEND_ABI = 4, PUNA_MAX_DEVICES = 32 };
 
 typedef struct puna_backend puna_backend;
 
@@ -62,6 +62,8 @@ struct puna_backend {
     /* Waits, then copies rows out. Also valid for results from `finish` until the next `begin`. */
     puna_status (*read)(puna_program *program, puna_value value, size_t first_row, size_t n_rows, float *rows,
                         puna_error *err);
+    /* NULL unless values live in host memory. A row of a result, from `finish` until the next `begin`. */
+    float *(*row_in_place)(puna_program *program, puna_value value, size_t row);
     /* Waits for the step. If it ran CANDIDATES here, `*picked` is one entry per output, until the next `begin`. */
     puna_status (*finish)(puna_program *program, const puna_candidates **picked, puna_error *err);
 

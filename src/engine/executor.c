@@ -242,3 +242,11 @@ puna_status puna_executor_read_logits(puna_executor *exec, int32_t first_output,
     return exec->backends[exec->logits_side]->read(exec->programs[exec->logits_side], exec->graph->logits,
                                                    (size_t)first_output, (size_t)count, rows, err);
 }
+
+puna_status puna_executor_view_logits(puna_executor *exec, int32_t output, float *spare, float **row, puna_error *err) {
+    const puna_backend *backend = exec->backends[exec->logits_side];
+    *row = spare;
+    if (!backend->row_in_place) return puna_executor_read_logits(exec, output, 1, spare, err);
+    *row = backend->row_in_place(exec->programs[exec->logits_side], exec->graph->logits, (size_t)output);
+    return PUNA_OK;
+}

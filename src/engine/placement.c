@@ -13,14 +13,26 @@ static bool is_worth_streaming(const puna_graph *graph, const puna_op *op) {
     return is_product && graph->shapes[op->out].rows == PUNA_ROWS_TOKENS;
 }
 
-/* A layer of the cache lives on one device, so an op on the host takes the others of its layer with it. */
+static bool share_a_layer(const puna_op *op, const puna_op *other) {
+    const puna_cache_layer *layers = puna_op_cache_layer(op);
+    const int count = op->kind == PUNA_OP_SPARSE_ATTENTION ? op->sparse.n_caches : layers != NULL;
+    for (int i = 0; i < count; i++)
+        if (puna_op_uses_layer(other, layers[i])) return true;
+    return false;
+}
+
+/* A layer of the cache lives on one device, so an op on the host takes the others of its layers with it, and those
+ * may take more. */
 static void keep_cache_layers_whole(const puna_graph *graph, puna_site *sites) {
-    for (size_t i = 0; i < graph->n_ops; i++) {
-        const puna_cache_layer *on_host = sites[i] == PUNA_RUNS_HERE ? NULL : puna_op_cache_layer(&graph->ops[i]);
-        for (size_t j = 0; on_host && j < graph->n_ops; j++) {
-            const puna_cache_layer *other = puna_op_cache_layer(&graph->ops[j]);
-            if (other && other->group == on_host->group && other->layer == on_host->layer)
+    for (bool moved = true; moved;) {
+        moved = false;
+        for (size_t i = 0; i < graph->n_ops; i++) {
+            if (sites[i] == PUNA_RUNS_HERE || !puna_op_cache_layer(&graph->ops[i])) continue;
+            for (size_t j = 0; j < graph->n_ops; j++) {
+                if (sites[j] != PUNA_RUNS_HERE || !share_a_layer(&graph->ops[i], &graph->ops[j])) continue;
                 sites[j] = PUNA_RUNS_ELSEWHERE;
+                moved = true;
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ static size_t layer_bytes(const puna_cache_group *group, const puna_limits *limi
     if (group->state_floats) return group->state_floats * sizeof(float);
     const size_t width = (size_t)group->kv_heads * (size_t)group->head_size;
     const size_t values = group->latent ? 0 : puna_row_bytes(limits->value_type, width);
-    return PUNA_PAGE_TOKENS * (puna_row_bytes(limits->key_type, width) + values);
+    return (size_t)puna_page_slots(group) * (puna_row_bytes(limits->key_type, width) + values);
 }
 
 static int32_t pages_in_checkpoint(const puna_cache_group *group, const puna_limits *limits) {

@@ -68,17 +68,19 @@ static puna_status report_logits(puna_engine *engine, puna_request *request, int
 static puna_status sample(puna_engine *engine, puna_request *request, const puna_candidates *candidates, int32_t output,
                           puna_token *token, puna_error *err) {
     puna_sampler *sampler = &request->sampler;
-    float *spare = logits_row(engine, engine->layout.limits.outputs);
+    float *spare = logits_row(engine, engine->layout.limits.outputs), *row = spare;
     if ((*token = puna_sample_candidates(sampler, candidates)) < 0) {
-        PUNA_TRY(puna_executor_read_logits(engine->executor, output, 1, spare, err));
-        *token = puna_sample_row(sampler, candidates, spare);
+        /* Sampling changes the row, and log-probabilities need it as it was. */
+        PUNA_TRY(request->logprobs.wanted > 0 ? puna_executor_read_logits(engine->executor, output, 1, spare, err)
+                                              : puna_executor_view_logits(engine->executor, output, spare, &row, err));
+        *token = puna_sample_row(sampler, candidates, row);
     }
     if (request->logprobs.wanted == 0) return PUNA_OK;
     if (sampler->more.final_logprobs) {
         puna_logprobs_of_choices(&request->logprobs, sampler->drawn_from, *token);
     } else {
-        PUNA_TRY(puna_executor_read_logits(engine->executor, output, 1, spare, err));
-        puna_logprobs_of_row(&request->logprobs, spare, sampler->pick.n_tokens, *token);
+        PUNA_TRY(puna_executor_view_logits(engine->executor, output, spare, &row, err));
+        puna_logprobs_of_row(&request->logprobs, row, sampler->pick.n_tokens, *token);
     }
     return PUNA_OK;
 }

@@ -73,8 +73,8 @@ puna_value puna_norm_and_gate(puna_scope s, puna_value mixed, int head_size, pun
 static void delta_inputs(puna_scope s, const puna_mixer_sizes *m, puna_linear parts[2]) {
     const int dim = s.b->hp->n_embd, keys = m->groups * m->state_size, k = m->state_size, v = m->inner / m->groups;
     if (!puna_has(s, "ssm_in")) {
-        parts[0].weight = puna_matrices(s, "attn_qkv", 1, 2 * keys + m->inner, dim);
-        parts[1].weight = puna_matrices(s, "attn_gate", 1, m->inner, dim);
+        parts[0] = puna_matrix(s, "attn_qkv", 2 * keys + m->inner, dim);
+        parts[1] = puna_matrix(s, "attn_gate", m->inner, dim);
         return;
     }
     const puna_tensor *all = puna_matrices(s, "ssm_in", 1, 2 * (keys + m->inner), dim), *picked[4];
@@ -89,12 +89,17 @@ static void delta_inputs(puna_scope s, const puna_mixer_sizes *m, puna_linear pa
 /* What beta and the decay come from. Qwen3-Next keeps the two together by key head. */
 static void delta_gates(puna_scope s, const puna_mixer_sizes *m, puna_linear parts[2]) {
     const int dim = s.b->hp->n_embd, sharing = m->heads / m->groups;
-    const puna_tensor *both = puna_has(s, "ssm_ba") ? puna_matrices(s, "ssm_ba", 1, 2 * m->heads, dim) : NULL;
+    const bool is_fused = puna_has(s, "ssm_ba");
+    const puna_linear both = is_fused ? puna_matrix(s, "ssm_ba", 2 * m->heads, dim) : (puna_linear){0};
     for (int i = 0; i < 2; i++) {
         const puna_row_pick pick = {.first = i * sharing, .rows = sharing, .period = 2 * sharing};
-        parts[i].weight =
-            both ? puna_tensor_rows(s.b, both, pick) : puna_matrices(s, i ? "ssm_alpha" : "ssm_beta", 1, m->heads, dim);
+        parts[i] =
+            is_fused ? puna_linear_rows(s.b, both, pick) : puna_matrix(s, i ? "ssm_alpha" : "ssm_beta", m->heads, dim);
     }
+}
+
+static bool can_join(puna_linear a, puna_linear b) {
+    return a.weight->type == b.weight->type && !a.bias && !b.bias && a.scale == 0 && b.scale == 0;
 }
 
 puna_value puna_delta_net(puna_scope s, puna_value x, bool keys_cycle) {
@@ -108,7 +113,7 @@ puna_value puna_delta_net(puna_scope s, puna_value x, bool keys_cycle) {
     if (!puna_builder_ok(b)) return 0;
 
     /* One product serves for all four, if the two small matrices can pass for one. */
-    const bool in_one = gates.parts[0].weight->type == gates.parts[1].weight->type;
+    const bool in_one = can_join(gates.parts[0], gates.parts[1]);
     if (in_one) inputs.parts[inputs.n_parts++].weight = puna_join_rows(b, gates.parts[0].weight, gates.parts[1].weight);
     const puna_value projected = puna_matmul(b, x, norm, inputs, 0);
     const puna_value gate_values = in_one ? projected : puna_matmul(b, x, norm, gates, 0);

@@ -198,6 +198,10 @@ static puna_status read_value(puna_program *program, puna_value value, size_t fi
     return PUNA_OK;
 }
 
+static float *row_in_place(puna_program *program, puna_value value, size_t row) {
+    return puna_value_data(program, value) + row * puna_value_width(program, value);
+}
+
 static puna_status finish(puna_program *program, const puna_candidates **picked, puna_error *err) {
     (void)err;
     *picked = program->picked;
@@ -242,6 +246,7 @@ const puna_backend puna_backend_cpu = {
     .run = run,
     .write = write_value,
     .read = read_value,
+    .row_in_place = row_in_place,
     .finish = finish,
     .copy_page = copy_page,
     .export_page = export_page,
