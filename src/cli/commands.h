@@ -17,6 +17,15 @@ enum {
     PUNA_CMD_PERPLEXITY = 1 << 10,
     PUNA_CMD_IMATRIX = 1 << 11,
     PUNA_CMD_DOWNLOAD = 1 << 20,
+    PUNA_CMD_CONVERT = 1 << 12,
+    PUNA_CMD_QUANTIZE = 1 << 13,
+    PUNA_CMD_SPLIT = 1 << 14,
+    PUNA_CMD_INSPECT = 1 << 15,
+    PUNA_CMD_PULL = 1 << 16,
+    PUNA_CMD_CACHE = 1 << 17, /* list and rm */
+    /* These check their own arguments, which come in a list, and read no variables. */
+    PUNA_CMD_FILE_TOOLS =
+        PUNA_CMD_CONVERT | PUNA_CMD_QUANTIZE | PUNA_CMD_SPLIT | PUNA_CMD_INSPECT | PUNA_CMD_PULL | PUNA_CMD_CACHE,
     PUNA_CMD_ALL = 0xffffff
 };
 
@@ -43,6 +52,12 @@ puna_status puna_fit_main(const puna_args *args, puna_error *err);
 puna_status puna_download_main(const puna_args *args, puna_error *err);
 puna_status puna_devices_main(const puna_args *args, puna_error *err);
 puna_status puna_check_main(const puna_args *args, puna_error *err);
+puna_status puna_convert_main(const puna_args *args, puna_error *err);
+puna_status puna_quantize_main(const puna_args *args, puna_error *err);
+puna_status puna_imatrix_main(const puna_args *args, puna_error *err);
+puna_status puna_perplexity_main(const puna_args *args, puna_error *err);
+puna_status puna_split_main(const puna_args *args, puna_error *err);
+puna_status puna_inspect_main(const puna_args *args, puna_error *err);
 puna_status puna_help_main(const puna_args *args, puna_error *err);
 puna_status puna_manual_main(const puna_args *args, puna_error *err);
 puna_status puna_completions_main(const puna_args *args, puna_error *err);

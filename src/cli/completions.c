@@ -14,7 +14,7 @@ typedef struct {
 static bool is_choice(const char *value) { return value && strchr(value, '|'); }
 
 static bool is_path(const char *value) {
-    return value && (puna_str_starts(puna_str_of(value), "FILE") || puna_str_is(puna_str_of(value), "PATH"));
+    return value && (puna_str_starts(puna_str_of(value), "FILE") || puna_str_starts(puna_str_of(value), "PATH"));
 }
 
 static void print_replacing(const char *text, char from, char to) {

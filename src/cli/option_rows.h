@@ -63,4 +63,5 @@ typedef struct {
 
 #define ROWS(section, rows) [SECTION_##section] = {(rows), PUNA_COUNT(rows)}
 
-extern const puna_option_table puna_common_options, puna_run_options, puna_serve_options, puna_bench_options;
+extern const puna_option_table puna_common_options, puna_run_options, puna_serve_options, puna_bench_options,
+    puna_tool_options;

@@ -2,7 +2,7 @@
 #include "cli/option_rows.h"
 
 static const puna_option_table *const tables[] = {&puna_run_options, &puna_serve_options, &puna_bench_options,
-                                                  &puna_common_options};
+                                                  &puna_tool_options, &puna_common_options};
 
 static const char *const titles[SECTION_COUNT] = {
     [SECTION_MODEL] = "Model",

@@ -57,7 +57,8 @@ const puna_option *puna_next_working_option(puna_option_cursor *cursor);
 
 /* Whether variables and files of settings count. As with llama-bench, not for `bench`: a stray one would skew it. */
 static inline bool puna_reads_environment(const puna_command *command) {
-    return !(command->bit & (PUNA_CMD_BENCH | PUNA_CMD_DEVICES | PUNA_CMD_CHECK | PUNA_CMD_ABOUT));
+    return !(command->bit &
+             (PUNA_CMD_BENCH | PUNA_CMD_DEVICES | PUNA_CMD_CHECK | PUNA_CMD_ABOUT | PUNA_CMD_FILE_TOOLS));
 }
 
 void puna_args_set_defaults(puna_args *args);

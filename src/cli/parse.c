@@ -184,11 +184,15 @@ static puna_status read_environment(puna_args *args, const puna_command *command
 }
 
 static puna_status read_operand(puna_args *args, const puna_command *command, const char *word, puna_error *err) {
-    if (command->operand && !args->operand) {
+    if (command->operand && command->bit & PUNA_CMD_FILE_TOOLS && args->tool.operands.count < PUNA_MAX_LIST) {
+        args->tool.operands.items[args->tool.operands.count++] = word;
+        return PUNA_OK;
+    }
+    if (command->operand && !(command->bit & PUNA_CMD_FILE_TOOLS) && !args->operand) {
         args->operand = word;
         return PUNA_OK;
     }
-    if (command->operand && strchr(command->operand, ' ') && !args->second_operand) {
+    if (args->operand && strchr(command->operand, ' ') && !args->second_operand) {
         args->second_operand = word;
         return PUNA_OK;
     }

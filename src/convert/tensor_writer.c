@@ -1,12 +1,12 @@
 #include "convert/tensor_writer.h"
 
 #include <math.h>
-#include <stdatomic.h>
 
 #include "base/half.h"
+#include "convert/tasks.h"
 
 /* Bands are small enough that all threads have some, and have enough rows for the encoders. */
-enum { BAND_WEIGHTS = 1 << 16, BAND_ROWS = 16 };
+enum { BAND_WEIGHTS = 1 << 16, BAND_ROWS = 16, CACHE_LINE = 64 };
 
 typedef struct {
     const puna_tensor *from;
@@ -17,9 +17,8 @@ typedef struct {
     puna_view as_floats;
     size_t rows, band_rows, row_bytes;
     const puna_write_progress *progress;
-    atomic_bool failed;
-    puna_error error; /* of the thread that failed first */
-    puna_status status;
+    uint8_t *room; /* for each thread, a band as floats and then as blocks */
+    size_t room_bytes;
 } tensor_job;
 
 /* The bits of the largest magnitude, which order NaN above infinity. */
@@ -68,34 +67,18 @@ static puna_status encode_band(const tensor_job *job, puna_slice band, float *fl
                      (double)most, type->name);
 }
 
-static puna_status write_some_bands(tensor_job *job, int thread, float *floats, void *blocks, puna_error *err) {
-    while (!atomic_load(&job->failed)) {
-        const size_t first = puna_pool_ticket(job->options->pool) * job->band_rows, before = first * job->row_bytes;
-        if (first >= job->rows) break;
-        if (thread == 0 &&
-            !puna_progress(job->options->reporter, "writing", job->progress->done + before, job->progress->total))
-            return puna_fail(err, PUNA_ERR_CANCELLED, "cancelled");
-        const puna_slice band = {
-            .first_row = first, .rows = PUNA_MIN(job->band_rows, job->rows - first), .cols = job->from->cols};
-        PUNA_TRY((job->encoder ? encode_band : copy_band)(job, band, floats, blocks, err));
-        PUNA_TRY(puna_draft_file_write(job->file, job->to->offset + before, blocks, band.rows * job->row_bytes, err));
-    }
-    return PUNA_OK;
-}
-
-static void work(void *user, int thread) {
-    tensor_job *job = user;
-    puna_error error;
-    float *floats = puna_malloc(job->band_rows * job->from->cols, sizeof *floats);
-    void *blocks = puna_malloc(job->band_rows, job->row_bytes);
-    const puna_status status =
-        floats && blocks ? write_some_bands(job, thread, floats, blocks, &error) : puna_fail_memory(&error);
-    if (status != PUNA_OK && !atomic_exchange(&job->failed, true)) {
-        job->status = status;
-        job->error = error;
-    }
-    puna_free(floats);
-    puna_free(blocks);
+static puna_status write_band(void *user, size_t number, int thread, puna_error *err) {
+    const tensor_job *job = user;
+    const size_t first = number * job->band_rows, before = first * job->row_bytes;
+    if (thread == 0 &&
+        !puna_progress(job->options->reporter, "writing", job->progress->done + before, job->progress->total))
+        return puna_fail(err, PUNA_ERR_CANCELLED, "cancelled");
+    const puna_slice band = {
+        .first_row = first, .rows = PUNA_MIN(job->band_rows, job->rows - first), .cols = job->from->cols};
+    float *floats = (float *)(job->room + (size_t)thread * job->room_bytes);
+    void *blocks = floats + job->band_rows * band.cols;
+    PUNA_TRY((job->encoder ? encode_band : copy_band)(job, band, floats, blocks, err));
+    return puna_draft_file_write(job->file, job->to->offset + before, blocks, band.rows * job->row_bytes, err);
 }
 
 puna_status puna_write_tensor(const puna_rewrite_tensor *tensor, puna_draft_file *file,
@@ -117,9 +100,13 @@ puna_status puna_write_tensor(const puna_rewrite_tensor *tensor, puna_draft_file
     job.band_rows = PUNA_MIN(job.rows, PUNA_ROUND_UP(PUNA_CEIL_DIV(BAND_WEIGHTS, from->cols), BAND_ROWS));
     job.as_floats.tensor.type = PUNA_F32;
     puna_view_finish(&job.as_floats);
-    puna_pool_run(options->pool, work, &job);
+    job.room_bytes = PUNA_ROUND_UP(job.band_rows * (from->cols * sizeof(float) + job.row_bytes), CACHE_LINE);
+    job.room = puna_malloc((size_t)puna_pool_threads(options->pool), job.room_bytes);
+    const puna_status status =
+        job.room ? puna_run_tasks(options->pool, PUNA_CEIL_DIV(job.rows, job.band_rows), write_band, &job, err)
+                 : puna_fail_memory(err);
+    puna_free(job.room);
     puna_tensor_encoder_free(encoder);
     progress->done += puna_gguf_entry_bytes(&tensor->entry);
-    if (job.status != PUNA_OK && err) *err = job.error;
-    return job.status;
+    return status;
 }
