@@ -1,8 +1,10 @@
 #define _DEFAULT_SOURCE
+#define _XOPEN_SOURCE 700
 #include "base/disk.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -90,6 +92,17 @@ puna_status puna_disk_save(const char *path, puna_str content, puna_error *err) 
 }
 
 void puna_disk_remove(const char *path) { unlink(path); }
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
+puna_status puna_disk_remove_all(const char *path, puna_error *err) {
+    enum { OPEN_FOLDERS = 16 };
+    if (nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_IO, "cannot remove %s: %s", path, strerror(errno));
+}
 
 puna_status puna_output_open(const char *path, puna_output *out, puna_error *err) {
     make_parents(path);

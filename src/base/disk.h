@@ -15,6 +15,8 @@ puna_status puna_disk_link(const char *target, const char *path, puna_error *err
 puna_status puna_disk_save(const char *path, puna_str content, puna_error *err);
 
 void puna_disk_remove(const char *path);
+/* A file, or a folder with all in it. Links are removed, never followed. What is not there is no failure. */
+puna_status puna_disk_remove_all(const char *path, puna_error *err);
 
 /* A file that grows at its end. Zeroed, it is closed. */
 typedef struct {

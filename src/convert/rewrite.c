@@ -32,7 +32,9 @@ static puna_status add_stored(puna_rewrite *model, const puna_stored *stored, pu
     if (!view.pieces) return puna_fail_memory(err);
     view.pieces[0] = stored;
     memcpy(view.dims, dims, sizeof view.dims);
-    return add_tensor(model, view) ? PUNA_OK : puna_fail_memory(err);
+    puna_rewrite_tensor *tensor = add_tensor(model, view);
+    if (tensor) tensor->is_fixed = view.tensor.type == PUNA_I32;
+    return tensor ? PUNA_OK : puna_fail_memory(err);
 }
 
 static puna_status open_gguf(const char *path, puna_rewrite *model, puna_error *err) {
@@ -69,7 +71,7 @@ static puna_status open_folder(const char *path, const puna_rewrite_options *opt
         if (find_tensor(model, view.tensor.name)) continue;
         const bool is_float = view.tensor.type == PUNA_F32;
         const puna_type_info *exact = puna_view_exact_type(&view);
-        if (!is_float) view.tensor.type = exact->type;
+        if (!is_float || exact->type == PUNA_I32) view.tensor.type = exact->type;
         puna_rewrite_tensor *tensor = add_tensor(model, view);
         if (!tensor) return puna_fail_memory(err);
         tensor->is_fixed = is_float || exact->block_weights > 1;

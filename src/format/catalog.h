@@ -21,6 +21,7 @@ typedef enum {
     PUNA_ENCODING_E4M3, /* 8-bit floats, presented as F32 */
     PUNA_ENCODING_E5M2,
     PUNA_ENCODING_E8M0,
+    PUNA_ENCODING_I64,  /* presented as I32 */
     PUNA_ENCODING_MXFP4 /* 4-bit codes in order, with the exponents in `scales` */
 } puna_encoding;
 

@@ -32,10 +32,26 @@ static bool read_layout(const json_t *entry, puna_stored *tensor) {
     return true;
 }
 
-static puna_encoding encoding_of(puna_str dtype) {
-    if (puna_str_is(dtype, "F8_E4M3")) return PUNA_ENCODING_E4M3;
-    if (puna_str_is(dtype, "F8_E5M2")) return PUNA_ENCODING_E5M2;
-    return puna_str_is(dtype, "F8_E8M0") ? PUNA_ENCODING_E8M0 : PUNA_ENCODING_PLAIN;
+/* Sets the type and the encoding, and returns the bytes of an element; zero if those are unknown. */
+static size_t read_dtype(puna_str dtype, puna_stored *tensor) {
+    static const struct {
+        const char *name;
+        puna_type type;
+        puna_encoding encoding;
+        size_t bytes;
+    } known[] = {
+        {"F32", PUNA_F32, PUNA_ENCODING_PLAIN, 4},    {"F16", PUNA_F16, PUNA_ENCODING_PLAIN, 2},
+        {"BF16", PUNA_BF16, PUNA_ENCODING_PLAIN, 2},  {"F8_E4M3", PUNA_F32, PUNA_ENCODING_E4M3, 1},
+        {"F8_E5M2", PUNA_F32, PUNA_ENCODING_E5M2, 1}, {"F8_E8M0", PUNA_F32, PUNA_ENCODING_E8M0, 1},
+        {"I32", PUNA_I32, PUNA_ENCODING_PLAIN, 4},    {"I64", PUNA_I32, PUNA_ENCODING_I64, 8},
+    };
+    for (size_t i = 0; i < PUNA_COUNT(known); i++) {
+        if (!puna_str_is(dtype, known[i].name)) continue;
+        tensor->type = puna_type_of(known[i].type);
+        tensor->encoding = known[i].encoding;
+        return known[i].bytes;
+    }
+    return puna_stored_is_bytes(tensor);
 }
 
 static puna_status read_tensor(const puna_file *file, puna_str name, const json_t *entry, puna_catalog *catalog,
@@ -45,16 +61,12 @@ static puna_status read_tensor(const puna_file *file, puna_str name, const json_
     if (!dtype.length || !read_layout(entry, &tensor))
         return puna_fail(err, PUNA_ERR_FORMAT, "tensor '%.*s' has no valid dtype, shape or data_offsets" PUNA_DAMAGED,
                          PUNA_STR_ARG(name));
-    tensor.encoding = encoding_of(dtype);
-    const bool has_bytes = tensor.encoding != PUNA_ENCODING_PLAIN || puna_str_is(dtype, "U8");
-    const puna_type_info *type = has_bytes ? puna_type_of(PUNA_F32) : puna_type_named(dtype);
-    if (type && type->block_weights == 1) {
-        const uint64_t claimed = tensor.bytes;
-        tensor.type = type;
-        PUNA_TRY(puna_stored_measure(&tensor, name, err));
-        if (has_bytes) tensor.bytes /= type->block_bytes;
-        if (puna_str_is(dtype, "U8")) tensor.type = NULL;
-        if (tensor.bytes != claimed)
+    const size_t element_bytes = read_dtype(dtype, &tensor);
+    if (element_bytes) {
+        puna_stored as_floats = tensor;
+        as_floats.type = puna_type_of(PUNA_F32);
+        PUNA_TRY(puna_stored_measure(&as_floats, name, err));
+        if (tensor.bytes != as_floats.bytes / sizeof(float) * element_bytes)
             return puna_fail(err, PUNA_ERR_FORMAT, "the shape and data_offsets of tensor '%.*s' disagree" PUNA_DAMAGED,
                              PUNA_STR_ARG(name));
     }

@@ -3,18 +3,32 @@
 #include <stdio.h>
 #include <string.h>
 
+bool puna_stored_is_bytes(const puna_stored *tensor) {
+    return strcmp(tensor->type_name, "U8") == 0 || strcmp(tensor->type_name, "I8") == 0;
+}
+
+/* The name without `ending`, if it has that; else empty. */
+static puna_str stem_of(const puna_stored *tensor, const char *ending) {
+    const puna_str name = puna_str_of(tensor->name);
+    return (puna_str){name.data, puna_str_ends(name, ending) ? name.length - strlen(ending) : 0};
+}
+
 /* Claims the tensor called STEM + ENDING. The copy outlasts the growing of the catalog. NULL if there is none. */
 static puna_status take_scales(puna_catalog *catalog, puna_str stem, const char *ending, const puna_stored **out,
                                puna_error *err) {
     char name[320];
     snprintf(name, sizeof name, "%.*s%s", (int)stem.length, stem.data, ending);
     puna_stored *found = puna_catalog_find(catalog, name);
-    if (!found) return PUNA_OK;
+    if (!found || stem.length == 0) return PUNA_OK;
     puna_stored *copy = puna_arena_alloc(&catalog->text, 1, sizeof *copy);
     if (!copy) return puna_fail_memory(err);
     found->claimed = true;
     *copy = *found;
     copy->scales = NULL;
+    if (puna_stored_is_bytes(copy)) {
+        copy->type = puna_type_of(PUNA_F32);
+        copy->encoding = PUNA_ENCODING_E8M0;
+    }
     *out = copy;
     return PUNA_OK;
 }
@@ -43,25 +57,36 @@ static bool find_tile(puna_stored *tensor) {
 static puna_status join_fp8(puna_catalog *catalog, puna_stored *tensor, puna_error *err) {
     PUNA_TRY(take_scales(catalog, puna_str_of(tensor->name), "_scale", &tensor->scales, err));
     PUNA_TRY(take_scales(catalog, puna_str_of(tensor->name), "_scale_inv", &tensor->scales, err));
+    PUNA_TRY(take_scales(catalog, stem_of(tensor, ".weight"), ".scale", &tensor->scales, err));
     return tensor->scales && tensor->scales->type && find_tile(tensor) ? PUNA_OK : fail_scales(tensor, err);
 }
 
-/* NAME_blocks is [..., blocks, 16] bytes and NAME_scales [..., blocks]. They are presented as NAME. */
-static puna_status join_mxfp4(puna_catalog *catalog, puna_stored *codes, puna_error *err) {
-    const puna_str stem = {codes->name, strlen(codes->name) - strlen("_blocks")};
-    puna_stored joined = *codes;
-    PUNA_TRY(take_scales(catalog, stem, "_scales", &joined.scales, err));
-    const puna_stored *scales = joined.scales;
-    if (!scales || strcmp(scales->type_name, "U8") != 0 || codes->dims[0] != PUNA_MXFP4_WEIGHTS / 2 ||
-        memcmp(scales->dims, codes->dims + 1, (PUNA_MAX_RANK - 1) * sizeof *codes->dims) != 0 ||
-        scales->bytes * codes->dims[0] != codes->bytes)
+/* The codes are [..., blocks, 16] bytes, or have those two dimensions as one, and the scales are [..., blocks]. */
+static puna_status make_mxfp4(puna_stored *codes, puna_error *err) {
+    enum { BYTES = PUNA_MXFP4_WEIGHTS / 2 };
+    const puna_stored *scales = codes->scales;
+    if (!scales || scales->encoding != PUNA_ENCODING_E8M0 || scales->bytes * BYTES != codes->bytes ||
+        (codes->dims[0] != scales->dims[0] * BYTES && (codes->dims[0] != BYTES || codes->dims[1] != scales->dims[0])))
         return fail_scales(codes, err);
-    memcpy(joined.dims, scales->dims, sizeof joined.dims);
-    joined.dims[0] *= PUNA_MXFP4_WEIGHTS;
-    joined.encoding = PUNA_ENCODING_MXFP4;
-    joined.type_name = "MXFP4";
-    joined.type = puna_type_named(puna_str_of(joined.type_name));
+    memcpy(codes->dims, scales->dims, sizeof codes->dims);
+    codes->dims[0] *= PUNA_MXFP4_WEIGHTS;
+    codes->encoding = PUNA_ENCODING_MXFP4;
+    codes->type = puna_type_of(PUNA_MXFP4);
+    codes->type_name = codes->type->name;
+    return PUNA_OK;
+}
+
+/* gpt-oss has NAME_blocks and NAME_scales, which are presented as NAME. DeepSeek has NAME.weight and NAME.scale. */
+static puna_status join_mxfp4(puna_catalog *catalog, puna_stored *codes, puna_error *err) {
+    const puna_str stem = stem_of(codes, "_blocks");
+    if (stem.length == 0) {
+        PUNA_TRY(take_scales(catalog, stem_of(codes, ".weight"), ".scale", &codes->scales, err));
+        return codes->scales ? make_mxfp4(codes, err) : PUNA_OK;
+    }
+    puna_stored joined = *codes;
     codes->claimed = true;
+    PUNA_TRY(take_scales(catalog, stem, "_scales", &joined.scales, err));
+    PUNA_TRY(make_mxfp4(&joined, err));
     return puna_catalog_add(catalog, stem, joined, err);
 }
 
@@ -83,7 +108,7 @@ puna_status puna_scaled_join(puna_catalog *catalog, puna_error *err) {
         has_fp8 |= is_fp8;
         if (is_fp8 && !puna_str_ends(puna_str_of(tensor->name), "_scale"))
             PUNA_TRY(join_fp8(catalog, tensor, err));
-        else if (strcmp(tensor->type_name, "U8") == 0 && puna_str_ends(puna_str_of(tensor->name), "_blocks"))
+        else if (puna_stored_is_bytes(tensor))
             PUNA_TRY(join_mxfp4(catalog, tensor, err));
     }
     if (has_fp8) skip_activation_scales(catalog);

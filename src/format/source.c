@@ -168,7 +168,7 @@ static bool has_shape(const puna_stored *piece, const uint64_t dims[PUNA_MAX_RAN
 
 static puna_status check_piece(const puna_source *source, const puna_view *view, const puna_stored *piece,
                                puna_error *err) {
-    if (!piece->type)
+    if (!piece->type || (piece->type->type == PUNA_I32 && !view->may_hold_integers))
         return puna_fail(err, PUNA_ERR_UNSUPPORTED,
                          "tensor '%s' has the type %.40s, which is not implemented; use F32, F16, BF16 or FP8 weights",
                          piece->name, piece->type_name);
@@ -225,10 +225,13 @@ static puna_status lay_out(puna_source *source, const puna_recipe *recipe, puna_
     return PUNA_OK;
 }
 
+typedef enum { MATRICES, VECTORS, TABLE } claim_kind;
+
 /* Leaves the view's type to be set. Several vectors are the rows of a table to GGUF. */
-static puna_status claim(puna_source *source, puna_tensor_name name, const puna_tensor *shape, bool is_vector,
+static puna_status claim(puna_source *source, puna_tensor_name name, const puna_tensor *shape, claim_kind kind,
                          puna_view **out, puna_error *err) {
     const puna_recipe *recipe = recipe_for(source, name);
+    const bool is_vector = kind == VECTORS;
     const short_text canonical = spell(NULL, name, 0);
     puna_view *view = *out = puna_arena_alloc(&source->arena, 1, sizeof *view);
     const char *own_name = puna_arena_text(&source->arena, canonical.text, strlen(canonical.text));
@@ -236,6 +239,7 @@ static puna_status claim(puna_source *source, puna_tensor_name name, const puna_
         return puna_fail_memory(err);
     *view = (puna_view){.tensor = {.name = own_name, .cols = shape->cols, .rows = shape->rows, .count = shape->count},
                         .dims = {shape->cols, is_vector ? shape->count : shape->rows, is_vector ? 1 : shape->count, 1}};
+    view->may_hold_integers = kind == TABLE && !(recipe && (recipe->steps || recipe->arrange));
     PUNA_TRY(lay_out(source, recipe, name, is_vector, view, err));
     PUNA_TRY(claim_pieces(source, recipe, name, view, err));
     source->claims[source->n_claims++] = view;
@@ -245,7 +249,7 @@ static puna_status claim(puna_source *source, puna_tensor_name name, const puna_
 puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const puna_tensor *shape,
                                const puna_type_info *type, const puna_tensor **out, puna_error *err) {
     puna_view *view;
-    PUNA_TRY(claim(source, name, shape, false, &view, err));
+    PUNA_TRY(claim(source, name, shape, MATRICES, &view, err));
     /* Other blocks could only lose what MXFP4 holds. */
     const bool keeps_type = !type || (view->pieces[0]->encoding == PUNA_ENCODING_MXFP4 && type->block_weights > 1);
     view->tensor.type = (keeps_type ? puna_view_exact_type(view) : puna_type_for_width(type, shape->cols))->type;
@@ -259,7 +263,7 @@ puna_status puna_source_table(puna_source *source, puna_tensor_name name, size_t
     const bool is_vector = rows == 1 || is_bias(name);
     const puna_tensor shape = {.cols = cols, .rows = is_vector ? 1 : rows, .count = is_vector ? rows : 1};
     puna_view *view;
-    PUNA_TRY(claim(source, name, &shape, is_vector, &view, err));
+    PUNA_TRY(claim(source, name, &shape, is_vector ? VECTORS : TABLE, &view, err));
     view->tensor.type = PUNA_F32;
     puna_view_finish(view);
     return view->tensor.read(&view->tensor, (puna_slice){.rows = rows, .cols = cols}, into, err);

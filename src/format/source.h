@@ -65,7 +65,7 @@ puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const
 /* Claims and reads a vector. */
 puna_status puna_source_vector(puna_source *source, puna_tensor_name name, size_t count, float *into, puna_error *err);
 /* The same for a small table that GGUF keeps in F32 as {cols, rows}. A folder's may be flat, or have more dimensions of
- * one. In a table of biases, each row is laid out as a vector is. */
+ * one. In a table of biases, each row is laid out as a vector is. A table of integers is read as floats. */
 puna_status puna_source_table(puna_source *source, puna_tensor_name name, size_t rows, size_t cols, float *into,
                               puna_error *err);
 

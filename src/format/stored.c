@@ -67,8 +67,19 @@ static puna_status read_mxfp4(const puna_stored *tensor, uint64_t first, size_t 
     return PUNA_OK;
 }
 
+static puna_status read_i64(const puna_stored *tensor, uint64_t first, size_t count, int32_t *into, puna_error *err) {
+    int64_t wide[RUN];
+    for (size_t done = 0; done < count; done += RUN) {
+        const size_t run = PUNA_MIN(RUN, count - done);
+        PUNA_TRY(read_bytes(tensor, (first + done) * sizeof *wide, run * sizeof *wide, wide, err));
+        for (size_t i = 0; i < run; i++) into[done + i] = (int32_t)PUNA_MAX(PUNA_MIN(wide[i], INT32_MAX), INT32_MIN);
+    }
+    return PUNA_OK;
+}
+
 puna_status puna_stored_blocks(const puna_stored *tensor, uint64_t first, size_t count, void *into, puna_error *err) {
     if (tensor->encoding == PUNA_ENCODING_MXFP4) return read_mxfp4(tensor, first, count, into, err);
+    if (tensor->encoding == PUNA_ENCODING_I64) return read_i64(tensor, first, count, into, err);
     if (tensor->encoding != PUNA_ENCODING_PLAIN) return read_fp8(tensor, first, count, into, err);
     const size_t weights = tensor->type->block_weights, bytes = tensor->type->block_bytes;
     return read_bytes(tensor, first / weights * bytes, count / weights * bytes, into, err);

@@ -12,6 +12,7 @@ typedef struct {
     size_t n_pieces;              /* one, or one for each matrix */
     puna_arrangement layout;      /* of each matrix */
     puna_bands *bands;            /* NULL unless it is stored transposed */
+    bool may_hold_integers;
 } puna_view;
 
 /* The dimensions that each piece must have. */

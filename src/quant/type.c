@@ -50,12 +50,18 @@ static const puna_type_info types[] = {
 
 /* The rest of GGUF's types, retired ones included. */
 static const char *const unimplemented[] = {
-    [4] = "Q4_2",      [5] = "Q4_3",      [9] = "Q8_1",        [15] = "Q8_K",       [24] = "I8",
-    [25] = "I16",      [26] = "I32",      [27] = "I64",        [28] = "F64",        [31] = "Q4_0_4_4",
-    [32] = "Q4_0_4_8", [33] = "Q4_0_8_8", [36] = "IQ4_NL_4_4", [37] = "IQ4_NL_4_8", [38] = "IQ4_NL_8_8",
+    [4] = "Q4_2",      [5] = "Q4_3",        [9] = "Q8_1",        [15] = "Q8_K",       [24] = "I8",
+    [25] = "I16",      [27] = "I64",        [28] = "F64",        [31] = "Q4_0_4_4",   [32] = "Q4_0_4_8",
+    [33] = "Q4_0_8_8", [36] = "IQ4_NL_4_4", [37] = "IQ4_NL_4_8", [38] = "IQ4_NL_8_8",
 };
 
+static void decode_i32(float *values, const void *blocks, size_t count) {
+    for (size_t i = 0; i < count; i++) values[i] = (float)((const int32_t *)blocks)[i];
+}
+
 const puna_type_info *puna_type_of(uint32_t id) {
+    static const puna_type_info integers = {PUNA_I32, "I32", 1, 4, decode_i32, NULL, PUNA_I32};
+    if (id == PUNA_I32) return &integers;
     for (size_t i = 0; i < PUNA_COUNT(types); i++)
         if (types[i].type == id) return &types[i];
     return NULL;

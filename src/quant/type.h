@@ -35,6 +35,9 @@ typedef enum {
     PUNA_Q2_0 = 42
 } puna_type;
 
+/* For tables of indices, never weights: only puna_type_of finds it. */
+#define PUNA_I32 ((puna_type)26)
+
 typedef struct {
     puna_type type;
     const char *name; /* "Q4_K" */
