@@ -111,7 +111,7 @@ typedef struct puna_engine puna_engine;
 typedef struct {
     size_t size;
     const char *device;       /* a name that `puna devices` lists, or "none" for the CPU; the best by default */
-    const char *cache_type_k; /* "f16" or "q8_0" */
+    const char *cache_type_k; /* "f16", "q8_0", "q4_0"... */
     const char *cache_type_v;
     int32_t threads;
     int32_t context;       /* most tokens in one sequence; the trained length if that fits in memory */

@@ -22,14 +22,14 @@ void puna_mixer_read(puna_builder *b, puna_hparams *hp) {
 
 /* ---- Parts ---- */
 
-void puna_conv_weights(puna_scope s, const char *stem, int taps, int first, int count, int width, float *into) {
-    const float *by_column = puna_table(s, stem, "weight", count, taps);
-    for (int i = 0; by_column && i < count * taps; i++) into[i % taps * width + first + i / taps] = by_column[i];
+const float *puna_conv_weights(puna_builder *b, const float *by_column, int taps, int width) {
+    float *by_tap = puna_new_vector(b, taps * width);
+    for (int i = 0; by_tap && i < width * taps; i++) by_tap[i % taps * width + i / taps] = by_column[i];
+    return by_tap;
 }
 
 puna_conv_op puna_conv_filter(puna_scope s, const char *stem, int taps, int width) {
-    float *weights = puna_new_vector(s.b, taps * width);
-    puna_conv_weights(s, stem, taps, 0, width, width, weights);
+    const float *weights = puna_conv_weights(s.b, puna_table(s, stem, "weight", width, taps), taps, width);
     const float *bias = puna_has_part(s, stem, "bias") ? puna_table(s, stem, "bias", 1, width) : NULL;
     return (puna_conv_op){.taps = taps, .weights = weights, .bias = bias};
 }
@@ -209,6 +209,14 @@ bool puna_config_attention_layers(puna_config c, const char *recurrent_name, int
                               PUNA_STR_ARG(type));
     }
     return types != NULL;
+}
+
+void puna_flag_layers(const json_t *numbers, int first, int *flags) {
+    for (size_t i = 0; i < json_array_size(numbers); i++) {
+        const json_t *item = json_array_get(numbers, i);
+        const json_int_t number = json_integer_value(item);
+        if (json_is_integer(item) && number >= first && number < first + PUNA_MAX_LAYERS) flags[number - first] = true;
+    }
 }
 
 void puna_set_attention_layers(puna_builder *b, const int *has_attention) {

@@ -16,8 +16,8 @@ void puna_mixer_read(puna_builder *b, puna_hparams *hp);
 
 /* ---- Parts ---- */
 
-/* The filter of `count` columns under that name, which goes into columns `first` on of one that is `width` wide. */
-void puna_conv_weights(puna_scope s, const char *stem, int taps, int first, int count, int width, float *into);
+/* From a filter's weights as files have them, by column, to the op's. */
+const float *puna_conv_weights(puna_builder *b, const float *by_column, int taps, int width);
 /* A filter with its bias, if there is one. */
 puna_conv_op puna_conv_filter(puna_scope s, const char *stem, int taps, int width);
 /* These two add the cache layer for the op's state. */
@@ -48,5 +48,7 @@ void puna_set_mixer_sizes(puna_builder *b, puna_mixer_sizes sizes);
 void puna_config_step_limit(puna_config c);
 /* Sets a flag for each layer from "layer_types", by either generation of names. False if there is no such list. */
 bool puna_config_attention_layers(puna_config c, const char *recurrent_name, int *has_attention);
+/* Flags the layers that a list numbers from `first`. */
+void puna_flag_layers(const json_t *numbers, int first, int *flags);
 /* GGUF gives a recurrent layer no key and value heads. */
 void puna_set_attention_layers(puna_builder *b, const int *has_attention);

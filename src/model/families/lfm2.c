@@ -35,10 +35,9 @@ static void lfm2_end(puna_scope s, puna_value x) {
 static void config_layers(puna_config c) {
     int has_attention[PUNA_MAX_LAYERS] = {0};
     const json_t *indices = puna_config_get(c, "full_attn_idxs");
-    if (!puna_config_attention_layers(c, "conv", has_attention) && !indices) return;
-    for (size_t i = 0; !puna_config_get(c, "layer_types") && i < json_array_size(indices); i++) {
-        const json_int_t layer = json_integer_value(json_array_get(indices, i));
-        if (layer >= 0 && layer < PUNA_MAX_LAYERS) has_attention[layer] = true;
+    if (!puna_config_attention_layers(c, "conv", has_attention)) {
+        if (!indices) return;
+        puna_flag_layers(indices, 0, has_attention);
     }
     puna_set_attention_layers(c.b, has_attention);
 }
