@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "convert/importance_entry.h"
-#include "convert/mix_roles.h"
 #include "quant/directions.h"
 
 puna_importance *puna_importance_create(void) { return puna_calloc(1, sizeof(puna_importance)); }
@@ -21,6 +20,11 @@ void puna_importance_free(puna_importance *importance) {
 const puna_importance_entry *puna_importance_find(const puna_importance *importance, const char *name) {
     const int32_t index = importance ? puna_map_get(&importance->by_name, puna_str_of(name)) : -1;
     return index >= 0 && importance->entries[index].squares ? &importance->entries[index] : NULL;
+}
+
+bool puna_importance_knows(const puna_importance *importance, const char *name) {
+    const puna_importance_entry *entry = puna_importance_find(importance, name);
+    return entry && !entry->is_guess;
 }
 
 static puna_status reshape(puna_importance *importance, puna_importance_entry *entry, size_t cols, size_t matrices,
@@ -124,30 +128,4 @@ void puna_importance_filter(puna_importance *importance, const char *const *part
         for (size_t p = 0; p < n_parts; p++) matches |= strstr(importance->entries[i].name, parts[p]) != NULL;
         if (matches != keep) importance->entries[i].squares = NULL;
     }
-}
-
-/* A normed input has about unit size before its gain and bias. */
-static puna_status add_squares(const puna_tensor *vector, puna_importance_entry *entry, puna_error *err) {
-    float *values = puna_malloc(vector->cols, sizeof *values);
-    const puna_status status = values ? puna_read_row(vector, 0, values, err) : puna_fail_memory(err);
-    for (size_t c = 0; status == PUNA_OK && c < vector->cols; c++)
-        entry->squares[c] += isfinite(values[c] * values[c]) ? values[c] * values[c] : 0;
-    puna_free(values);
-    return status;
-}
-
-puna_status puna_importance_guess(puna_importance *importance, const puna_tensor *const *tensors, size_t n_tensors,
-                                  puna_error *err) {
-    const puna_tensor *output = puna_output_tensor(tensors, n_tensors);
-    if (!output || puna_importance_find(importance, output->name)) return PUNA_OK;
-    for (size_t i = 0; i < n_tensors; i++) {
-        if (!puna_str_starts(puna_str_of(tensors[i]->name), "output_norm.") || tensors[i]->cols != output->cols)
-            continue;
-        puna_importance_entry *entry;
-        PUNA_TRY(puna_importance_entry_for(importance, puna_str_of(output->name), output->cols, 1, &entry, err));
-        entry->is_guess = true;
-        entry->counts[0] = 1;
-        PUNA_TRY(add_squares(tensors[i], entry, err));
-    }
-    return PUNA_OK;
 }

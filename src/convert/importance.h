@@ -32,7 +32,7 @@ puna_importance_origin puna_importance_origin_of(const puna_importance *importan
 /* Drops the entries whose names contain one of `parts` (--exclude-weights), or with `keep` all others. */
 void puna_importance_filter(puna_importance *importance, const char *const *parts, size_t n_parts, bool keep);
 
-/* Gives the output matrix an entry if it has none, as in llama.cpp's files, from the gains of the norm before it.
+/* Guesses, from the gains of the norms before them, at the output and attention matrices that have no entry.
  * `tensors` are all of the model's. Worth calling on an empty `importance` too. */
 puna_status puna_importance_guess(puna_importance *importance, const puna_tensor *const *tensors, size_t n_tensors,
                                   puna_error *err);

@@ -28,6 +28,8 @@ struct puna_importance {
 
 /* NULL if there is none. `importance` may be NULL. */
 const puna_importance_entry *puna_importance_find(const puna_importance *importance, const char *name);
+/* Whether calibration saw the tensor. */
+bool puna_importance_knows(const puna_importance *importance, const char *name);
 /* Finds or adds an entry of cols * matrices sums. It is valid until the next is added. */
 puna_status puna_importance_entry_for(puna_importance *importance, puna_str name, size_t cols, size_t matrices,
                                       puna_importance_entry **out, puna_error *err);

@@ -58,7 +58,7 @@ static void add_rung(puna_mix_item *item, const puna_type_info *type) {
 /* The item's usual type is always among them, so that the usual size can be met. */
 static void list_rungs(const puna_mix_options *options, puna_mix_item *item) {
     /* Under 2.6 bits, a matrix of unknown importance loses more than a sample shows. */
-    const bool is_blind = !options->mix && !puna_importance_find(options->importance, item->tensor->name);
+    const bool is_blind = !options->mix && !puna_importance_knows(options->importance, item->tensor->name);
     size_t n_types;
     const puna_type_info *types = puna_types(&n_types);
     add_rung(item, item->type);
@@ -212,7 +212,7 @@ static puna_status check_importance(const puna_mix_options *options, const puna_
     size_t known = 0, unknown = 0;
     for (const puna_mix_item *item = items; item < items + count; item++)
         if (item->role > PUNA_ROLE_EMBEDDING)
-            ++*(puna_importance_find(options->importance, item->tensor->name) ? &known : &unknown);
+            ++*(puna_importance_knows(options->importance, item->tensor->name) ? &known : &unknown);
     const bool has_file = options->importance && puna_importance_origin_of(options->importance).entries;
     if (!has_file && options->mix && options->mix->needs_importance)
         return puna_fail(err, PUNA_ERR_ARGUMENT,

@@ -4,7 +4,6 @@
  * matrix's role and depth but not on its size. For the output matrix it follows from the error of the logits. */
 #include <math.h>
 #include <stdatomic.h>
-#include <string.h>
 
 #include "convert/importance_entry.h"
 #include "convert/mix_plan.h"
@@ -13,22 +12,22 @@
  * noise to GPT-2 and SmolLM2; docs/quantization.md has the figures. */
 static double role_sensitivity(puna_role role) {
     switch (role) {
-    case PUNA_ROLE_EMBEDDING: return 0.3;
-    case PUNA_ROLE_QUERY: return 0.5;
-    case PUNA_ROLE_KEY: return 0.5;
-    case PUNA_ROLE_VALUE: return 1.5;
-    case PUNA_ROLE_FUSED: return 2.5;
-    case PUNA_ROLE_ATTENTION_OUT: return 1;
-    case PUNA_ROLE_GATE: return 1.2;
-    case PUNA_ROLE_UP: return 1.5;
-    case PUNA_ROLE_DOWN: return 2;
-    default: return 1.5;
+    case PUNA_ROLE_EMBEDDING: return 0.4;
+    case PUNA_ROLE_ATTENTION_OUT: return 1.3;
+    case PUNA_ROLE_QUERY: return 1.5;
+    case PUNA_ROLE_KEY: return 2;
+    case PUNA_ROLE_GATE: return 2.5;
+    case PUNA_ROLE_VALUE: return 4;
+    case PUNA_ROLE_FUSED:
+    case PUNA_ROLE_DOWN: return 6;
+    default: return 3.5;
     }
 }
 
 static double sensitivity(const puna_mix_item *item, int n_layers) {
     if (item->layer < 0) return role_sensitivity(item->role);
-    return role_sensitivity(item->role) / n_layers;
+    const double depth = item->layer == n_layers - 1 ? 2 : 4 * item->layer < n_layers ? 1.5 : 0.8;
+    return role_sensitivity(item->role) * depth / n_layers;
 }
 
 typedef struct {
@@ -74,8 +73,7 @@ static puna_status measure_sample(const survey *s, puna_mix_item *item, const sa
             const double miss = rows->rounded[i] - rows->weights[i];
             error += rows->importance[i] * miss * miss;
         }
-        if (item->role == PUNA_ROLE_OUTPUT && strcmp(t->name, "output.weight") != 0)
-            error *= 1.1; /* it is the embedding table too */
+
         item->losses[rung] = isfinite(error * worth) ? error * worth : 0;
     }
     return PUNA_OK;

@@ -68,7 +68,7 @@ const puna_scheme puna_scheme_iq2_xxs = {BLOCK,
                                          .book = &puna_book_iq2_xxs,
                                          .book_unit = 0.125f,
                                          .even_signs = true,
-                                         .book_size = 21,
+                                         .book_size = 23,
                                          .pack = pack_iq2_xxs};
 
 void puna_decode_iq2_xs(float *weights, const void *blocks, size_t count) {
@@ -96,7 +96,7 @@ const puna_scheme puna_scheme_iq2_xs = {BLOCK,
                                         .book = &puna_book_iq2_xs,
                                         .book_unit = 0.125f,
                                         .even_signs = true,
-                                        .book_size = 22,
+                                        .book_size = 23,
                                         .pack = pack_iq2_xs};
 
 void puna_decode_iq2_s(float *weights, const void *blocks, size_t count) {
@@ -122,7 +122,7 @@ static void pack_iq2_s(void *block, const puna_fields *f) {
 }
 
 const puna_scheme puna_scheme_iq2_s = {
-    BLOCK, 16, .highest_scale = 15, .book = &puna_book_iq2_s, .book_unit = 0.125f, .book_size = 22, .pack = pack_iq2_s};
+    BLOCK, 16, .highest_scale = 15, .book = &puna_book_iq2_s, .book_unit = 0.125f, .book_size = 23, .pack = pack_iq2_s};
 
 void puna_decode_iq3_xxs(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq3_xxs *b = blocks; count; count -= BLOCK, b++) {
@@ -146,7 +146,7 @@ const puna_scheme puna_scheme_iq3_xxs = {BLOCK,
                                          .book = &puna_book_iq3_xxs,
                                          .book_unit = 0.25f,
                                          .even_signs = true,
-                                         .book_size = 27,
+                                         .book_size = 26,
                                          .pack = pack_iq3_xxs};
 
 void puna_decode_iq3_s(float *weights, const void *blocks, size_t count) {
@@ -172,7 +172,7 @@ static void pack_iq3_s(void *block, const puna_fields *f) {
 }
 
 const puna_scheme puna_scheme_iq3_s = {
-    BLOCK, 32, .highest_scale = 15, .book = &puna_book_iq3_s, .book_unit = 1, .book_size = 6.6f, .pack = pack_iq3_s};
+    BLOCK, 32, .highest_scale = 15, .book = &puna_book_iq3_s, .book_unit = 1, .book_size = 6.2f, .pack = pack_iq3_s};
 
 void puna_decode_iq1_s(float *weights, const void *blocks, size_t count) {
     for (const puna_block_iq1_s *b = blocks; count; count -= BLOCK, b++) {

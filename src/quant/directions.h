@@ -6,10 +6,7 @@
 
 #include <stddef.h>
 
-#ifndef ND
-#define ND 16
-#endif
-enum { PUNA_DIRECTIONS = ND, PUNA_DIRECTION_BATCH = 128 };
+enum { PUNA_DIRECTIONS = 16, PUNA_DIRECTION_BATCH = 128 };
 
 /* Takes in up to PUNA_DIRECTION_BATCH more inputs, `stride` floats apart, each of which stands for `times` like it.
  * `squares` is the diagonal of X'X, these inputs included. `scratch` is as large as `directions`. */

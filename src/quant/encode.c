@@ -33,7 +33,8 @@ static void search_block(const puna_scheme *e, const searcher *s, puna_group blo
         else
             puna_grid_round(&s->grid, block.weights + at, line, f->levels + at, q + at);
     }
-    puna_refit_scales(e, block, q, f);
+    /* A lone group of many levels already has the line that fits it. */
+    if (n_groups > 1 || e->highest <= 2) puna_refit_scales(e, block, q, f);
 }
 
 /* The FP4 types have so few scales that all the likely ones are tried. */
@@ -66,7 +67,7 @@ static void costs_of(float *costs, const float *importance, int count) {
     double total = 0;
     for (int i = 0; importance && i < count; i++) total += importance[i];
     for (int i = 0; i < count; i++)
-        costs[i] = importance && total > 0 ? (float)(importance[i] / total * count) + K(15, 1e-5f) : 1;
+        costs[i] = importance && total > 0 ? (float)(importance[i] / total * count) + 1e-5f : 1;
 }
 
 void puna_encode_rows(const puna_type_info *type, void *blocks, const float *weights, size_t rows, size_t cols,

@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "quant/search.h"
+#include "quant/rounding.h"
+#include "quant/scheme.h"
 
 enum { COUNT = PUNA_DIRECTIONS, NARROWEST_STRIP = 64, ROWS_AT_ONCE = 32 };
 
@@ -70,10 +71,10 @@ puna_feedback *puna_feedback_create(const puna_type_info *type, size_t cols, con
             explained += u * u;
         }
         /* Other text will not follow the directions as closely as the calibration text did. */
-        f->importance[c] = puna_larger(importance[c] - explained, 0) + K(16, 0.02f) * explained;
+        f->importance[c] = puna_larger(importance[c] - explained, 0) + 0.02f * explained;
         mean += f->importance[c] / (double)cols;
     }
-    for (size_t c = 0; c < cols; c++) f->importance[c] += (float)mean * K(17, 0.01f) + 1e-30f;
+    for (size_t c = 0; c < cols; c++) f->importance[c] += (float)mean * 0.01f + 1e-30f;
     plan_strips(f);
     return f;
 }

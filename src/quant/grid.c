@@ -1,6 +1,5 @@
 /* Rounds groups whose weights each have a level of their own. The loops run across the trials, which vectorises. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "quant/search.h"
 
@@ -8,13 +7,18 @@
 
 void puna_grid_init(puna_grid *grid, const puna_scheme *e) {
     grid->scheme = e;
-    if (!e->table) return;
-    for (int twice = 2 * e->lowest; twice <= 2 * e->highest; twice++) {
-        uint8_t best = 0;
-        for (uint8_t level = 1; level < 16; level++)
-            if (abs(4 * e->table[level] - 2 * twice - 1) < abs(4 * e->table[best] - 2 * twice - 1)) best = level;
-        grid->level[twice + PUNA_TABLE_REACH] = best;
-        grid->value[twice + PUNA_TABLE_REACH] = e->table[best];
+    for (int level = 0; e->table && level < 16; level++) {
+        /* A level reaches halfway to its neighbours. Of equal values the first is used. */
+        const int value = e->table[level];
+        int from = 2 * e->lowest, to = 2 * e->highest + 1;
+        for (int other = 0; other < 16; other++) {
+            const int halfway = value + e->table[other];
+            if (e->table[other] < value && halfway > from) from = halfway;
+            if (e->table[other] > value && halfway < to) to = halfway;
+            if (e->table[other] == value && other < level) to = INT16_MIN;
+        }
+        for (int i = from + PUNA_TABLE_REACH; i < to + PUNA_TABLE_REACH; i++)
+            grid->level[i] = (uint8_t)level, grid->value[i] = (float)value;
     }
 }
 
@@ -89,47 +93,35 @@ static void find_ends(const float *weights, int count, float *low, float *high) 
 static void try_scales(const puna_grid *grid, puna_group group, float low, float high, puna_trials *trials) {
     const puna_scheme *e = grid->scheme;
     const float peak = high > -low ? puna_larger(high, SMALLEST_RANGE) : puna_smaller(low, -SMALLEST_RANGE);
-    const float end = (float)(e->highest > -e->lowest ? e->highest : e->lowest);
+    const float lowest = (float)e->lowest, highest = (float)e->highest;
     if (e->highest <= 2) {
-        const float first = e->highest == -e->lowest ? fabsf(peak) : peak / end;
-        EACH_TRIAL(t) trials->scale[t] = first / (1 + 0.02f * (float)(t * t) * (float)(3 - e->highest) / 2);
+        /* With so few levels, much is best cut off. The first trial keeps ternary weights as they are. */
+        const float first = e->highest == 1 ? fabsf(peak) : peak;
+        EACH_TRIAL(t) trials->scale[t] = first / (1 + (float)t * (0.1f + 0.01f * (float)t));
     } else if (e->table) {
         EACH_TRIAL(t)
-        trials->scale[t] = t < 8 ? peak / (end * (1 + K(0, 0.04f) * (float)(t - K(1, 3))))
-                                 : peak / ((float)e->highest * (1 + K(0, 0.04f) * (float)(t - 8 - K(1, 3))));
+        trials->scale[t] =
+            peak / ((lowest + (highest - lowest) * (float)(t >> 3)) * (1 + 0.055f * (float)((t & 7) - 3)));
     } else {
-        const float step = K(2, 0.12f) - end * K(3, 0.004f);
-        EACH_TRIAL(t) trials->scale[t] = peak / (end + step * (float)(t - K(4, 6)));
+        const float step = 0.14f - 0.012f * lowest, past_the_end = 2 - 32 / lowest;
+        EACH_TRIAL(t) trials->scale[t] = peak / (lowest + step * ((float)t - past_the_end));
     }
     EACH_TRIAL(t) trials->offset[t] = 0;
     (e->table ? fit_table : fit_scales)(grid, group, trials);
-}
-
-static void keep_better(puna_trials *restrict kept, const puna_trials *restrict other) {
-    EACH_TRIAL(t) {
-        if (!(other->error[t] < kept->error[t])) continue;
-        kept->scale[t] = other->scale[t], kept->offset[t] = other->offset[t], kept->error[t] = other->error[t];
-        kept->q[t] = other->q[t], kept->qq[t] = other->qq[t];
-    }
 }
 
 /* Each end of the range lies a little inside or outside the grid. */
 static void try_lines(const puna_grid *grid, puna_group group, float low, float high, puna_trials *trials) {
     const puna_scheme *e = grid->scheme;
     if (e->highest_scale) low = puna_smaller(low, 0); /* the offsets of groups have one sign */
-    const float range = puna_larger(high - low, SMALLEST_RANGE);
-    puna_trials more;
-    for (int round = 0; round < K(5, 2); round++) {
-        puna_trials *these = round ? &more : trials;
-        const float step = K(6, 0.3f), shift = step * ((float)round / K(5, 2) - K(7, 2));
-        EACH_TRIAL(t) {
-            const float below = step * (float)(t >> 2) + shift, above = step * (float)(t & 3) + shift;
-            these->scale[t] = range / ((float)e->highest + below + above);
-            these->offset[t] = low + below * these->scale[t];
-        }
-        fit_lines(grid, group, these);
-        if (round) keep_better(trials, &more);
+    const float range = puna_larger(high - low, SMALLEST_RANGE), highest = (float)e->highest;
+    const float step = e->highest > 3 ? 0.45f : 0.35f, first = e->highest > 3 ? -2 : -1;
+    EACH_TRIAL(t) {
+        const float below = step * (first + (float)(t >> 2)), above = step * (first + (float)(t & 3));
+        trials->scale[t] = range / (highest + below + above);
+        trials->offset[t] = low + below * trials->scale[t];
     }
+    fit_lines(grid, group, trials);
 }
 
 void puna_grid_try(const puna_grid *grid, puna_group group, puna_trials *trials) {

@@ -153,15 +153,14 @@ void puna_lattice_try(const puna_lattice *lattice, puna_group group, int g, puna
     for (int i = 0; i < e->group; i++)
         total += group.costs[i], squares += group.costs[i] * square(group.weights[i]),
             plain += square(group.weights[i]);
-    const float middle =
-        sqrtf((K(8, 0.5f) * squares / total + (1 - K(8, 0.5f)) * plain / (float)e->group)) / (e->book_size * K(9, 1));
-    const int n_trials = (int)K(10, 4);
+    const float middle = sqrtf(0.3f * squares / total + 0.7f * plain / (float)e->group) / e->book_size;
+    const int n_trials = e->shift_weights ? 2 : 3;
+    const float spread = e->shift_weights ? 0.4f : 0.5f;
     *trials = (puna_trials){.total = total};
     for (int t = 0; t < PUNA_TRIALS; t++) trials->error[t] = INFINITY;
     for (int t = 0; t < n_trials; t++) {
         float q[32], qq = 0, qx = 0, error = 0;
-        round_group(lattice, group, middle * (1 + K(11, 0.4f) * (0.5f - (float)t / (float)(n_trials - 1))), false, g, f,
-                    q);
+        round_group(lattice, group, middle * (1 + spread * (0.5f - (float)t / (float)(n_trials - 1))), false, g, f, q);
         for (int i = 0; i < e->group; i++)
             qq += group.costs[i] * q[i] * q[i], qx += group.costs[i] * q[i] * group.weights[i];
         const float scale = qx / qq;

@@ -96,11 +96,11 @@ void puna_choose_scales(const puna_scheme *e, const puna_trials *trials, puna_fi
         top.offset = puna_larger(-line.offset, top.offset);
     }
     const float steps = e->lowest_scale ? (float)e->lowest_scale : (float)e->highest_scale + half_step(e);
-    const int n_choices = (int)K(12, 8);
+    const int n_choices = e->has_offset ? 6 : 3;
     choice best = {.error = INFINITY}, next;
     for (int i = 0; i < n_choices; i++) {
         /* Two sequences that fill the square of both stretches evenly. */
-        const float reach = K(13, 2) / fabsf(steps), u = 0.5f + 0.755f * (float)i, v = 0.5f + 0.570f * (float)i;
+        const float reach = 2 / fabsf(steps), u = 0.5f + 0.755f * (float)i, v = 0.5f + 0.570f * (float)i;
         next.scale = to_half(top.scale / (steps * unit_factor(e)) * (1 + reach * (u - (float)(int)u - 0.5f)));
         next.offset = to_half(top.offset / steps * (1 + reach * (v - (float)(int)v - 0.5f)));
         settle(e, trials, &next);
@@ -147,10 +147,10 @@ void puna_refit_scales(const puna_scheme *e, puna_group block, const float *q, p
     if (!(spread > 1e-4f * s.uu)) return;
     const float a = (s.mu - s.uv * s.mv * per_vv) / spread, b = (s.mv - a * s.uv) * per_vv;
     /* A least-squares fit is smaller than what it stands for, by the share of it that is lost. That would add up from
-     * layer to layer, as noise does not, so it is given back. */
+     * layer to layer, as noise does not, so most is given back. */
     const float kept =
         (scale + a) * ((scale + a) * s.uu + 2 * (offset + b) * s.uv) + (offset + b) * (offset + b) * s.vv;
-    const float gain = 1 + K(14, 0.5f) * puna_smaller((s.mm - a * s.mu - b * s.mv) / kept, 0.6f);
+    const float gain = 1 + 0.75f * puna_smaller((s.mm - a * s.mu - b * s.mv) / kept, 0.6f);
     f->scale = to_half((scale + a) * gain);
     const float rounded_off = puna_f16_to_f32(f->scale) - (scale + a) * gain;
     f->offset = to_half((offset + b) * gain - rounded_off * s.uv * per_vv);

@@ -8,7 +8,7 @@
 #include "quant/rounding.h"
 #include "quant/scheme.h"
 
-enum { PUNA_TRIALS = 16, PUNA_STRIDE = 8 };
+enum { PUNA_TRIALS = 16 };
 
 /* weight = scale * q + offset */
 typedef struct {
@@ -67,9 +67,3 @@ void puna_choose_scales(const puna_scheme *scheme, const puna_trials *trials, pu
 puna_line puna_group_line(const puna_scheme *scheme, const puna_fields *fields, int g);
 /* Moves the scale and the offset to where they suit the final q. */
 void puna_refit_scales(const puna_scheme *scheme, puna_group block, const float *q, puna_fields *fields);
-#ifdef TUNE
-extern float knob[32];
-#define K(i, v) (knob[i] != 0 ? knob[i] : (v))
-#else
-#define K(i, v) (v)
-#endif
