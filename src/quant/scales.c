@@ -20,11 +20,6 @@ puna_line puna_group_line(const puna_scheme *e, const puna_fields *f, int g) {
     return (puna_line){puna_f16_to_f32(f->scale) * times.scale, puna_f16_to_f32(f->offset) * times.offset};
 }
 
-/* Never infinite or NaN, which would make the file unusable. */
-static uint16_t to_half(float value) {
-    return puna_f32_to_f16(value == value ? puna_smaller(puna_larger(value, -65504), 65504) : 0);
-}
-
 /* Compares bits, with the index in the lowest of them, which needs no branch. */
 static inline int least_of(const float *errors) {
     int32_t least = INT32_MAX;
@@ -85,8 +80,8 @@ PUNA_WIDE static puna_line best_line(const puna_trials *trials) {
 void puna_choose_scales(const puna_scheme *e, const puna_trials *trials, puna_fields *f) {
     if (!e->highest_scale) {
         const puna_line line = best_line(trials);
-        f->scale = to_half(line.scale);
-        f->offset = to_half(line.offset);
+        f->scale = puna_f32_to_f16(line.scale);
+        f->offset = puna_f32_to_f16(line.offset);
         return;
     }
     puna_line top = {0};
@@ -101,8 +96,8 @@ void puna_choose_scales(const puna_scheme *e, const puna_trials *trials, puna_fi
     for (int i = 0; i < n_choices; i++) {
         /* Two sequences that fill the square of both stretches evenly. */
         const float reach = 2 / fabsf(steps), u = 0.5f + 0.755f * (float)i, v = 0.5f + 0.570f * (float)i;
-        next.scale = to_half(top.scale / (steps * unit_factor(e)) * (1 + reach * (u - (float)(int)u - 0.5f)));
-        next.offset = to_half(top.offset / steps * (1 + reach * (v - (float)(int)v - 0.5f)));
+        next.scale = puna_f32_to_f16(top.scale / (steps * unit_factor(e)) * (1 + reach * (u - (float)(int)u - 0.5f)));
+        next.offset = puna_f32_to_f16(top.offset / steps * (1 + reach * (v - (float)(int)v - 0.5f)));
         settle(e, trials, &next);
         if (!i || next.error < best.error) best = next;
     }
@@ -151,7 +146,7 @@ void puna_refit_scales(const puna_scheme *e, puna_group block, const float *q, p
     const float kept =
         (scale + a) * ((scale + a) * s.uu + 2 * (offset + b) * s.uv) + (offset + b) * (offset + b) * s.vv;
     const float gain = 1 + 0.75f * puna_smaller((s.mm - a * s.mu - b * s.mv) / kept, 0.6f);
-    f->scale = to_half((scale + a) * gain);
+    f->scale = puna_f32_to_f16((scale + a) * gain);
     const float rounded_off = puna_f16_to_f32(f->scale) - (scale + a) * gain;
-    f->offset = to_half((offset + b) * gain - rounded_off * s.uv * per_vv);
+    f->offset = puna_f32_to_f16((offset + b) * gain - rounded_off * s.uv * per_vv);
 }

@@ -5,8 +5,11 @@ from model.variants import noise
 
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
 BLOCK_TYPES = TYPES[3:]
-MORE_TYPES = "Q2_K Q3_K IQ4_NL IQ4_XS IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS".split()
-MORE_TYPES += "IQ1_S IQ1_M MXFP4 NVFP4 TQ1_0 TQ2_0".split()
+CODEWORD_TYPES = ["IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_S", "IQ1_M"]
+MORE_TYPES = ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4", "TQ1_0", "TQ2_0", *CODEWORD_TYPES]
+# The gguf package cannot decode these. Each has its id, and the weights in a block of 18 bytes.
+NEWEST_TYPES = {"Q1_0": (41, 128), "Q2_0": (42, 64)}
+SEARCHED_TYPES = [*BLOCK_TYPES[1:], *MORE_TYPES, *NEWEST_TYPES]
 
 
 def samples():
@@ -22,13 +25,19 @@ def samples():
     }
 
 
-def encode(tool, kind, weights):
-    return np.frombuffer(tool("codec")("encode", kind, input=weights.astype(np.float32).tobytes()).stdout, np.uint8)
+def encode(tool, kind, weights, *importance_file):
+    done = tool("codec")("encode", kind, *importance_file, input=weights.astype(np.float32).tobytes())
+    return np.frombuffer(done.stdout, np.uint8)
 
 
 def decode(tool, kind, blocks):
     return np.frombuffer(tool("codec")("decode", kind, input=blocks.tobytes()).stdout, np.float32)
 
 
-def rms_error(tool, kind, blocks, weights):
-    return np.sqrt(np.mean((decode(tool, kind, blocks).astype(np.float64) - weights.ravel()) ** 2))
+def rms_error(tool, kind, blocks, weights, importance=1):
+    misses = decode(tool, kind, blocks).astype(np.float64).reshape(weights.shape) - weights
+    return np.sqrt(np.mean(importance * misses**2))
+
+
+def uneven_importance(cols, name="importance"):
+    return np.exp(1.5 * noise(name, (cols,)))
