@@ -1,4 +1,4 @@
-/* One step of subspace iteration on the old directions and the new inputs together. */
+/* Subspace iteration on the old directions and the new inputs together. */
 #include "quant/directions.h"
 
 #include <math.h>
@@ -49,25 +49,33 @@ static void orthonormalize(float shares[][COUNT], size_t rows) {
 
 void puna_track_directions(float *directions, const double *squares, size_t cols, const float *inputs, size_t n_inputs,
                            size_t stride, float times, float *scratch) {
-    /* Columns count alike. Else a few huge ones would take the directions, and `squares` already describes those. */
-    for (size_t c = 0; c < cols; c++) {
-        const double weight = squares[c] > 1e-30 ? 1 / squares[c] : 0;
-        for (size_t k = 0; k < COUNT; k++) scratch[c * COUNT + k] = (float)(directions[k * cols + c] * weight);
-    }
     const size_t rows = COUNT + n_inputs;
     const float *row_at[MOST_ROWS];
     float shares[MOST_ROWS][COUNT], size[MOST_ROWS];
     for (size_t r = 0; r < rows; r++) {
         row_at[r] = r < COUNT ? directions + r * cols : inputs + (r - COUNT) * stride;
         size[r] = r < COUNT ? 1 : sqrtf(times);
-        project(shares[r], row_at[r], scratch, cols);
-        for (int k = 0; k < COUNT; k++) shares[r][k] *= size[r];
     }
-    orthonormalize(shares, rows);
-    memset(scratch, 0, cols * COUNT * sizeof *scratch);
-    for (size_t r = 0; r < rows; r++) {
-        for (int k = 0; k < COUNT; k++) shares[r][k] *= size[r];
-        spread(scratch, row_at[r], shares[r], cols);
+    for (size_t c = 0; c < cols; c++)
+        for (size_t k = 0; k < COUNT; k++) scratch[c * COUNT + k] = directions[k * cols + c];
+    /* A stream of inputs converges from batch to batch. Another file's directions come all at once. */
+    for (int steps = n_inputs == COUNT ? 3 : 1; steps; steps--) {
+        /* Columns count alike. Else a few huge ones would take the directions, and `squares` already describes those.
+         */
+        for (size_t c = 0; c < cols; c++) {
+            const float weight = squares[c] > 1e-30 ? (float)(1 / squares[c]) : 0;
+            for (size_t k = 0; k < COUNT; k++) scratch[c * COUNT + k] *= weight;
+        }
+        for (size_t r = 0; r < rows; r++) {
+            project(shares[r], row_at[r], scratch, cols);
+            for (int k = 0; k < COUNT; k++) shares[r][k] *= size[r];
+        }
+        orthonormalize(shares, rows);
+        memset(scratch, 0, cols * COUNT * sizeof *scratch);
+        for (size_t r = 0; r < rows; r++) {
+            for (int k = 0; k < COUNT; k++) shares[r][k] *= size[r];
+            spread(scratch, row_at[r], shares[r], cols);
+        }
     }
     for (size_t c = 0; c < cols; c++)
         for (size_t k = 0; k < COUNT; k++) directions[k * cols + c] = scratch[c * COUNT + k];

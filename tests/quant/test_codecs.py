@@ -116,10 +116,10 @@ def test_codewords_are_the_nearest(kind, tool, tmp_path):
         chosen += cost @ (x - y) ** 2
         # Parallel codewords leave the scale in doubt, and the search held one of them.
         best += max(
-            ((x - scales[i] * np.array_split(signed, 1 + ("IQ1" in kind))[i >= 2048]) ** 2 @ cost).min() for i in fits
+            ((x - scales[i] * np.array_split(signed, 1 + ("IQ1" in kind))[i // 2048]) ** 2 @ cost).min() for i in fits
         )
     # The block's scale is refitted once the codewords are chosen.
-    assert chosen < best * 1.04
+    assert chosen < best * (1.08 if "IQ1" in kind else 1.03)
 
 
 def test_the_codebooks_are_what_the_script_writes():

@@ -138,11 +138,11 @@ def test_overrides(quantize):
 def test_a_size_is_filled_and_never_passed(quantize):
     errors = []
     for size in (46000, 52000, 60000):
-        tensors = quantize("--size", size)
+        tensors = quantize("--size", f"{size // 1000}K")
         assert 0.96 * size < quantize.path.stat().st_size <= size
         errors.append(sum(misses(tensors, name).var() for name in SHAPES))
     assert errors == sorted(errors, reverse=True)
-    assert "take at least" in quantize("--size", 30000, fails=True)
+    assert "take at least" in quantize("--size", "30K", fails=True)
 
 
 def test_refusals(quantize):
