@@ -88,7 +88,6 @@ static puna_status use_importance(const puna_tool_args *tool, puna_importance *i
     PUNA_TRY(puna_importance_read(importance, tool->importance, err));
     const puna_text_list *parts = tool->included.count ? &tool->included : &tool->excluded;
     if (parts->count) puna_importance_filter(importance, parts->items, parts->count, tool->included.count);
-    job->options.importance = importance;
     job->options.other_input = tool->importance;
 
     const puna_importance_origin origin = puna_importance_origin_of(importance);
@@ -112,18 +111,20 @@ static void list_types(const puna_args *args, const puna_rewrite *model) {
     }
 }
 
-static puna_status choose_types(const char *type, puna_mix_options options, puna_rewriting *job, puna_error *err) {
+static puna_status choose_types(const char *type, puna_mix_options options, puna_importance *importance,
+                                puna_rewriting *job, puna_error *err) {
     if (!type && !options.bytes) type = job->tag_type ? job->tag_type : "auto";
     if (type && keeps_types(type)) {
-        if (options.n_rules || options.output_type || options.embedding_type || job->options.importance)
+        if (options.n_rules || options.output_type || options.embedding_type ||
+            puna_importance_origin_of(importance).entries)
             return puna_fail(err, PUNA_ERR_ARGUMENT,
                              "types for single tensors and --imatrix need a type for the rest, such as f16");
         return job->model.network ? puna_rewrite_keep_types(&job->model, err) : PUNA_OK;
     }
     if (type && !(options.mix = puna_mix_named(puna_str_of(type)))) return fail_mix(type, err);
-    options.importance = job->options.importance;
+    job->options.importance = importance;
     options.pool = job->options.pool;
-    return puna_rewrite_retype(&job->model, options, err);
+    return puna_rewrite_retype(&job->model, options, importance, err);
 }
 
 typedef struct {
@@ -143,7 +144,7 @@ static puna_status rewrite(const puna_args *args, request r, puna_importance *im
         PUNA_TRY(puna_check_not_input(job->model.source, r.output, err)); /* before a long search for a mix */
     if (tool->importance) PUNA_TRY(use_importance(tool, importance, job, err));
     PUNA_TRY(puna_rewrite_prune(&job->model, tool->pruned.items, tool->pruned.count, err));
-    PUNA_TRY(choose_types(r.type, options, job, err));
+    PUNA_TRY(choose_types(r.type, options, importance, job, err));
     if (tool->keep_split) puna_rewrite_keep_split(&job->model);
     PUNA_TRY(puna_rewriting_split(args, job, err));
     list_types(args, &job->model);

@@ -22,7 +22,8 @@ static puna_status leave_room_for_header(puna_rewrite *model, uint64_t *bytes, p
     return PUNA_OK;
 }
 
-puna_status puna_rewrite_retype(puna_rewrite *model, puna_mix_options options, puna_error *err) {
+puna_status puna_rewrite_retype(puna_rewrite *model, puna_mix_options options, puna_importance *importance,
+                                puna_error *err) {
     if (!options.mix) PUNA_TRY(leave_room_for_header(model, &options.bytes, err));
     const size_t count = model->n_tensors;
     puna_tensor *shown = puna_arena_alloc(&model->arena, count, sizeof *shown);
@@ -37,6 +38,8 @@ puna_status puna_rewrite_retype(puna_rewrite *model, puna_mix_options options, p
         shown[i].cols *= shown[i].rows * shown[i].count;
         shown[i].rows = shown[i].count = 1;
     }
+    PUNA_TRY(puna_importance_guess(importance, list, count, err));
+    options.importance = importance;
     uint32_t file_type;
     PUNA_TRY(puna_mix_choose(&options, list, count, types, &file_type, err));
     for (size_t i = 0; i < count; i++)
