@@ -156,15 +156,22 @@ const puna_tensor *puna_float_matrix(puna_scope s, const char *stem, int rows, i
     return claim_matrices(s, stem, 1, rows, cols, s.b->quant ? puna_type_of(PUNA_F32) : NULL);
 }
 
-puna_linear puna_biased_matrix(puna_scope s, const char *stem, int rows, int cols) {
-    const puna_tensor *weight = puna_matrices(s, stem, 1, rows, cols);
-    return (puna_linear){.weight = weight, .bias = puna_table(s, stem, "bias", 1, rows)};
+/* NVFP4 matrices come with a scale, which in a file leaves out the bias and in an op includes it. */
+static puna_linear claim_linear(puna_scope s, const char *stem, int rows, int cols, const puna_type_info *type) {
+    puna_linear linear = {.weight = claim_matrices(s, stem, 1, rows, cols, type)};
+    const bool is_scaled = !s.b->source->is_folder && puna_has_part(s, stem, "scale");
+    const float *scale = is_scaled ? puna_table(s, stem, "scale", 1, 1) : NULL;
+    float *bias = puna_has_part(s, stem, "bias") ? puna_table(s, stem, "bias", 1, rows) : NULL;
+    if (scale) linear.scale = *scale;
+    for (int i = 0; bias && scale && i < rows; i++) bias[i] /= puna_scale_of(*scale);
+    linear.bias = bias;
+    return linear;
 }
 
-static puna_linear claim_linear(puna_scope s, const char *stem, int rows, int cols, const puna_type_info *type) {
-    const puna_tensor *weight = claim_matrices(s, stem, 1, rows, cols, type);
-    const bool biased = puna_has_part(s, stem, "bias");
-    return (puna_linear){.weight = weight, .bias = biased ? puna_table(s, stem, "bias", 1, rows) : NULL};
+puna_linear puna_biased_matrix(puna_scope s, const char *stem, int rows, int cols) {
+    puna_linear linear = puna_matrix(s, stem, rows, cols);
+    if (!linear.bias) linear.bias = puna_table(s, stem, "bias", 1, rows); /* fails, naming it */
+    return linear;
 }
 
 puna_linear puna_matrix(puna_scope s, const char *stem, int rows, int cols) {

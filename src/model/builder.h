@@ -75,7 +75,7 @@ puna_norm puna_norm_gains(puna_scope s, const char *stem, int count);
 /* Of the model's kind, with the same gain throughout. */
 puna_norm puna_uniform_norm(puna_builder *b, float gain, int count);
 
-/* With its bias, if there is one. */
+/* With its bias and its scale, if it has them. */
 puna_linear puna_matrix(puna_scope s, const char *stem, int rows, int cols);
 puna_linear puna_biased_matrix(puna_scope s, const char *stem, int rows, int cols);
 const puna_tensor *puna_matrices(puna_scope s, const char *stem, int count, int rows, int cols);

@@ -80,8 +80,7 @@ void puna_config_refuse(puna_config c, const char *name) {
 
 void puna_config_refuse_if_set(puna_config c, const char *name) {
     const json_t *value = puna_config_get(c, name);
-    if (json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) || json_array_size(value) ||
-        json_object_size(value))
+    if (puna_config_is_on(value) || json_string_length(value) || json_array_size(value) || json_object_size(value))
         puna_config_refuse(c, name);
 }
 

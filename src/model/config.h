@@ -17,6 +17,11 @@ double puna_config_float(puna_config c, const char *name, double fallback, doubl
 bool puna_config_bool(puna_config c, const char *name, bool fallback);
 puna_str puna_config_string(puna_config c, const char *name, const char *fallback);
 
+/* True, or a number other than zero. */
+static inline bool puna_config_is_on(const json_t *value) {
+    return json_is_true(value) || json_number_value(value) != 0;
+}
+
 /* The first name if that setting is there, else the second. */
 const char *puna_config_either(puna_config c, const char *name, const char *other);
 

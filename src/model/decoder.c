@@ -56,12 +56,11 @@ static int read_window(puna_config c, const puna_decoder_defaults *defaults) {
     return puna_config_int(c, "sliding_window", defaults->window, 1, INT32_MAX);
 }
 
-/* llama.cpp reads only a period in the families that have one. */
-static void set_window_pattern(puna_builder *b, const int *is_windowed, int layers, bool as_period) {
+void puna_set_window_pattern(puna_builder *b, const int *is_windowed, int layers, bool as_period) {
     const char *key = "attention.sliding_window_pattern";
     int period = 1;
     while (period <= layers && is_windowed[period - 1]) period++;
-    for (int i = 0; i < layers; i++) as_period = as_period && is_windowed[i] == puna_is_windowed(i, period);
+    for (int i = 0; i < layers; i++) as_period = as_period && is_windowed[i] == puna_follows_pattern(i, period);
     if (as_period)
         puna_set_int(b, key, period);
     else
@@ -74,14 +73,25 @@ static void config_window(puna_config c, const puna_decoder_defaults *defaults, 
     if (first) first = puna_config_int(c, "max_window_layers", first, 0, INT32_MAX);
     if (period) period = puna_config_int(c, "sliding_window_pattern", period, 1, INT32_MAX);
     int is_windowed[PUNA_MAX_LAYERS] = {0};
-    for (int i = 0; i < layers; i++) is_windowed[i] = window && i >= first && puna_is_windowed(i, period);
+    for (int i = 0; i < layers; i++) is_windowed[i] = window && i >= first && puna_follows_pattern(i, period);
     if (!puna_config_layer_types(c, "sliding_attention", "full_attention", is_windowed) && !window && !period) return;
     for (int i = 0; i < layers; i++)
         if (is_windowed[i] && !window)
             puna_builder_fail(c.b, PUNA_ERR_FORMAT,
                               "'layer_types' has sliding layers, but no 'sliding_window' is in use");
-    set_window_pattern(c.b, is_windowed, layers, period != 0);
+    puna_set_window_pattern(c.b, is_windowed, layers, period != 0);
     puna_set_int(c.b, "attention.sliding_window", window);
+}
+
+void puna_config_rope_layers(puna_config c, int *rotates) {
+    const json_t *list = puna_config_get(c, "no_rope_layers");
+    const int layers = layer_count(c), period = puna_config_int(c, "no_rope_layer_interval", 4, 1, INT32_MAX);
+    const bool is_listed = json_array_size(list) > 0;
+    if (is_listed && json_array_size(list) < (size_t)layers)
+        puna_builder_fail(c.b, PUNA_ERR_FORMAT, "'no_rope_layers' must list all %d layers", layers);
+    for (int i = 0; i < layers; i++)
+        rotates[i] = is_listed ? puna_config_is_on(json_array_get(list, (size_t)i)) : puna_follows_pattern(i, period);
+    puna_set_flags(c.b, "rope.layer_pattern", rotates, layers);
 }
 
 static void check_activation(puna_config c, bool gelu) {

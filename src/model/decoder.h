@@ -32,6 +32,11 @@ void puna_config_decoder(puna_config c, const puna_decoder_defaults *defaults);
  */
 bool puna_config_layer_types(puna_config c, const char *flagged, const char *other, int *flags);
 
+/* As a period, if it is one and `as_period`: llama.cpp reads nothing else in the families that have one. */
+void puna_set_window_pattern(puna_builder *b, const int *is_windowed, int layers, bool as_period);
+/* Keeps "no_rope_layers" (which flags those that do rotate) or its interval, and gives a flag for each layer. */
+void puna_config_rope_layers(puna_config c, int *rotates);
+
 /* Checks that in every layer the matrices in `stems`, which ends in NULL, have biases just if they are `wanted`. */
 void puna_config_check_biases(puna_config c, const char *const *stems, bool wanted, const char *setting);
 /* The same for Q, K, V and the output, against "attention_bias". */

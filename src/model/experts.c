@@ -2,22 +2,29 @@
 
 #include "model/rows.h"
 
-static const float *optional_biases(puna_scope s, const char *stem, int rows, int cols) {
-    return puna_has_part(s, stem, "bias") ? puna_table(s, stem, "bias", rows, cols) : NULL;
+static float *optional_table(puna_scope s, const char *stem, const char *suffix, int rows, int cols) {
+    return puna_has_part(s, stem, suffix) ? puna_table(s, stem, suffix, rows, cols) : NULL;
 }
 
 puna_route_op puna_route_weights(puna_scope s) {
     const puna_hparams *hp = s.b->hp;
     puna_route_op route = hp->route;
     route.router = puna_float_matrix(s, "ffn_gate_inp", hp->n_expert, hp->n_embd);
-    route.bias = optional_biases(s, "ffn_gate_inp", 1, hp->n_expert);
-    route.selection_bias = optional_biases(s, "exp_probs_b", 1, hp->n_expert);
-    if (puna_has_part(s, "ffn_down_exps", "scale"))
-        route.expert_scales = puna_table(s, "ffn_down_exps", "scale", 1, hp->n_expert);
+    route.bias = optional_table(s, "ffn_gate_inp", "bias", 1, hp->n_expert);
+    route.selection_bias = optional_table(s, "exp_probs_b", "bias", 1, hp->n_expert);
+    route.expert_scales = optional_table(s, "ffn_down_exps.scale", "", 1, hp->n_expert);
     return route;
 }
 
-static puna_experts_op routed_weights(puna_scope s) {
+/* A file's scales leave out the bias, where an op's include it. */
+static const float *read_biases(puna_scope s, const char *stem, int rows, const float *scales) {
+    const int count = s.b->hp->n_expert;
+    float *biases = puna_table(s, stem, "bias", count, rows);
+    for (int i = 0; biases && scales && i < count * rows; i++) biases[i] /= puna_scale_of(scales[i / rows]);
+    return biases;
+}
+
+static puna_experts_op routed_weights(puna_scope s, const float *down_scales) {
     const puna_hparams *hp = s.b->hp;
     const int count = hp->n_expert, inner = hp->n_expert_ff, dim = hp->n_embd;
     puna_experts_op op = {.used = hp->route.used, .act = PUNA_ACT_SILU};
@@ -30,16 +37,19 @@ static puna_experts_op routed_weights(puna_scope s) {
         op.up = puna_matrices(s, "ffn_up_exps", count, inner, dim);
     }
     op.down = puna_matrices(s, "ffn_down_exps", count, dim, inner);
-    op.gate_bias = optional_biases(s, "ffn_gate_exps", count, inner);
-    op.up_bias = optional_biases(s, "ffn_up_exps", count, inner);
-    op.down_bias = optional_biases(s, "ffn_down_exps", count, dim);
+    op.gate_scales = optional_table(s, "ffn_gate_exps.scale", "", 1, count);
+    op.up_scales = optional_table(s, "ffn_up_exps.scale", "", 1, count);
+    if (!puna_has_part(s, "ffn_down_exps", "bias")) return op;
+    op.gate_bias = read_biases(s, "ffn_gate_exps", inner, op.gate_scales);
+    op.up_bias = read_biases(s, "ffn_up_exps", inner, op.up_scales);
+    op.down_bias = read_biases(s, "ffn_down_exps", dim, down_scales);
     return op;
 }
 
 puna_experts_args puna_expert_weights(puna_scope s, puna_norm norm) {
     const puna_hparams *hp = s.b->hp;
     puna_experts_args args = {.norm = norm, .route = puna_route_weights(s)};
-    args.experts = routed_weights(s);
+    args.experts = routed_weights(s, args.route.expert_scales);
     if (!hp->n_shared_ff) return args;
     args.shared = puna_ffn_weights(s, norm, "_shexp", hp->n_shared_ff);
     if (puna_has(s, "ffn_gate_inp_shexp")) args.shared_gate = puna_float_matrix(s, "ffn_gate_inp_shexp", 1, hp->n_embd);

@@ -19,6 +19,7 @@ struct puna_family {
     int window;
     int window_period;     /* the last of every so many layers has no window; zero: all have one */
     bool full_layer_first; /* it is the first of them instead */
+    int rope_period;       /* the last of every so many layers does not rotate; zero: all do */
     bool smooth_yarn;      /* YaRN's ramp need not start and end on whole pairs */
     bool normalizes_experts;
     puna_scoring scoring;

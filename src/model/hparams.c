@@ -42,15 +42,14 @@ static void read_heads(puna_builder *b, puna_hparams *hp) {
     hp->attention_scale = (float)puna_key_float(b, "attention.scale", 0, 0, 1e6);
 }
 
-/* The pattern is a flag for each layer, or a period. */
-static void read_window(puna_builder *b, const puna_family *family, puna_hparams *hp) {
-    const char *name = "attention.sliding_window_pattern";
-    hp->window = puna_key_int(b, "attention.sliding_window", family->window, 0, INT32_MAX);
-    int *flags = hp->by_layer.is_windowed = puna_key_ints(b, name, family->window_period, 0, INT32_MAX);
+/* The key holds a flag for each layer, or a period, which may start with its exception. */
+static int *read_pattern(puna_builder *b, const char *name, int usual_period, bool exception_first) {
+    int *flags = puna_key_ints(b, name, usual_period, 0, INT32_MAX);
     const puna_metadata_entry *pattern = puna_key_find(b, name);
-    if (!flags || (pattern && pattern->is_array)) return;
+    if (!flags || (pattern && pattern->is_array)) return flags;
     const int period = flags[0];
-    for (int i = 0; i < hp->n_layer; i++) flags[i] = puna_is_windowed(i - family->full_layer_first, period);
+    for (int i = 0; i < b->hp->n_layer; i++) flags[i] = puna_follows_pattern(i - exception_first, period);
+    return flags;
 }
 
 static void read_routing(puna_builder *b, const puna_family *family, puna_hparams *hp) {
@@ -81,6 +80,7 @@ static void read_routing(puna_builder *b, const puna_family *family, puna_hparam
 static void read_experts(puna_builder *b, const puna_family *family, puna_hparams *hp) {
     const bool required = family->experts == PUNA_EXPERTS_ALWAYS;
     hp->n_expert = puna_key_int(b, "expert_count", required ? PUNA_REQUIRED : 0, required, PUNA_MAX_EXPERTS);
+    if (family->experts == PUNA_EXPERTS_NEVER && hp->n_expert == 1) hp->n_expert = 0; /* as some dense files say */
     if (!hp->n_expert) return;
     if (family->experts == PUNA_EXPERTS_NEVER)
         puna_builder_fail(b, PUNA_ERR_UNSUPPORTED, "'expert_count' in the architecture '%s'" PUNA_NOT_IMPLEMENTED,
@@ -107,7 +107,10 @@ void puna_hparams_read(puna_builder *b, const puna_family *family, puna_hparams 
     hp->embedding_scale = hp->residual_scale = hp->logit_scale = 1;
 
     read_heads(b, hp);
-    read_window(b, family, hp);
+    hp->window = puna_key_int(b, "attention.sliding_window", family->window, 0, INT32_MAX);
+    hp->by_layer.is_windowed =
+        read_pattern(b, "attention.sliding_window_pattern", family->window_period, family->full_layer_first);
+    hp->by_layer.rotates = read_pattern(b, "rope.layer_pattern", family->rope_period, false);
     hp->by_layer.n_ff = read_counts(b, "feed_forward_length", 0, PUNA_MAX_WIDTH, &hp->n_ff);
     read_experts(b, family, hp);
     if (family->positions == PUNA_POSITIONS_ROTARY) puna_rope_read(b, family, hp);
@@ -126,5 +129,6 @@ puna_hparams puna_hparams_of_layer(const puna_hparams *hp, int layer) {
         own.head_dim = hp->windowed.head_dim;
         own.rope = hp->windowed.rope;
     }
+    if (!hp->by_layer.rotates[layer]) own.rope = (puna_rope){0};
     return own;
 }

@@ -37,7 +37,7 @@ struct puna_hparams {
         puna_rope rope;
     } windowed;
     struct {
-        int *n_head, *n_head_kv, *n_ff, *is_windowed;
+        int *n_head, *n_head_kv, *n_ff, *is_windowed, *rotates;
     } by_layer;
 
     int n_expert, n_expert_ff; /* zero: no experts */
@@ -53,5 +53,5 @@ typedef struct puna_family puna_family;
 void puna_hparams_read(puna_builder *b, const puna_family *family, puna_hparams *hp);
 puna_hparams puna_hparams_of_layer(const puna_hparams *hp, int layer);
 
-/* The last of every `period` layers has no window. With a period of zero, all have one. */
-static inline bool puna_is_windowed(int layer, int period) { return !period || (layer + 1) % period != 0; }
+/* The last of every `period` layers is the exception to a pattern. With a period of zero, there is none. */
+static inline bool puna_follows_pattern(int layer, int period) { return !period || (layer + 1) % period != 0; }

@@ -104,6 +104,7 @@ static void build_graph(puna_builder *b, const puna_family *family) {
         family->end(s, x);
     else
         puna_logits(s, x, puna_norm_weights(s, "output_norm", hp->n_embd));
+    puna_ignore(b, ".input_scale"); /* for rounding activations to four bits */
     PUNA_BUILD(b, puna_source_check_all_claimed(b->source, b->err));
 }
 

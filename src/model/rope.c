@@ -18,6 +18,10 @@ static double ramp(double value, double low, double high) {
 
 double puna_yarn_magnitude(double factor, double strength) { return factor > 1 ? 1 + 0.1 * strength * log(factor) : 1; }
 
+double puna_ntk_base(double base, double alpha, int head_dim) {
+    return alpha > 1 && head_dim > 2 ? base * pow(alpha, head_dim / (head_dim - 2.0)) : base;
+}
+
 /* ---- From keys ---- */
 
 /* Pairs up to `low` keep their frequency, and those from `high` on are slowed in full. */
@@ -82,7 +86,10 @@ static int read_pairs(puna_builder *b, const char *name, int fallback) {
     return rotated / 2;
 }
 
-static double read_base(puna_builder *b) { return puna_key_float(b, "rope.freq_base", 10000, LEAST_BASE, MOST_BASE); }
+static double read_base(puna_builder *b) {
+    return puna_ntk_base(puna_key_float(b, "rope.freq_base", 10000, LEAST_BASE, MOST_BASE),
+                         puna_key_float(b, "rope.scaling.alpha", 0, 0, PUNA_MOST_FACTOR), b->hp->head_dim);
+}
 
 static puna_rope read_scaled(puna_builder *b, const puna_family *family, int pairs) {
     const double base = read_base(b), factor = puna_rope_factor(b);

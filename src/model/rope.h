@@ -15,6 +15,8 @@ void puna_rope_unscale_windowed(puna_builder *b, puna_hparams *hp, double base);
 double puna_rope_factor(puna_builder *b);
 /* YaRN sharpens attention as it stretches the context. */
 double puna_yarn_magnitude(double factor, double strength);
+/* The base that slows the slowest pair by `alpha`. */
+double puna_ntk_base(double base, double alpha, int head_dim);
 
 /* What transformers assumes for settings that are absent. */
 typedef struct {

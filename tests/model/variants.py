@@ -50,6 +50,21 @@ def scaled(name, base, **changes):
     return {name: base | changes}
 
 
+def nested(model_type, prefix):
+    """The form in which a model that also sees images is saved."""
+
+    def form(config, weights):
+        outer = {"model_type": model_type, "text_config": config, "vision_config": {"hidden_size": 8}}
+        head = "language_model." if prefix.startswith("language_model.") else ""
+        moved = {
+            re.sub("^model.", prefix, name).replace("lm_head", f"{head}lm_head"): weights[name] for name in weights
+        }
+        towers = ("vision_tower.encoder.layers.0.mlp.fc1.weight", "multi_modal_projector.linear_1.weight")
+        return outer, moved | dict.fromkeys(towers, np.ones(4, np.float32))
+
+    return form
+
+
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LLAMA3 |= {"original_max_position_embeddings": 64}
 YARN = {"rope_type": "yarn", "rope_theta": 1000.0, "factor": 8.0, "original_max_position_embeddings": 32}

@@ -5,7 +5,11 @@ HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1}
 
 def with_older_names(config, weights):
     del config["layer_types"]
-    return config | {"full_attn_idxs": [1], "block_ff_dim": config["intermediate_size"], "intermediate_size": 1}, weights
+    return config | {
+        "full_attn_idxs": [1],
+        "block_ff_dim": config["intermediate_size"],
+        "intermediate_size": 1,
+    }, weights
 
 
 VARIANTS = {
