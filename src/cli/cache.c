@@ -5,9 +5,10 @@
 #include "cli/load.h"
 #include "hub/cached.h"
 
+/* NULL stands for --model-url. */
 static puna_status pull(const puna_args *args, const char *repository, puna_error *err) {
     puna_args named = *args;
-    named.model = (puna_source_arg){repository, true};
+    named.model = (puna_source_arg){repository, repository != NULL};
     puna_hub_model found;
     PUNA_TRY(puna_load_find(&named, &found, err));
     puna_console_write(args->console, puna_str_of(found.path));
@@ -18,9 +19,9 @@ static puna_status pull(const puna_args *args, const char *repository, puna_erro
 
 puna_status puna_pull_main(const puna_args *args, puna_error *err) {
     const puna_text_list *names = &args->tool.operands;
-    if (!args->model.text && !names->count)
+    if (!args->model.text && !args->model_url && !names->count)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "name a model, as in 'puna pull USER/REPO:Q4_K_M'");
-    if (args->model.text) PUNA_TRY(pull(args, args->model.text, err));
+    if (args->model.text || args->model_url) PUNA_TRY(pull(args, args->model.text, err));
     for (size_t i = 0; i < names->count; i++) PUNA_TRY(pull(args, names->items[i], err));
     return PUNA_OK;
 }

@@ -19,8 +19,6 @@ static const puna_command commands[] = {
      "Render a chat template, or parse a reply to its prompt", "chat.jinja chat.json --parse reply.txt"},
     {"fit", PUNA_CMD_FIT, puna_fit_main, NULL, "Show how a model would be placed in memory, without loading it",
      "-m model.gguf -c 32768"},
-    {"download", PUNA_CMD_DOWNLOAD, puna_download_main, NULL, "Download a model, and print its path",
-     "-hf unsloth/Qwen3-0.6B-GGUF:Q4_K_M"},
     {"pull", PUNA_CMD_PULL, puna_pull_main, "USER/REPO[:QUANT] ...",
      "Download models from the Hugging Face hub, and print their paths", "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M"},
     {"list", PUNA_CMD_CACHE, puna_list_main, NULL, "List the downloaded models and their sizes", NULL},

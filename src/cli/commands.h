@@ -16,7 +16,6 @@ enum {
     PUNA_CMD_SERVE = 1 << 9,
     PUNA_CMD_PERPLEXITY = 1 << 10,
     PUNA_CMD_IMATRIX = 1 << 11,
-    PUNA_CMD_DOWNLOAD = 1 << 20,
     PUNA_CMD_CONVERT = 1 << 12,
     PUNA_CMD_QUANTIZE = 1 << 13,
     PUNA_CMD_SPLIT = 1 << 14,
@@ -49,7 +48,6 @@ puna_status puna_batched_bench_main(const puna_args *args, puna_error *err);
 puna_status puna_tokenize_main(const puna_args *args, puna_error *err);
 puna_status puna_template_main(const puna_args *args, puna_error *err);
 puna_status puna_fit_main(const puna_args *args, puna_error *err);
-puna_status puna_download_main(const puna_args *args, puna_error *err);
 puna_status puna_devices_main(const puna_args *args, puna_error *err);
 puna_status puna_check_main(const puna_args *args, puna_error *err);
 puna_status puna_convert_main(const puna_args *args, puna_error *err);

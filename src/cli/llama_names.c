@@ -19,7 +19,7 @@ static const program programs[] = {
     {"batched-bench", "batched-bench", false, false},
     {"tokenize", "tokenize", false, false},
     {"fit-params", "fit", false, false},
-    {"download|get", "download", false, false},
+    {"download|get", "pull", false, false},
     {"quantize", "quantize", false, false},
     {"imatrix", "imatrix", false, false},
     {"perplexity", "perplexity", false, false},

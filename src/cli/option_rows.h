@@ -16,7 +16,7 @@ enum {
     IMATRIX = PUNA_CMD_IMATRIX,
     REPLY = RUN | SERVE,                                           /* the commands that write replies */
     ENGINE = REPLY | BENCH | BATCHED | FIT | PERPLEXITY | IMATRIX, /* the commands that place a model on devices */
-    MODEL = ENGINE | TOKENIZE | PUNA_CMD_DOWNLOAD,                 /* those that read one */
+    MODEL = ENGINE | TOKENIZE,                                     /* those that read one */
     ALL = PUNA_CMD_ALL
 };
 

@@ -7,7 +7,7 @@ static const puna_option model_options[] = {
      .help = "A GGUF file or a Hugging Face folder"},
     {"-hf -hfr --hf-repo", "USER/REPO[:QUANT]", MODEL, FIELD(REFERENCE, model), .env = "HF_REPO", .swept = true,
      .help = "A model on the Hugging Face hub, downloaded once"},
-    {"-mu --model-url", "URL", MODEL, FIELD(TEXT, model_url), .env = "MODEL_URL",
+    {"-mu --model-url", "URL", MODEL | PUNA_CMD_PULL, FIELD(TEXT, model_url), .env = "MODEL_URL",
      .help = "A GGUF file on any web server, downloaded once"},
     {"-hff --hf-file", "NAME", MODEL, FIELD(TEXT, hf_file), .env = "HF_FILE",
      .help = "The exact file to take from that repository"},

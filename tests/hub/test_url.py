@@ -15,7 +15,7 @@ def site(serve, hub):
 
 def test_a_file_is_resumed_kept_and_renewed(puna, site):
     def download(*flags):
-        return path_of(puna("download", "-mu", f"{site.folder}{MODEL}?key=1", *flags)).read_bytes()
+        return path_of(puna("pull", "-mu", f"{site.folder}{MODEL}?key=1", *flags)).read_bytes()
 
     site.faults = [cut_after(1000)]
     assert download() == download() == download("--offline") == site.files[MODEL]
@@ -26,20 +26,19 @@ def test_a_file_is_resumed_kept_and_renewed(puna, site):
 
 
 def test_all_shards_come(puna, site):
-    folder = path_of(puna("download", "-mu", site.folder + "a%20b-00001-of-00002.gguf")).parent
+    folder = path_of(puna("pull", "-mu", site.folder + "a%20b-00001-of-00002.gguf")).parent
     assert (folder / "a%20b-00002-of-00002.gguf").read_bytes() == site.files["a b-00002-of-00002.gguf"]
 
 
 def test_the_token_goes_only_to_the_hub(puna, site, hub):
     hub.token = "secret"
     for folder in site.folder, f"{hub.url}/{REPO}/resolve/main/":
-        puna("download", "-mu", folder + MODEL, env={"HF_TOKEN": "secret"})
+        puna("pull", "-mu", folder + MODEL, env={"HF_TOKEN": "secret"})
     assert not any("authorization" in request.headers for request in site.requests)
 
 
 def test_mistakes_are_named(puna, site):
-    missing = puna("download", "-mu", site.folder.replace("//", "//user:secret@") + "none.gguf?secret", check=False)
+    missing = puna("pull", "-mu", site.folder.replace("//", "//user:secret@") + "none.gguf?secret", check=False)
     assert "none.gguf" in missing.err and "404" in missing.err and "secret" not in missing.err
     for url in site.folder, site.url, "file:///model.gguf", site.folder + "..":
-        assert "address of a file" in puna("download", "-mu", url, check=False).err
-    assert "-hf" in puna("download", check=False).err
+        assert "address of a file" in puna("pull", "-mu", url, check=False).err
