@@ -1,0 +1,136 @@
+"""puna perplexity and puna imatrix."""
+
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from convert.kit import TEXT, model_of, refusal, tensors_of, values_of
+from model.files import write_folder
+
+from model import llama_cpp
+
+CHUNK, CHUNKS = 32, 3
+SMALL = ["-c", CHUNK, "--chunks", CHUNKS, "-t", 2, "-ngl", 0]
+
+
+def figure(output, label):
+    return float(re.search(re.escape(label) + r"\s*[:=]\s*(-?[\d.]+)", output)[1])
+
+
+@pytest.fixture(scope="module")
+def chunks(puna, file_of):
+    tokens = json.loads(puna("tokenize", "-m", file_of("llama"), "-p", TEXT, "--ids").out)
+    return np.array(tokens[: CHUNK * CHUNKS]).reshape(CHUNKS, CHUNK)
+
+
+def scored_log_probabilities(tool, model, chunks):
+    rows = [np.frombuffer(tool("logits")(model, "none", "-", 1, *chunk).stdout, np.float32) for chunk in chunks]
+    logits = np.array(rows, np.float64).reshape(CHUNKS, CHUNK, -1)[:, CHUNK // 2 : -1]
+    return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+
+
+def test_perplexity_and_divergence(puna, tool, file_of, text, chunks, tmp_path):
+    base, small, saved = file_of("llama"), file_of("llama", "q4_0"), tmp_path / "base.logits"
+    p, q = (scored_log_probabilities(tool, model, chunks) for model in (base, small))
+    surprises = -np.take_along_axis(p, chunks[:, CHUNK // 2 + 1 :, None], -1)
+    first = puna("perplexity", "-m", base, "-f", text, *SMALL, "--kl-divergence-base", saved).out
+    assert figure(first, "Final estimate: PPL") == pytest.approx(np.exp(surprises.mean()), rel=1e-5)
+
+    report = puna("perplexity", "-m", small, *SMALL, "--kl-divergence-base", saved, "--kl-divergence").out
+    divergences = (np.exp(p) * (p - q)).sum(-1)
+    assert figure(report, "Mean    KLD") == pytest.approx(divergences.mean(), rel=2e-3)
+    assert figure(report, "90.0%   KLD") == pytest.approx(np.quantile(divergences, 0.9), rel=2e-3)
+    assert figure(report, "Same top p") == pytest.approx(100 * np.mean(p.argmax(-1) == q.argmax(-1)), abs=1e-3)
+    assert puna("perplexity", "-m", small, "--base", base, "-f", text, *SMALL).out == report
+
+    saved.write_bytes(saved.read_bytes()[:-1])
+    assert "cut short" in refusal(puna, "perplexity", "-m", small, "--kl-divergence-base", saved, "--kl-divergence")
+
+
+def test_refusals(puna, model, text):
+    assert "needs at least 32" in refusal(puna, "perplexity", "-m", model, "-p", "short", *SMALL)
+    for command, flag in (("perplexity", "--kl-divergence-base"), ("imatrix", "-o")):
+        for target in (model, text):
+            assert "overwrite the input" in refusal(puna, command, "-m", model, "-f", text, *SMALL, flag, target)
+
+
+def normed(rows, gain, config):
+    return rows / np.sqrt((rows**2).mean(-1, keepdims=True) + config["rms_norm_eps"]) * gain
+
+
+def test_importance_of_the_first_layer(puna, text, chunks, tmp_path):
+    """With attention silenced, the first layer's inputs follow from the embeddings in a few lines."""
+    config, weights = model_of("qwen3moe")
+    layer = "model.layers.0."
+    weights = weights | {name: 0 * array for name, array in weights.items() if ".o_proj." in name}
+    folder = write_folder(tmp_path / "in", config, weights)
+    puna("imatrix", "-m", folder, "--quant", "f32", "-f", text, *SMALL, "-ub", 20, "-o", tmp_path / "i.gguf")
+    found = {name: tensor.data for name, tensor in tensors_of(tmp_path / "i.gguf").items()}
+
+    def check(name, rows, matrix=0):
+        sums = found[f"blk.0.{name}.weight.in_sum2"].reshape(-1, rows.shape[1])[matrix]
+        np.testing.assert_allclose(sums, (rows**2).sum(0), rtol=1e-3)
+        assert found[f"blk.0.{name}.weight.counts"].ravel()[matrix] == len(rows)
+
+    embedded = weights["model.embed_tokens.weight"][chunks.ravel()]
+    check("attn_k", normed(embedded, weights[layer + "input_layernorm.weight"], config))
+    rows = normed(embedded, weights[layer + "post_attention_layernorm.weight"], config)
+    chosen = np.argsort(-rows @ weights[layer + "mlp.gate.weight"].T)[:, : config["num_experts_per_tok"]]
+    for expert in range(config["num_experts"]):
+        own = rows[(chosen == expert).any(-1)]
+        gate, up = (own @ weights[f"{layer}mlp.experts.{expert}.{part}_proj.weight"].T for part in ("gate", "up"))
+        check("ffn_up_exps", own, expert)
+        check("ffn_down_exps", gate / (1 + np.exp(-gate)) * up, expert)
+    assert found["blk.1.ffn_gate_inp.weight.counts"].sum() == CHUNK * CHUNKS
+
+
+def test_importance_files_add_up(puna, model, text, tmp_path):
+    def gather(name, *flags):
+        puna("imatrix", *flags, "-o", tmp_path / name)
+        return tensors_of(tmp_path / name)
+
+    run = ["-m", model, "-f", text, *SMALL, "--no-ppl"]
+    whole = gather("whole", *run, "--save-frequency", 2)
+    gather("last", *run, "--chunk", 2, "--chunks", 1)
+    joined = gather("joined", "--in-file", tmp_path / "whole.at_2", "--in-file", tmp_path / "last")
+    for name, tensor in whole.items():
+        np.testing.assert_allclose(joined[name].data, tensor.data, rtol=1e-5)
+    assert values_of(tmp_path / "joined")["imatrix.chunk_count"] == CHUNKS
+    assert values_of(tmp_path / "whole")["imatrix.datasets"] == [str(text)]
+
+
+def llama(program, *args):
+    command = [str(llama_cpp.prefix() / "bin" / f"llama-{program}"), *map(str, args)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    return done.stdout
+
+
+@pytest.mark.full
+def test_logits_files_go_both_ways(puna, file_of, text, tmp_path):
+    programs = {"ours": lambda *args: puna("perplexity", *args).out, "theirs": lambda *args: llama("perplexity", *args)}
+    common, figures = [*SMALL, "-b", CHUNK, "--kl-divergence-base"], []
+    outputs = [run("-m", file_of("llama"), "-f", text, *common, tmp_path / name) for name, run in programs.items()]
+    assert figure(outputs[0], "estimate: PPL") == pytest.approx(figure(outputs[1], "estimate: PPL"), rel=0.005)
+    for name in programs:
+        for run in programs.values():
+            report = run("-m", file_of("llama", "q4_0"), *common, tmp_path / name, "--kl-divergence")
+            figures.append(figure(report, "Mean    KLD"))
+    assert figures == pytest.approx([figures[0]] * 4, rel=0.05)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["llama", "qwen3moe"])
+def test_importance_files_go_both_ways(puna, file_of, text, tmp_path, name):
+    ours, theirs, run = tmp_path / "ours.gguf", tmp_path / "theirs.gguf", ["-m", file_of(name), "-f", text, *SMALL]
+    puna("imatrix", *run, "-o", ours)
+    llama("imatrix", *run, "-b", CHUNK, "-o", theirs)
+    found = tensors_of(ours)
+    for key, tensor in tensors_of(theirs).items():
+        np.testing.assert_allclose(found[key].data, tensor.data, rtol=0.03, strict=True, err_msg=key)
+    llama("quantize", "--imatrix", ours, file_of(name), tmp_path / "a.gguf", "IQ2_XS", 1)
+    assert values_of(tmp_path / "a.gguf")["quantize.imatrix.chunks_count"] == CHUNKS
+    puna("quantize", "--imatrix", theirs, file_of(name), tmp_path / "b.gguf", "IQ2_XS")
+    assert values_of(tmp_path / "b.gguf")["quantize.imatrix.chunks_count"] == CHUNKS
