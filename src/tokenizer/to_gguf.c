@@ -111,10 +111,24 @@ static bool is_space_marks(puna_str text) {
     return text.length == 0;
 }
 
+/* Of a WordPiece token that continues a word, what follows its prefix. Else empty. */
+static puna_str continuation_of(const exporter *x, puna_str text) {
+    const puna_str prefix = puna_json_str(model_member(x, "continuing_subword_prefix"));
+    const bool continues = x->kind == WORDPIECE && puna_str_starts(text, prefix.data);
+    return puna_str_part(text, continues ? prefix.length : text.length, text.length);
+}
+
+/* llama.cpp stops at two tokens of one spelling: a repeated one, or a continuation that looks like a word's start. */
+static bool is_ambiguous(const exporter *x, size_t token) {
+    const puna_str text = x->t->spellings[token];
+    return puna_index_find(&x->t->ids, text) != (puna_token)token ||
+           puna_str_starts(continuation_of(x, text), PUNA_SPACE_MARK);
+}
+
 /* llama.cpp prints a user-defined token as it is spelled, so runs of space marks must not be such. */
 static int32_t type_of(const exporter *x, size_t token) {
     const puna_tokenizer *t = x->t;
-    if (token >= t->size || t->traits[token] & PUNA_TOKEN_UNUSED) return UNUSED;
+    if (token >= t->size || t->traits[token] & PUNA_TOKEN_UNUSED || is_ambiguous(x, token)) return UNUSED;
     if ((puna_token)token == t->unknown && x->kind != BYTE_LEVEL && x->kind != WORDPIECE) return UNKNOWN;
     if (t->traits[token] & PUNA_TOKEN_CONTROL) return CONTROL;
     return t->traits[token] & PUNA_TOKEN_ADDED && !is_space_marks(t->spellings[token]) ? USER_DEFINED : NORMAL;
@@ -130,10 +144,8 @@ static puna_str spelling_of(exporter *x, size_t token, int32_t type) {
     }
     const puna_str text = x->t->spellings[token];
     if (x->kind != WORDPIECE || type != NORMAL) return join(x, text, "", none);
-    const puna_str prefix = puna_json_str(model_member(x, "continuing_subword_prefix"));
-    if (text.length > prefix.length && puna_str_starts(text, prefix.data))
-        return join(x, puna_str_part(text, prefix.length, text.length), "", none);
-    return join(x, none, PUNA_SPACE_MARK, text);
+    const puna_str rest = continuation_of(x, text);
+    return rest.length ? join(x, rest, "", none) : join(x, none, PUNA_SPACE_MARK, text);
 }
 
 static void add_tokens(exporter *x) {

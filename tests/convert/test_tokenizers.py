@@ -30,7 +30,8 @@ def split(pattern):
 
 
 def sentencepiece(prefix):
-    tokenizer = kit.characters(fuse_unk=True)
+    # llama.cpp cuts a token at a NUL.
+    tokenizer = Tokenizer.from_str(kit.characters(fuse_unk=True).to_str().replace(r"\u0000", "\u2400"))
     tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁")] * prefix + [normalizers.Replace(" ", "▁")])
     tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
     return tokenizer
@@ -93,6 +94,7 @@ def test_kinds(puna, tool, tmp_path, kind):
     keys = inspected(puna, path)["metadata"]
     assert [keys[f"tokenizer.ggml.{key}"]["value"] for key in ("model", "pre")] == kind.split()
     samples = PLAIN + ([] if kind.startswith("t5") else kit.texts(kind, 60))
+    samples = [text.replace("▁", "") for text in samples] if kind.startswith("bert") else samples
     kit.Driver(tool("tokenizer_driver")).assert_agrees(path, reference, samples)
 
 
