@@ -1,21 +1,26 @@
 /* Byte-pair encoding: a word starts as characters, and the best pair of neighbours merges until none can. */
+#include <stdatomic.h>
 #include <string.h>
 
 #include "tokenizer/pipeline.h"
 
-enum { SPACE_MARK_INDEX = 128, COMMON }; /* the common characters are ASCII and the space mark */
-static const uint32_t NO_RANK = UINT32_MAX;
+/* A symbol's name stands for its text: it is the code point of a character, or follows those by the place at which
+ * the pair that made it was found. Rarer symbols all have NO_NAME. */
+enum { NAME_BITS = 20, NO_NAME = (1 << NAME_BITS) - 1, NAMED_CHARACTERS = 1 << 16, MEMO_BITS = 16 };
 
 typedef struct {
     puna_bpe options;
-    bool drops_unknown;                    /* the vocabulary has no way to write an unknown character */
-    bool joins_space[256];                 /* whether some token has this byte just before a space mark */
-    uint32_t common_ranks[COMMON][COMMON]; /* nearly half of all pairs are of these */
+    bool drops_unknown;    /* the vocabulary has no way to write an unknown character */
+    bool joins_space[256]; /* whether some token has this byte just before a space mark */
+    /* Searches by text miss the processor's caches, so their results are kept: two names, over the place plus one. Each
+     * entry is true whichever thread wrote it last. */
+    _Atomic uint64_t *memo;
 } bpe_model;
 
 /* Symbols are kept at the offset where they start. */
 typedef struct {
     uint32_t previous, end; /* `end` is 0 once the symbol is part of the one before */
+    uint32_t name;
 } symbol;
 
 /* Two neighbours that can merge. Pairs of one rank mostly arrive from left to right, so the queue links them into
@@ -25,6 +30,7 @@ typedef struct {
     uint64_t order; /* the rank, then the start; the lowest merges first */
     uint32_t end;
     uint32_t next; /* in its chain */
+    uint32_t name; /* of what they make */
 } pair;
 
 static const uint32_t LAST_IN_CHAIN = UINT32_MAX, TAKEN = UINT32_MAX - 1;
@@ -45,10 +51,10 @@ typedef struct {
 
 static uint64_t order_at(const merger *m, size_t place) { return m->pairs[m->heap[place]].order; }
 
-static void push(merger *m, uint32_t rank, uint32_t start, uint32_t end) {
+static void push(merger *m, uint32_t rank, uint32_t start, uint32_t end, uint32_t name) {
     const uint64_t order = (uint64_t)rank << 32 | start;
     const uint32_t added = m->n_pairs++;
-    m->pairs[added] = (pair){order, end, LAST_IN_CHAIN};
+    m->pairs[added] = (pair){order, end, LAST_IN_CHAIN, name};
 
     uint32_t *latest = &m->latest[rank * 0x9e3779b1u >> (32 - OPEN_CHAIN_BITS)];
     pair *before = &m->pairs[*latest];
@@ -84,21 +90,26 @@ static uint32_t rank_of_score(double score) {
     return bits >> 31 ? bits : INT32_MAX - bits;
 }
 
-static inline int common_index(puna_str text) {
-    if (text.length == 1 && (uint8_t)text.data[0] < SPACE_MARK_INDEX) return (uint8_t)text.data[0];
-    return text.length == 3 && memcmp(text.data, PUNA_SPACE_MARK, 3) == 0 ? SPACE_MARK_INDEX : -1;
-}
-
-static uint32_t rank_of_pair(const merger *m, puna_str both, size_t left_length) {
-    if (!m->options->merges) {
-        const puna_token token = puna_vocabulary_word(m->t, both);
-        return token >= 0 ? rank_of_score(m->t->scores[token]) : NO_RANK;
-    }
+/* The pair's place among the merges, or else among the tokens; -1 if it is not there. */
+static int32_t search_pair(const merger *m, puna_str both, size_t left_length) {
+    if (!m->options->merges) return puna_vocabulary_word(m->t, both);
     memcpy(m->key, both.data, left_length);
     m->key[left_length] = m->options->separator;
     memcpy(m->key + left_length + 1, both.data + left_length, both.length - left_length);
-    const int32_t rank = puna_index_find(&m->t->merges, (puna_str){m->key, both.length + 1});
-    return rank >= 0 ? (uint32_t)rank : NO_RANK;
+    return puna_index_find(&m->t->merges, (puna_str){m->key, both.length + 1});
+}
+
+static int32_t find_pair(const merger *m, uint32_t start, uint32_t middle, uint32_t end) {
+    const uint64_t left = m->symbols[start].name, right = m->symbols[middle].name;
+    /* Inverted, so that an empty entry is a pair without names. */
+    const uint64_t names = ~(left << NAME_BITS | right) << (64 - 2 * NAME_BITS);
+    _Atomic uint64_t *entry = &m->model->memo[(names >> 24) * 0x9e3779b97f4a7c15u >> (64 - MEMO_BITS)];
+    const bool named = left != NO_NAME && right != NO_NAME;
+    const uint64_t known = atomic_load_explicit(entry, memory_order_relaxed) ^ names;
+    if (named && known <= PUNA_INDEX_LIMIT) return (int32_t)known - 1;
+    const int32_t place = search_pair(m, puna_str_part(m->word, start, end), middle - start);
+    if (named) atomic_store_explicit(entry, names | (uint64_t)(place + 1), memory_order_relaxed);
+    return place;
 }
 
 /* Queues the symbol at `start` and the next, if they can merge. */
@@ -106,18 +117,26 @@ static void consider(merger *m, uint32_t start) {
     const uint32_t middle = m->symbols[start].end;
     if (middle == m->word.length) return;
     const uint32_t end = m->symbols[middle].end;
-    const int left = common_index(puna_str_part(m->word, start, middle)),
-              right = common_index(puna_str_part(m->word, middle, end));
-    const uint32_t rank = left >= 0 && right >= 0 ? m->model->common_ranks[left][right]
-                                                  : rank_of_pair(m, puna_str_part(m->word, start, end), middle - start);
-    if (rank != NO_RANK) push(m, rank, start, end);
+    const int32_t place = find_pair(m, start, middle, end);
+    if (place < 0) return;
+    const uint32_t rank = m->options->merges ? (uint32_t)place : rank_of_score(m->t->scores[place]);
+    push(m, rank, start, end, (uint32_t)PUNA_MIN(NAMED_CHARACTERS + place, NO_NAME));
+}
+
+static uint32_t name_of_character(const char *text, size_t width) {
+    if (width > 3) return NO_NAME;
+    uint32_t code = (uint8_t)text[0] & (width == 1 ? 0xffu : 0x7fu >> width);
+    for (size_t i = 1; i < width; i++) code = code << 6 | ((uint8_t)text[i] & 0x3fu);
+    return code;
 }
 
 static void merge_all(merger *m) {
     symbol *symbols = m->symbols;
     const uint32_t length = (uint32_t)m->word.length;
-    for (uint32_t start = 0, previous = 0; start < length; previous = start, start = symbols[start].end)
-        symbols[start] = (symbol){previous, start + (uint32_t)puna_utf8_width(m->word.data[start])};
+    for (uint32_t start = 0, previous = 0; start < length; previous = start, start = symbols[start].end) {
+        const size_t width = puna_utf8_width(m->word.data[start]);
+        symbols[start] = (symbol){previous, start + (uint32_t)width, name_of_character(m->word.data + start, width)};
+    }
     for (uint32_t start = 0; start < length; start = symbols[start].end) consider(m, start);
 
     while (m->n_chains > 0) {
@@ -125,6 +144,7 @@ static void merge_all(merger *m) {
         const uint32_t start = (uint32_t)best->order, middle = symbols[start].end, end = best->end;
         if (middle == 0 || middle == length || symbols[middle].end != end) continue;
         symbols[start].end = end;
+        symbols[start].name = best->name;
         symbols[middle].end = 0;
         if (end < length) symbols[end].previous = start;
         if (start > 0) consider(m, symbols[start].previous);
@@ -215,26 +235,6 @@ static void add_space_cuts(puna_draft *d, bpe_model *model) {
     puna_chain_step(d, (puna_step){.run = cut_at_spaces, .data = model});
 }
 
-static size_t spell_common(int index, char *text) {
-    if (index == SPACE_MARK_INDEX)
-        memcpy(text, PUNA_SPACE_MARK, sizeof PUNA_SPACE_MARK);
-    else
-        text[0] = (char)index;
-    return puna_utf8_width(text[0]);
-}
-
-static void rank_common_pairs(const puna_tokenizer *t, bpe_model *model) {
-    char both[8], key[8];
-    const merger m = {.t = t, .options = &model->options, .key = key};
-    for (int left = 0; left < COMMON; left++) {
-        const size_t middle = spell_common(left, both);
-        for (int right = 0; right < COMMON; right++) {
-            const size_t length = middle + spell_common(right, both + middle);
-            model->common_ranks[left][right] = rank_of_pair(&m, (puna_str){both, length}, middle);
-        }
-    }
-}
-
 void puna_chain_bpe(puna_draft *d, const puna_bpe *options) {
     puna_tokenizer *t = d->t;
     if (options->n_merges > PUNA_INDEX_LIMIT)
@@ -244,8 +244,7 @@ void puna_chain_bpe(puna_draft *d, const puna_bpe *options) {
     model->options = *options;
     model->drops_unknown = t->unknown < 0 && !puna_vocabulary_has_bytes(t);
     if (options->merges && !puna_index_build(&t->merges, options->merges, options->n_merges)) puna_give_up_memory(d);
-    if (d->status != PUNA_OK) return;
-    rank_common_pairs(t, model);
+    model->memo = puna_draft_alloc(d, 1 << MEMO_BITS, sizeof *model->memo);
 
     const bool has_space_mark = puna_vocabulary_word(t, puna_str_of(PUNA_SPACE_MARK)) >= 0;
     if (has_space_mark && !t->notation.byte_level && !options->whole_words && !model->drops_unknown)
