@@ -53,7 +53,8 @@ puna_value puna_after_mixing(puna_builder *b, puna_value mixed) {
 
 static bool is_same_shape(const puna_cache_group *a, const puna_cache_group *b) {
     return a->kv_heads == b->kv_heads && a->head_size == b->head_size && a->window == b->window &&
-           a->window_kind == b->window_kind && a->latent == b->latent && a->state_floats == b->state_floats;
+           a->window_kind == b->window_kind && a->latent == b->latent && a->stride == b->stride &&
+           a->state_floats == b->state_floats;
 }
 
 puna_cache_layer puna_add_cache_layer(puna_builder *b, puna_cache_group shape) {

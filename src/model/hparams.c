@@ -55,11 +55,12 @@ static int *read_pattern(puna_builder *b, const char *name, int usual_period, bo
 static void read_routing(puna_builder *b, const puna_family *family, puna_hparams *hp) {
     puna_route_op *route = &hp->route;
     const int function = puna_key_int(b, "expert_gating_func", PUNA_GATING_UNSTATED, 0, INT32_MAX);
-    if (function > PUNA_GATING_SIGMOID)
+    if (function > PUNA_GATING_SIGMOID && function != PUNA_GATING_ROOT_SOFTPLUS)
         puna_builder_fail(b, PUNA_ERR_UNSUPPORTED, "expert_gating_func %d" PUNA_NOT_IMPLEMENTED, function);
-    route->scoring = function == PUNA_GATING_SIGMOID ? PUNA_SCORE_SIGMOID
-                     : function                      ? PUNA_SCORE_SOFTMAX
-                                                     : family->scoring;
+    route->scoring = function == PUNA_GATING_ROOT_SOFTPLUS ? PUNA_SCORE_ROOT_SOFTPLUS
+                     : function == PUNA_GATING_SIGMOID     ? PUNA_SCORE_SIGMOID
+                     : function                            ? PUNA_SCORE_SOFTMAX
+                                                           : family->scoring;
     route->normalize = puna_key_bool(b, "expert_weights_norm", family->normalizes_experts);
     route->scale = (float)puna_key_float(b, "expert_weights_scale", 0, 0, PUNA_MOST_FACTOR);
 

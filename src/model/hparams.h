@@ -11,7 +11,7 @@ enum { PUNA_MAX_LAYERS = 1024, PUNA_MAX_HEADS = 1024, PUNA_MAX_WIDTH = 1 << 20, 
 #define PUNA_MOST_FACTOR 1e9
 
 /* GGUF's "expert_gating_func". */
-enum { PUNA_GATING_UNSTATED, PUNA_GATING_SOFTMAX, PUNA_GATING_SIGMOID };
+enum { PUNA_GATING_UNSTATED, PUNA_GATING_SOFTMAX, PUNA_GATING_SIGMOID, PUNA_GATING_ROOT_SOFTPLUS = 4 };
 
 struct puna_hparams {
     int n_layer; /* without the layers that only predict further tokens */

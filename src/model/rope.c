@@ -91,8 +91,8 @@ static double read_base(puna_builder *b) {
                          puna_key_float(b, "rope.scaling.alpha", 0, 0, PUNA_MOST_FACTOR), b->hp->head_dim);
 }
 
-static puna_rope read_scaled(puna_builder *b, const puna_family *family, int pairs) {
-    const double base = read_base(b), factor = puna_rope_factor(b);
+puna_rope puna_rope_scaled(puna_builder *b, const puna_family *family, double base, int pairs) {
+    const double factor = puna_rope_factor(b);
     const puna_str scaling = puna_key_string(b, "rope.scaling.type", "linear");
 
     double magnitude = puna_key_float(b, "rope.scaling.attn_factor", 1, PUNA_LEAST_FACTOR, PUNA_MOST_FACTOR);
@@ -131,7 +131,8 @@ void puna_rope_unscale_windowed(puna_builder *b, puna_hparams *hp, double base) 
 }
 
 void puna_rope_read(puna_builder *b, const puna_family *family, puna_hparams *hp) {
-    hp->rope = hp->windowed.rope = read_scaled(b, family, read_pairs(b, "rope.dimension_count", hp->head_dim));
+    hp->rope = hp->windowed.rope =
+        puna_rope_scaled(b, family, read_base(b), read_pairs(b, "rope.dimension_count", hp->head_dim));
     if (puna_key_find(b, "rope.freq_base_swa")) puna_rope_unscale_windowed(b, hp, 0);
 }
 

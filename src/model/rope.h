@@ -11,6 +11,9 @@ void puna_rope_read(puna_builder *b, const puna_family *family, puna_hparams *hp
  */
 void puna_rope_unscale_windowed(puna_builder *b, puna_hparams *hp, double base);
 
+/* The file's scaling on another base. */
+puna_rope puna_rope_scaled(puna_builder *b, const puna_family *family, double base, int pairs);
+
 /* How far the context is stretched. */
 double puna_rope_factor(puna_builder *b);
 /* YaRN sharpens attention as it stretches the context. */

@@ -99,7 +99,8 @@ def seeded(tensors, fills=None):
     for name, (shape, neutral) in tensors.items():
         own = (fill for pattern, fill in (fills or {}).items() if re.search(pattern, name))
         fill, values = next(own, usual_fill(name, shape, neutral)), noise(name, shape)
-        weights[name] = np.asarray(fill(values) if callable(fill) else fill[0] + fill[1] * values, np.float32)
+        filled = np.asarray(fill(values) if callable(fill) else fill[0] + fill[1] * values)
+        weights[name] = filled if filled.dtype.kind == "i" else filled.astype(np.float32)
     return weights
 
 
