@@ -59,17 +59,20 @@ def command(args: argparse.Namespace, program: str, tool: str) -> list[object]:
 def importance_file(args: argparse.Namespace, program: str) -> Path:
     path: Path = args.folder / f"{program}-imatrix.gguf"
     if not path.exists():
+        draft = path.with_suffix(".draft.gguf")
         text = ["-f", args.calibration, "-c", CONTEXT, "--chunks", args.calibration_chunks]
-        run(*command(args, program, "imatrix"), "-m", args.model, *text, "-o", path, "-t", 1, "--no-ppl")
+        run(*command(args, program, "imatrix"), "-m", args.model, *text, "-o", draft, "-t", 1, "--no-ppl")
+        draft.rename(path)
     return path
 
 
 def divergence(args: argparse.Namespace, model: Path) -> float:
     base = args.folder / "base-logits.bin"
-    judge = [*command(args, "llama", "perplexity"), "-c", CONTEXT, "-b", CONTEXT, "-t", 1, "--kl-divergence-base", base]
+    judge = [*command(args, "llama", "perplexity"), "-c", CONTEXT, "-b", CONTEXT, "-t", 1, "--kl-divergence-base"]
     if not base.exists():
-        run(*judge, "-m", args.model, "-f", args.test, "--chunks", args.test_chunks)
-    found = re.search(r"Mean\s+KLD:\s+([\d.]+)", run(*judge, "-m", model, "--kl-divergence")[0])
+        run(*judge, base.with_suffix(".draft"), "-m", args.model, "-f", args.test, "--chunks", args.test_chunks)
+        base.with_suffix(".draft").rename(base)
+    found = re.search(r"Mean\s+KLD:\s+([\d.]+)", run(*judge, base, "-m", model, "--kl-divergence")[0])
     if not found:
         sys.exit("llama-perplexity gave no divergence")
     return float(found[1])

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import argparse
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -227,9 +227,7 @@ def metadata(name: str, s: Shape, mix: str) -> dict[str, object]:
     }
 
 
-def write(path: str, name: str, mix: str, seed: int) -> None:
-    table = list(tensors(SHAPES[name], mix))
-    fields = metadata(name, SHAPES[name], mix)
+def write_file(path: str, fields: dict[str, object], table: list[Tensor], fill: Callable[[Tensor], np.ndarray]) -> None:
     header = bytearray(b"GGUF" + struct.pack("<IQQ", 3, len(table), len(fields)))
     for key, item in fields.items():
         type_id, encoded = value(item)
@@ -241,13 +239,18 @@ def write(path: str, name: str, mix: str, seed: int) -> None:
         header += struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, block.type_id, offset)
         offset += int(np.prod(dims)) // block.weights * block.size
         offset += -offset % ALIGNMENT
-    rng = np.random.default_rng(seed)
     with open(path, "wb") as out:
         out.write(header)
         for tensor in table:
             out.write(bytes(-out.tell() % ALIGNMENT))
-            out.write(weights(rng, tensor, SHAPES[name].branch_gain).data)
+            out.write(fill(tensor).data)
         out.write(bytes(-out.tell() % ALIGNMENT))
+
+
+def write(path: str, name: str, mix: str, seed: int) -> None:
+    shape, rng = SHAPES[name], np.random.default_rng(seed)
+    table = list(tensors(shape, mix))
+    write_file(path, metadata(name, shape, mix), table, lambda tensor: weights(rng, tensor, shape.branch_gain))
 
 
 if __name__ == "__main__":
