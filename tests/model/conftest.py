@@ -1,9 +1,13 @@
+import functools
 import json
 import subprocess
 
 import numpy as np
 import pytest
 from conftest import BUILD
+from model.files import write_folder
+from model.measure import row_errors
+from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, reference_of, weights_of
 
 
 def pytest_generate_tests(metafunc):
@@ -57,3 +61,30 @@ def refusal(tool):
         return message
 
     return run
+
+
+@pytest.fixture(scope="session")
+def error_of(logits):
+    def measure(name, model, quant="f32", rows=KEPT_ROWS, **options):
+        got = logits(model, reference_of(name).prompt, quant=quant, new_tokens=NEW_TOKENS, **options)
+        return row_errors(got[rows], reference_of(name).logits[: len(rows)]).max()
+
+    return measure
+
+
+@pytest.fixture(scope="session")
+def folder_of(tmp_path_factory):
+    return functools.cache(
+        lambda name: write_folder(tmp_path_factory.mktemp("tiny"), VARIANTS[name].config, weights_of(name))
+    )
+
+
+@pytest.fixture(scope="session")
+def converted(folder_of, puna, tmp_path_factory):
+    @functools.cache
+    def convert(name):
+        path = tmp_path_factory.mktemp(name) / "m.gguf"
+        puna("convert", folder_of(name), "--outfile", path, "--outtype", "f32")
+        return path
+
+    return convert

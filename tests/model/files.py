@@ -181,6 +181,13 @@ def add_vocabulary(writer, size):
     writer.add_chat_template("{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}[assistant]")
 
 
+def finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def write_gguf(path, config, weights, quant=None, edit=None, **writer_options):
     """`quant` names a type that the gguf package encodes. `edit(writer, tensors)` may change both."""
     writer = gguf.GGUFWriter(path, architecture(config), **writer_options)
@@ -196,8 +203,24 @@ def write_gguf(path, config, weights, quant=None, edit=None, **writer_options):
             writer.add_tensor(name, gguf.quantize(array, kind), raw_dtype=kind)
         else:
             writer.add_tensor(name, array)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return path
+
+
+def rewrite_gguf(source, target, edit):
+    """`edit(keys, tensors)` may change the architecture's keys, which it sees without their prefix, and F32 tensors."""
+    reader = gguf.GGUFReader(source)
+    arch = reader.fields["general.architecture"].contents()
+    keys = {
+        key.removeprefix(f"{arch}."): f.contents() for key, f in reader.fields.items() if key.startswith(f"{arch}.")
+    }
+    tensors = {tensor.name: tensor.data for tensor in reader.tensors}
+    edit(keys, tensors)
+    writer = gguf.GGUFWriter(target, arch)
+    for key, value in keys.items():
+        writer.add_key_value(f"{arch}.{key}", value, gguf.GGUFValueType.get_type(value))
+    add_vocabulary(writer, VOCAB)
+    for name, array in tensors.items():
+        writer.add_tensor(name, array)
+    finish(writer)
+    return target

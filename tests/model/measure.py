@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# The CPU rounds keys and values to F16. A GPU may round all activations to BF16.
+TOLERANCE, GPU_TOLERANCE = 0.004, 0.03
+
 
 def row_errors(got, want):
     """For each row, the RMS difference over the spread of the row."""

@@ -7,42 +7,10 @@ import re
 import numpy as np
 import pytest
 from model.files import WRITTEN_BY_HAND, write_folder, write_gguf
-from model.measure import row_errors
+from model.measure import GPU_TOLERANCE, TOLERANCE, row_errors
 from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, noise, reference_of, weights_of
 
 from model import llama_cpp
-
-# The CPU rounds keys and values to F16. A GPU may round all activations to BF16.
-TOLERANCE, GPU_TOLERANCE = 0.004, 0.03
-
-
-@pytest.fixture(scope="module")
-def error_of(logits):
-    def measure(name, model, quant="f32", rows=KEPT_ROWS, **options):
-        got = logits(model, reference_of(name).prompt, quant=quant, new_tokens=NEW_TOKENS, **options)
-        return row_errors(got[rows], reference_of(name).logits[: len(rows)]).max()
-
-    return measure
-
-
-@pytest.fixture(scope="module")
-def folder_of(tmp_path_factory):
-    return functools.cache(
-        lambda name: write_folder(tmp_path_factory.mktemp(name), VARIANTS[name].config, weights_of(name))
-    )
-
-
-@pytest.fixture(scope="module")
-def converted(folder_of, puna, tmp_path_factory):
-    @functools.cache
-    def convert(name):
-        if "convert" not in puna("--help").out:
-            pytest.skip("needs puna convert")
-        path = tmp_path_factory.mktemp(name) / "m.gguf"
-        puna("convert", folder_of(name), "--outfile", path, "--outtype", "f32")
-        return path
-
-    return convert
 
 
 @pytest.mark.parametrize("name", VARIANTS)
