@@ -103,7 +103,7 @@ puna_status puna_draft_file_publish(puna_draft_file *file, puna_error *err) {
 void puna_draft_file_close(puna_draft_file *file) {
     if (!file) return;
     if (file->handle >= 0) close(file->handle);
-    if (file->is_named) unlink(file->draft_path);
+    if (file->is_named && file->draft_path) unlink(file->draft_path);
     puna_free(file->path);
     puna_free(file->folder);
     puna_free(file->draft_path);

@@ -8,7 +8,10 @@ enum { DEFAULT_CHUNK = 512, MOST_OUTPUTS = 256 };
 
 puna_status puna_scoring_load(const puna_args *args, puna_scoring_run *run, puna_error *err) {
     if (!args->model.text) return puna_fail(err, PUNA_ERR_ARGUMENT, "name a model with -m or -hf");
-    return puna_load_model(args, &run->model, NULL, err);
+    PUNA_TRY(puna_load_model(args, &run->model, NULL, err));
+    if (run->model->network->graph.logits) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_UNSUPPORTED,
+                     "%s is an encoder, which gives no logits; name a model that generates text", args->model.text);
 }
 
 puna_status puna_scoring_read_text(const puna_args *args, const puna_model *model, puna_corpus *out, puna_error *err) {

@@ -119,9 +119,23 @@ static puna_str member_text(const json_t *object, const char *key) {
     return puna_json_str(json_object_get(object, key));
 }
 
+/* The shapes of scales tell only such tiles apart. */
+static bool has_usual_tiles(const json_t *scheme) {
+    const json_t *sizes = json_object_get(scheme, "weight_block_size");
+    for (size_t i = 0; i < json_array_size(sizes); i++) {
+        const json_int_t size = json_integer_value(json_array_get(sizes, i));
+        if (size < 1 || size & (size - 1)) return false;
+    }
+    return true;
+}
+
 /* Tensors say the rest themselves: those of other types, and rotations or masks, are refused when they are met. */
 puna_status puna_scaled_check_config(const json_t *scheme, puna_error *err) {
     const puna_str method = member_text(scheme, "quant_method"), format = member_text(scheme, "format");
+    if (!has_usual_tiles(scheme))
+        return puna_fail(
+            err, PUNA_ERR_UNSUPPORTED,
+            "a 'weight_block_size' other than powers of two is not implemented; use the unquantised model");
     if (!scheme || puna_str_is(method, "fp8") || puna_str_is(method, "fbgemm_fp8") || puna_str_is(method, "mxfp4"))
         return PUNA_OK;
     if (puna_str_is(method, "modelopt") && puna_str_is(member_text(scheme, "quant_algo"), "FP8")) return PUNA_OK;

@@ -30,9 +30,10 @@ static puna_status apply_scales(const puna_stored *tensor, uint64_t first, size_
     float scales[RUN];
     PUNA_TRY(
         puna_stored_floats(tensor->scales, tile_row * PUNA_CEIL_DIV(cols, tile[0]) + first_tile, n_tiles, scales, err));
-    for (size_t t = 0, i = 0; t < n_tiles; t++)
-        for (const size_t end = PUNA_MIN(count, (first_tile + t + 1) * tile[0] - col); i < end; i++)
-            values[i] *= scales[t];
+    for (size_t i = 0, t = 0, tile_end = (first_tile + 1) * tile[0] - col; i < count; i++) {
+        if (i == tile_end) t++, tile_end += tile[0];
+        values[i] *= scales[t];
+    }
     return PUNA_OK;
 }
 

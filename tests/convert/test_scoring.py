@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from convert.kit import TEXT, model_of, refusal, tensors_of, values_of
 from model.files import write_folder
+from model.variants import VARIANTS
 
 from model import llama_cpp
 
@@ -137,3 +138,16 @@ def test_importance_files_go_both_ways(puna, file_of, text, tmp_path, name):
     assert values_of(tmp_path / "a.gguf")["quantize.imatrix.chunks_count"] == CHUNKS
     puna("quantize", "--imatrix", theirs, file_of(name), tmp_path / "b.gguf", "Q4_0")
     assert values_of(tmp_path / "b.gguf")["quantize.imatrix.chunks_count"] == CHUNKS
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_family_calibrates_and_quantises(puna, folder_of, file_of, text, tmp_path, name):
+    importance, small = tmp_path / "i.gguf", tmp_path / "q.gguf"
+    done = puna("imatrix", "-m", file_of(name), "-f", text, *SMALL, "-o", importance, check=False)
+    if "gives no logits" in done.err:
+        pytest.skip("an encoder")
+    assert done.returncode == 0, done.err
+    assert "nothing on" not in puna("convert", folder_of(name), small, "--outtype", "q5_1", "--imatrix", importance).err
+    report = puna("perplexity", "-m", small, "--base", file_of(name), "-f", text, *SMALL).out
+    assert 0 < figure(report, "Mean    KLD") < 0.1
