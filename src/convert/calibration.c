@@ -6,9 +6,12 @@
 
 #include "convert/tasks.h"
 #include "engine/state.h"
+#include "format/source.h"
+#include "model/joined.h"
 
 struct puna_calibration {
     const puna_graph *graph;
+    const puna_source *source;
     const puna_device *cpu;
     puna_importance *importance;
     puna_pool *pool;
@@ -73,10 +76,11 @@ static puna_status read_one_matrix(const puna_tensor *tensor, puna_slice slice, 
     return m->stack->read(m->stack, slice, into, err);
 }
 
-static puna_linear take_expert(one_matrix *m, const puna_tensor *stack, const float *biases, size_t expert) {
+static puna_linear take_expert(one_matrix *m, const puna_tensor *stack, const float *biases, const float *scales,
+                               size_t expert) {
     *m = (one_matrix){
         {stack->name, stack->type, stack->cols, stack->rows, 1, NULL, read_one_matrix, m}, stack, expert * stack->rows};
-    return (puna_linear){&m->tensor, biases ? biases + m->first_row : NULL};
+    return (puna_linear){&m->tensor, biases ? biases + m->first_row : NULL, scales ? scales[expert] : 1};
 }
 
 static puna_status add_rows(puna_calibration *c, const puna_tensor *tensor, size_t matrix, const float *rows,
@@ -107,8 +111,8 @@ static puna_status add_expert(puna_calibration *c, size_t expert, float *rows, s
     one_matrix gate, up;
     puna_op first_half = {.kind = PUNA_OP_MATMUL, .matmul = {.gated = e->gate, .act = e->act, .limit = e->limit}};
     puna_matmul_op *product = &first_half.matmul;
-    if (e->gate) product->parts[product->n_parts++] = take_expert(&gate, e->gate, e->gate_bias, expert);
-    product->parts[product->n_parts++] = take_expert(&up, e->up, e->up_bias, expert);
+    if (e->gate) product->parts[product->n_parts++] = take_expert(&gate, e->gate, e->gate_bias, e->gate_scales, expert);
+    product->parts[product->n_parts++] = take_expert(&up, e->up, e->up_bias, e->up_scales, expert);
     if (e->gate) PUNA_TRY(add_rows(c, e->gate, expert, rows, count, c->width, err));
     PUNA_TRY(add_rows(c, e->up, expert, rows, count, c->width, err));
     PUNA_TRY(run_alone(c, first_half, rows, count, e->up->rows, rows, err));
@@ -129,6 +133,28 @@ static puna_status watch_expert(void *user, size_t expert, int thread, puna_erro
 
 /* ---- Watching ---- */
 
+/* The tensor as files hold it, of which the graph's may be a part. */
+static const puna_tensor *stored_form(const puna_calibration *c, const puna_tensor *tensor) {
+    for (size_t i = 0; tensor->count > 1 && i < c->source->n_claims; i++)
+        if (strcmp(c->source->claims[i]->tensor.name, tensor->name) == 0) return &c->source->claims[i]->tensor;
+    return tensor;
+}
+
+/* Several matrices in a tensor are one for each head. */
+static puna_status add_product(puna_calibration *c, const puna_tensor *tensor, puna_error *err) {
+    const puna_tensor *top, *bottom;
+    if (puna_joined_parts(tensor, &top, &bottom)) {
+        PUNA_TRY(add_product(c, top, err));
+        return add_product(c, bottom, err);
+    }
+    const puna_tensor *stored = stored_form(c, tensor);
+    if (stored->cols != tensor->cols) return PUNA_OK; /* used transposed, which says nothing of its columns */
+    for (size_t head = 0; head < tensor->count; head++)
+        PUNA_TRY(add_rows(c, stored, head * stored->count / tensor->count, c->rows + head * (c->width / tensor->count),
+                          c->n_rows, c->width, err));
+    return PUNA_OK;
+}
+
 static puna_status watch(puna_calibration *c, const puna_backend *backend, puna_program *program, puna_error *err) {
     const puna_op *op = c->op;
     if (!PUNA_RESERVE(c->rows, c->row_capacity, c->n_rows * c->width)) return puna_fail_memory(err);
@@ -142,12 +168,8 @@ static puna_status watch(puna_calibration *c, const puna_backend *backend, puna_
         PUNA_TRY(backend->read(program, op->routes, 0, c->n_rows, c->routes, err));
         return puna_run_tasks(c->pool, op->experts.up->count, watch_expert, c, err);
     }
-    /* Several matrices in a tensor are one for each head. */
     const puna_tensor *tensors[PUNA_MAX_PARTS];
-    for (int i = 0, count = puna_op_tensors(op, tensors); i < count; i++)
-        for (size_t head = 0; head < tensors[i]->count; head++)
-            PUNA_TRY(add_rows(c, tensors[i], head, c->rows + head * (c->width / tensors[i]->count), c->n_rows, c->width,
-                              err));
+    for (int i = 0, count = puna_op_tensors(op, tensors); i < count; i++) PUNA_TRY(add_product(c, tensors[i], err));
     return PUNA_OK;
 }
 
@@ -168,6 +190,7 @@ puna_status puna_calibration_start(puna_engine *engine, puna_importance *importa
     puna_calibration *c = *out = puna_malloc(1, sizeof *c);
     if (!c) return puna_fail_memory(err);
     *c = (puna_calibration){.graph = engine->layout.graph,
+                            .source = engine->model->network->source,
                             .cpu = &engine->layout.devices[PUNA_SIDE_HOST],
                             .importance = importance,
                             .pool = pool,

@@ -20,30 +20,28 @@ static float byte_value(puna_encoding encoding, uint8_t byte) {
     return (byte & 0x7f) == 0x7f ? NAN : 256 * puna_f16_to_f32((uint16_t)((byte & 0x80) << 8 | (byte & 0x7f) << 7));
 }
 
-/* A run within one row. */
-static puna_status apply_scales(const puna_stored *tensor, uint64_t first, size_t count, float *values,
-                                puna_error *err) {
+/* Of the tiles that a run within one row meets. */
+static puna_status read_scales(const puna_stored *tensor, uint64_t first, size_t count, float *into, puna_error *err) {
     const uint64_t *tile = tensor->tile, cols = tensor->dims[0], rows = tensor->dims[1];
     const uint64_t col = first % cols, row = first / cols % rows, matrix = first / cols / rows;
     const uint64_t tile_row = matrix / tile[2] * PUNA_CEIL_DIV(rows, tile[1]) + row / tile[1];
     const uint64_t first_tile = col / tile[0], n_tiles = (col + count - 1) / tile[0] - first_tile + 1;
-    float scales[RUN];
-    PUNA_TRY(
-        puna_stored_floats(tensor->scales, tile_row * PUNA_CEIL_DIV(cols, tile[0]) + first_tile, n_tiles, scales, err));
-    for (size_t i = 0, t = 0, tile_end = (first_tile + 1) * tile[0] - col; i < count; i++) {
-        if (i == tile_end) t++, tile_end += tile[0];
-        values[i] *= scales[t];
-    }
-    return PUNA_OK;
+    return puna_stored_floats(tensor->scales, tile_row * PUNA_CEIL_DIV(cols, tile[0]) + first_tile, n_tiles, into, err);
 }
 
 static puna_status read_fp8(const puna_stored *tensor, uint64_t first, size_t count, float *into, puna_error *err) {
     uint8_t bytes[RUN];
+    float scales[RUN] = {1}; /* which is all that scales themselves have */
     for (size_t done = 0, run; done < count; done += run) {
-        run = PUNA_MIN(PUNA_MIN(RUN, count - done), tensor->dims[0] - (first + done) % tensor->dims[0]);
+        const uint64_t col = (first + done) % tensor->dims[0],
+                       tile = tensor->scales ? tensor->tile[0] : tensor->dims[0];
+        run = PUNA_MIN(PUNA_MIN(RUN, count - done), tensor->dims[0] - col);
         PUNA_TRY(read_bytes(tensor, first + done, run, bytes, err));
-        for (size_t i = 0; i < run; i++) into[done + i] = byte_value(tensor->encoding, bytes[i]);
-        if (tensor->scales) PUNA_TRY(apply_scales(tensor, first + done, run, into + done, err));
+        if (tensor->scales) PUNA_TRY(read_scales(tensor, first + done, run, scales, err));
+        for (size_t i = 0, t = 0, tile_end = tile - col % tile; i < run; i++) {
+            if (i == tile_end) t++, tile_end += tile;
+            into[done + i] = byte_value(tensor->encoding, bytes[i]) * scales[t];
+        }
     }
     return PUNA_OK;
 }

@@ -27,3 +27,11 @@ const puna_tensor *puna_join_rows(puna_builder *b, const puna_tensor *top, const
     j->tensor.origin = j;
     return &j->tensor;
 }
+
+bool puna_joined_parts(const puna_tensor *tensor, const puna_tensor **top, const puna_tensor **bottom) {
+    if (tensor->read != read_joined) return false;
+    const joined *j = tensor->origin;
+    *top = j->top;
+    *bottom = j->bottom;
+    return true;
+}

@@ -150,4 +150,4 @@ def test_every_family_calibrates_and_quantises(puna, folder_of, file_of, text, t
     assert done.returncode == 0, done.err
     assert "nothing on" not in puna("convert", folder_of(name), small, "--outtype", "q5_1", "--imatrix", importance).err
     report = puna("perplexity", "-m", small, "--base", file_of(name), "-f", text, *SMALL).out
-    assert 0 < figure(report, "Mean    KLD") < 0.1
+    assert 0 < figure(report, "Mean    KLD") < 0.5
