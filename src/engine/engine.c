@@ -36,6 +36,9 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     const puna_model *model = engine->model;
     const puna_limits *limits = &engine->layout.limits;
     puna_layout_report(&engine->layout, model->network, &model->reporter);
+    if (engine->layout.ram_bytes)
+        puna_log(&model->reporter, PUNA_LOG_INFO, "checkpoints may take up to %s of RAM; --cache-ram limits it",
+                 puna_size(engine->layout.ram_bytes).text);
     PUNA_TRY(puna_executor_create(&engine->layout, &model->reporter, &engine->executor, err));
 
     engine->cache = create_cache(engine);

@@ -17,8 +17,8 @@ static int32_t pages_in_checkpoint(const puna_cache_group *group, const puna_lim
     return group->window && group->window < limits->context ? puna_pages_for(group->window) + 1 : 0;
 }
 
-void puna_ram_tier_size(const puna_graph *graph, const puna_limits *limits, uint64_t bytes,
-                        int32_t pages[PUNA_MAX_CACHE_GROUPS]) {
+uint64_t puna_ram_tier_size(const puna_graph *graph, const puna_limits *limits, uint64_t bytes,
+                            int32_t pages[PUNA_MAX_CACHE_GROUPS]) {
     uint64_t each = 0;
     for (const puna_cache_group *group = graph->groups; group < graph->groups + graph->n_groups; group++)
         each += (uint64_t)pages_in_checkpoint(group, limits) * (uint64_t)group->layers * layer_bytes(group, limits);
@@ -27,6 +27,7 @@ void puna_ram_tier_size(const puna_graph *graph, const puna_limits *limits, uint
         const uint64_t count = checkpoints * (uint64_t)pages_in_checkpoint(&graph->groups[g], limits);
         pages[g] = (int32_t)PUNA_MIN(count, INT32_MAX / 4);
     }
+    return checkpoints * each;
 }
 
 bool puna_ram_tier_init(puna_ram_tier *tier, const puna_graph *graph, const puna_limits *limits,

@@ -11,9 +11,10 @@ typedef struct {
     } groups[PUNA_MAX_CACHE_GROUPS];
 } puna_ram_tier;
 
-/* Shares at most `bytes` among the groups that checkpoints need, as so many whole checkpoints. */
-void puna_ram_tier_size(const puna_graph *graph, const puna_limits *limits, uint64_t bytes,
-                        int32_t pages[PUNA_MAX_CACHE_GROUPS]);
+/* Shares at most `bytes` among the groups that checkpoints need, as so many whole checkpoints. Returns how many
+ * bytes that makes. */
+uint64_t puna_ram_tier_size(const puna_graph *graph, const puna_limits *limits, uint64_t bytes,
+                            int32_t pages[PUNA_MAX_CACHE_GROUPS]);
 
 /* False when out of address space. Free it either way. */
 bool puna_ram_tier_init(puna_ram_tier *tier, const puna_graph *graph, const puna_limits *limits,

@@ -71,7 +71,7 @@ TEST(the_ram_tier_holds_whole_checkpoints_within_its_limit) {
     const puna_limits limits = {.context = 4096, .key_type = PUNA_F16, .value_type = PUNA_Q8_0};
     const uint64_t each = 2 * 4000 + 3 * 3 * PUNA_PAGE_TOKENS * (64 + 34);
     int32_t pages[PUNA_MAX_CACHE_GROUPS];
-    puna_ram_tier_size(&graph, &limits, 5 * each - 1, pages);
+    assert_int_equal(puna_ram_tier_size(&graph, &limits, 5 * each - 1, pages), 4 * each);
     assert_memory_equal(pages, ((int32_t[]){4, 12, 0}), 3 * sizeof *pages);
     puna_ram_tier tier;
     assert_true(puna_ram_tier_init(&tier, &graph, &limits, pages));
