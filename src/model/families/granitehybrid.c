@@ -1,22 +1,11 @@
-/* Granite 4 H and Bamba: Granite's layer and multipliers, with Mamba-2 in place of most attention. */
-#include "model/decoder.h"
+/* Granite 4 H: Granite's layer and multipliers, with Mamba-2 in place of most attention. */
 #include "model/experts.h"
-#include "model/family.h"
+#include "model/families/granite.h"
 #include "model/mixers.h"
-
-#define ROTATES_KEY "rope.scaling.finetuned" /* which GGUF files of this family use to say that there are positions */
-
-/* Zero stands for one. */
-static float read_multiplier(puna_builder *b, const char *name) {
-    return puna_scale_of((float)puna_key_float(b, name, 0, 0, PUNA_MOST_FACTOR));
-}
 
 static void granitehybrid_read(puna_builder *b, puna_hparams *hp) {
     puna_mixer_read(b, hp);
-    hp->embedding_scale = read_multiplier(b, "embedding_scale");
-    hp->residual_scale = read_multiplier(b, "residual_scale");
-    hp->logit_scale = 1 / read_multiplier(b, "logit_scale");
-    if (!puna_key_bool(b, ROTATES_KEY, true)) hp->rope = (puna_rope){0};
+    puna_granite_read(b, hp);
 }
 
 static puna_value granitehybrid_layer(puna_scope s, const puna_hparams *hp, puna_value x) {
@@ -38,11 +27,10 @@ static void granitehybrid_configure(puna_config c) {
     puna_config_assume(c, (const puna_setting[]){{"num_local_experts", 8}, {"num_experts_per_tok", 2}, {0}});
     puna_config_decoder(c, &(puna_decoder_defaults){.context = 2048, .own_layer_types = true});
     puna_config_attention_bias(c);
-    puna_config_factor(c, "embedding_multiplier", "embedding_scale", 1);
-    puna_config_factor(c, "residual_multiplier", "residual_scale", 1);
-    puna_config_factor(c, "attention_multiplier", "attention.scale", 1);
-    puna_config_factor(c, "logits_scaling", "logit_scale", 1);
-    puna_set_bool(c.b, ROTATES_KEY, puna_str_is(puna_config_string(c, "position_embedding_type", "nope"), "rope"));
+    puna_config_granite_scales(c);
+    /* This is how GGUF says whether heads rotate. */
+    puna_set_bool(c.b, "rope.scaling.finetuned",
+                  puna_str_is(puna_config_string(c, "position_embedding_type", "nope"), "rope"));
 
     int has_attention[PUNA_MAX_LAYERS] = {0};
     puna_config_attention_layers(c, "mamba", has_attention);
@@ -58,13 +46,6 @@ static void granitehybrid_configure(puna_config c) {
 
 static const puna_recipe recipes[] = {
     PUNA_MAMBA2_RECIPES("model.layers.#.mamba."),
-    {"ffn_gate_inp", "model.layers.#.block_sparse_moe.router.layer", 0},
-    {"ffn_gate_exps", "model.layers.#.block_sparse_moe.input_linear", PUNA_FIRST_HALF},
-    {"ffn_up_exps", "model.layers.#.block_sparse_moe.input_linear", PUNA_SECOND_HALF},
-    {"ffn_down_exps", "model.layers.#.block_sparse_moe.output_linear", 0},
-    {"ffn_gate_shexp", "model.layers.#.shared_mlp.input_linear", PUNA_FIRST_HALF},
-    {"ffn_up_shexp", "model.layers.#.shared_mlp.input_linear", PUNA_SECOND_HALF},
-    {"ffn_down_shexp", "model.layers.#.shared_mlp.output_linear", 0},
     {"ffn_gate", "model.layers.#.shared_mlp.input_linear", PUNA_FIRST_HALF},
     {"ffn_up", "model.layers.#.shared_mlp.input_linear", PUNA_SECOND_HALF},
     {"ffn_down", "model.layers.#.shared_mlp.output_linear", 0},
@@ -82,5 +63,5 @@ const puna_family puna_family_granitehybrid = {
     .layer = granitehybrid_layer,
     .model_types = {"granitemoehybrid"},
     .configure = granitehybrid_configure,
-    .recipes = {recipes, puna_interleaved_recipes, puna_decoder_recipes},
+    .recipes = {recipes, puna_granite_recipes, puna_decoder_recipes},
 };
