@@ -17,7 +17,7 @@ typedef struct {
     void (*arrange)(puna_arrangement *a); /* whatever the steps cannot say; may be left out */
 } puna_recipe;
 
-enum { PUNA_RECIPE_LISTS = 3, PUNA_NO_LAYER = -1 };
+enum { PUNA_RECIPE_LISTS = 4, PUNA_NO_LAYER = -1 };
 
 /* "blk.LAYER.STEM.SUFFIX", or "STEM.SUFFIX". An empty suffix leaves out its dot too. */
 typedef struct {

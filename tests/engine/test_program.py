@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from model.files import write_folder
+from model.variants import VARIANTS, weights_of
 
 MIB = 1 << 20
 
@@ -56,3 +58,10 @@ def test_peak_memory_is_the_file_and_the_cache_in_use(build, synthesize, shape, 
     _, status, usage = os.wait4(pid, 0)
     assert status == 0
     assert usage.ru_maxrss * 1024 <= 1.05 * model.stat().st_size + tokens * cache_bytes_a_token + 80 * MIB
+
+
+def test_a_cache_type_must_suit_the_head_size(puna, tmp_path):
+    folder = write_folder(tmp_path, VARIANTS["llama-odd-sizes"].config, weights_of("llama-odd-sizes"))
+    assert "keys bf16, values f32" in puna("fit", "-m", folder, "-dev", "none", "-ctk", "BF16", "-ctv", "f32").out
+    refused = puna("fit", "-m", folder, "-dev", "none", "-ctv", "iq4_nl", check=False).err
+    assert "iq4_nl cache needs a head size that is a multiple of 32, but the model's is 18; use f16" in refused
