@@ -113,7 +113,9 @@ static void build_graph(puna_builder *b, const puna_family *family) {
 /* A mix of types goes by the name that its file gives it; any other model, by the type of its first projection. */
 static const char *type_label(const puna_builder *b) {
     static const char *const mixes[] = {
-        [14] = "Q4_K_S", [15] = "Q4_K_M", [16] = "Q5_K_S", [17] = "Q5_K_M", [18] = "Q6_K"};
+        [10] = "Q2_K",   [11] = "Q3_K_S", [12] = "Q3_K_M", [13] = "Q3_K_L", [14] = "Q4_K_S", [15] = "Q4_K_M",
+        [16] = "Q5_K_S", [17] = "Q5_K_M", [18] = "Q6_K",   [21] = "Q2_K_S", [22] = "IQ3_XS", [23] = "IQ3_XXS",
+        [27] = "IQ3_M",  [28] = "IQ2_S",  [29] = "IQ2_M",  [38] = "MXFP4"};
     if (b->quant) return b->quant->name;
     int64_t mix = 0;
     (void)puna_metadata_int(&b->source->metadata, "general.file_type", 0, PUNA_COUNT(mixes) - 1, &mix, NULL);
