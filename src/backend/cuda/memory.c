@@ -285,10 +285,11 @@ puna_status puna_cuda_fill_memory(puna_cuda *cuda, const puna_program_options *o
     const walk sizes = measure(cuda->plan);
     walk w = {.plan = cuda->plan, .cuda = cuda};
     PUNA_TRY(allocate(cuda, &sizes, &w, err));
-    PUNA_CUDA_TRY(cudaEventRecord(cuda->slot_vacant, cuda->queue.stream));
     place_ops(&w, PUNA_RUNS_HERE);
     const size_t n_resident = cuda->n_loads;
     place_ops(&w, PUNA_RUNS_STREAMED);
+    /* Repacking waits for this: for zeroed memory, and for the codebooks. */
+    PUNA_CUDA_TRY(cudaEventRecord(cuda->slot_vacant, cuda->queue.stream));
     cuda->scratch = take(&w.scratch, cuda->plan->scratch_floats * sizeof(float));
     place_workspace(&w, &cuda->work);
     PUNA_CUDA_TRY(cuda->queue.error);
