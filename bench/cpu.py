@@ -221,8 +221,8 @@ def absolute(text: str) -> Path:
     return Path(text).resolve()
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--llama-cpp", type=absolute, required=True, help="the folder of llama.cpp's programs")
     parser.add_argument("--ik", type=absolute, required=True, help="the folder of ik_llama.cpp's programs")
     parser.add_argument("--models", type=absolute, required=True, help="where the synthetic models are kept (5 GB)")
@@ -230,6 +230,11 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="a regular expression for 'MODEL TEST', such as 'Q4_0 pp'")
+    return parser
+
+
+def main() -> int:
+    parser = arguments(__doc__)
     parser.add_argument("--by-type", action="store_true", help="time each weight type instead; --only picks types")
     table = Table(parser.parse_args())
     if table.args.by_type:

@@ -43,8 +43,12 @@ def fitted(tensor: Tensor) -> Tensor:
     return tensor if dims[0] % BLOCKS[kind].weights == 0 else (name, dims, "Q5_0" if kind == "Q4_K" else "Q8_0")
 
 
-def write(path: str, name: str, mix: str, seed: int = 0, layers: int | None = None) -> None:
+def write(
+    path: str, name: str, mix: str, seed: int = 0, layers: int | None = None, cut_vocabulary: bool = False
+) -> None:
     shape, describe = all_shapes()[name]
+    if layers and cut_vocabulary:
+        shape = replace(shape, vocab=shape.vocab * layers // shape.layers // 256 * 256)
     shape = replace(shape, layers=layers or shape.layers)
     model, rng = describe(shape, mix), np.random.default_rng(seed)
     fields = synth_model.metadata(name, shape, mix) | {f"{shape.arch}.{key}": item for key, item in model.keys.items()}
