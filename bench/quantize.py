@@ -4,7 +4,7 @@
     quantize.py measure MODEL.gguf CALIBRATION.txt TEST.txt FOLDER --llama-cpp PREFIX --mixes Q4_K_M IQ2_M
     quantize.py report FOLDER... --plot sizes.svg
 
-MODEL has F16 weights. llama-perplexity judges the files of both, so neither is helped by the engine that runs it.
+MODEL has F16 weights. llama-perplexity gives its logits, and one engine (--judge) runs the files of both.
 Results stay in FOLDER, and a later run measures only what is missing.
 """
 
@@ -68,13 +68,16 @@ def importance_file(args: argparse.Namespace, program: str) -> Path:
 
 def divergence(args: argparse.Namespace, model: Path) -> float:
     base = args.folder / "base-logits.bin"
-    judge = [*command(args, "llama", "perplexity"), "-c", CONTEXT, "-b", CONTEXT, "-t", 1, "--kl-divergence-base"]
+    flags = ["-c", CONTEXT, "-t", 1, "--kl-divergence-base"]
     if not base.exists():
-        run(*judge, base.with_suffix(".draft"), "-m", args.model, "-f", args.test, "--chunks", args.test_chunks)
-        base.with_suffix(".draft").rename(base)
-    found = re.search(r"Mean\s+KLD:\s+([\d.]+)", run(*judge, base, "-m", model, "--kl-divergence")[0])
+        draft = base.with_suffix(".draft")
+        text = ["-f", args.test, "--chunks", args.test_chunks, "-b", CONTEXT]
+        run(*command(args, "llama", "perplexity"), "-m", args.model, *text, *flags, draft)
+        draft.rename(base)
+    output, _ = run(*command(args, args.judge, "perplexity"), "-m", model, *flags, base, "--kl-divergence")
+    found = re.search(r"Mean\s+KLD:\s+([\d.]+)", output)
     if not found:
-        sys.exit("llama-perplexity gave no divergence")
+        sys.exit(f"no divergence in:\n{output[-2000:]}")
     return float(found[1])
 
 
@@ -182,6 +185,7 @@ def main() -> None:
     first.add_argument("--puna", type=Path, default=ROOT / "build" / "puna")
     first.add_argument("--mixes", nargs="+", default=["Q4_K_M"], help="names, or sizes such as 70M for Puna alone")
     first.add_argument("--ways", nargs="+", choices=WAYS, default=["llama", "puna"])
+    first.add_argument("--judge", choices=("puna", "llama"), default="puna")
     first.add_argument("--calibration-chunks", type=int, default=16)
     first.add_argument("--test-chunks", type=int, default=8)
     first.set_defaults(step=measure)

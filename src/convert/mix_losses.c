@@ -8,8 +8,8 @@
 #include "convert/importance_entry.h"
 #include "convert/mix_plan.h"
 
-/* The divergence for each unit of relative squared error in all the layers' matrices of a role. Measured by adding
- * noise to GPT-2 and SmolLM2; docs/quantization.md has the figures. */
+/* The divergence for each unit of relative squared error in all the layers' matrices of a role. Rounded from the
+ * effect of noise on GPT-2 and SmolLM2; docs/quantization.md has the figures. */
 static double role_sensitivity(puna_role role) {
     switch (role) {
     case PUNA_ROLE_EMBEDDING: return 0.4;

@@ -5,22 +5,23 @@
 
 enum { BLOCK = 256, RUNS = BLOCK / PUNA_RUN };
 
-void puna_expand_run(const puna_scheme *e, const uint16_t *codes, int signs, float *q) {
-    const int8_t *values = e->book->values;
-    const int bits = 16 / e->book->width;
-    const uint32_t ranks = e->book->words[codes[0]] | (bits == 4 ? (uint32_t)e->book->words[codes[1]] << 16 : 0);
+void puna_expand_run(const puna_scheme *scheme, const uint16_t *codes, int signs, float *q) {
+    const int8_t *values = scheme->book->values;
+    const int bits = 16 / scheme->book->width;
+    const uint32_t ranks =
+        scheme->book->words[codes[0]] | (bits == 4 ? (uint32_t)scheme->book->words[codes[1]] << 16 : 0);
     for (int i = 0; i < PUNA_RUN; i++) {
         const int value = values[ranks >> bits * i & ((1u << bits) - 1)];
-        q[i] = (float)(e->shift_weights ? 8 * value + 1 - 2 * signs : value * (1 - 2 * (signs >> i & 1)));
+        q[i] = (float)(scheme->shift_weights ? 8 * value + 1 - 2 * signs : value * (1 - 2 * (signs >> i & 1)));
     }
 }
 
-static float *expand(float *weights, const puna_scheme *e, const puna_fields *f) {
-    const float unit = puna_f16_to_f32(f->scale) * e->book_unit;
-    const int codes_per_run = PUNA_RUN / e->book->width, runs_per_group = e->group / PUNA_RUN;
+static float *expand(float *weights, const puna_scheme *scheme, const puna_fields *f) {
+    const float unit = puna_f16_to_f32(f->scale) * scheme->book_unit;
+    const int codes_per_run = PUNA_RUN / scheme->book->width, runs_per_group = scheme->group / PUNA_RUN;
     for (int r = 0; r < RUNS; r++, weights += PUNA_RUN) {
         const float scale = unit * (float)(2 * f->group_scales[r / runs_per_group] + 1);
-        puna_expand_run(e, f->codes + r * codes_per_run, f->signs[r], weights);
+        puna_expand_run(scheme, f->codes + r * codes_per_run, f->signs[r], weights);
         for (int i = 0; i < PUNA_RUN; i++) weights[i] *= scale;
     }
     return weights;

@@ -10,40 +10,40 @@ typedef union {
     puna_lattice lattice;
 } searcher;
 
-static puna_group group_of(const puna_scheme *e, puna_group block, int g) {
-    return (puna_group){block.weights + g * e->group, block.costs + g * e->group};
+static puna_group group_of(const puna_scheme *scheme, puna_group block, int g) {
+    return (puna_group){block.weights + g * scheme->group, block.costs + g * scheme->group};
 }
 
-static void search_block(const puna_scheme *e, const searcher *s, puna_group block, puna_fields *f) {
-    const int n_groups = e->block / e->group;
+static void search_block(const puna_scheme *scheme, const searcher *s, puna_group block, puna_fields *f) {
+    const int n_groups = scheme->block / scheme->group;
     puna_trials trials[PUNA_MOST_GROUPS];
     float q[PUNA_LARGEST_BLOCK];
-    if (e->book) memset(f->codes, 0, sizeof f->codes);
+    if (scheme->book) memset(f->codes, 0, sizeof f->codes);
     for (int g = 0; g < n_groups; g++) {
-        if (e->book)
-            puna_lattice_try(&s->lattice, group_of(e, block, g), g, f, &trials[g]);
+        if (scheme->book)
+            puna_lattice_try(&s->lattice, group_of(scheme, block, g), g, f, &trials[g]);
         else
-            puna_grid_try(&s->grid, group_of(e, block, g), &trials[g]);
+            puna_grid_try(&s->grid, group_of(scheme, block, g), &trials[g]);
     }
-    puna_choose_scales(e, trials, f);
-    for (int g = 0, at = 0; g < n_groups; g++, at += e->group) {
-        const puna_line line = puna_group_line(e, f, g);
-        if (e->book)
-            puna_lattice_round(&s->lattice, group_of(e, block, g), line.scale, g, f, q + at);
+    puna_choose_scales(scheme, trials, f);
+    for (int g = 0, at = 0; g < n_groups; g++, at += scheme->group) {
+        const puna_line line = puna_group_line(scheme, f, g);
+        if (scheme->book)
+            puna_lattice_round(&s->lattice, group_of(scheme, block, g), line.scale, g, f, q + at);
         else
             puna_grid_round(&s->grid, block.weights + at, line, f->levels + at, q + at);
     }
     /* A lone group of many levels already has the line that fits it. */
-    if (n_groups > 1 || e->highest <= 2) puna_refit_scales(e, block, q, f);
+    if (n_groups > 1 || scheme->highest <= 2) puna_refit_scales(scheme, block, q, f);
 }
 
 /* The FP4 types have so few scales that all the likely ones are tried. */
 static int search_float_scale(const puna_grid *grid, puna_group group, uint8_t *levels) {
-    const puna_scheme *e = grid->scheme;
-    const bool powers = e->scale_form == PUNA_SCALE_E8M0;
+    const puna_scheme *scheme = grid->scheme;
+    const bool powers = scheme->scale_form == PUNA_SCALE_E8M0;
     float (*const scale_of)(uint8_t) = powers ? puna_mxfp4_scale : puna_nvfp4_scale;
     float peak = 0, q[32], least = INFINITY;
-    for (int i = 0; i < e->group; i++) peak = puna_larger(fabsf(group.weights[i]), peak);
+    for (int i = 0; i < scheme->group; i++) peak = puna_larger(fabsf(group.weights[i]), peak);
 
     /* The largest scale that the peak overflows or just fills, and its neighbours. */
     const int last = powers ? 250 : 126, bits = (int)puna_float_bits(peak / 12);
@@ -54,7 +54,7 @@ static int search_float_scale(const puna_grid *grid, puna_group group, uint8_t *
         const float scale = scale_of((uint8_t)code);
         float error = 0;
         puna_grid_round(grid, group.weights, (puna_line){scale, 0}, levels, q);
-        for (int i = 0; i < e->group; i++)
+        for (int i = 0; i < scheme->group; i++)
             error += group.costs[i] * (group.weights[i] - scale * q[i]) * (group.weights[i] - scale * q[i]);
         if (error < least) least = error, best = code;
     }
@@ -72,31 +72,32 @@ static void costs_of(float *costs, const float *importance, int count) {
 
 void puna_encode_rows(const puna_type_info *type, void *blocks, const float *weights, size_t rows, size_t cols,
                       const float *importance) {
-    const puna_scheme *e = type->scheme;
-    if (!e) {
+    const puna_scheme *scheme = type->scheme;
+    if (!scheme) {
         type->encode(blocks, weights, rows * cols);
         return;
     }
     searcher s;
-    if (e->book)
-        puna_lattice_init(&s.lattice, e);
+    if (scheme->book)
+        puna_lattice_init(&s.lattice, scheme);
     else
-        puna_grid_init(&s.grid, e);
+        puna_grid_init(&s.grid, scheme);
     const size_t row_bytes = puna_row_bytes(type->type, cols);
     uint8_t *first = memset(blocks, 0, rows * row_bytes);
     float costs[PUNA_LARGEST_BLOCK];
     puna_fields f = {0};
     for (size_t col = 0; col < cols; col += type->block_weights, first += type->block_bytes) {
-        if (importance || !col) costs_of(costs, importance ? importance + col : NULL, e->block);
+        if (importance || !col) costs_of(costs, importance ? importance + col : NULL, scheme->block);
         for (size_t r = 0; r < rows; r++) {
             const puna_group block = {weights + r * cols + col, costs};
-            if (e->scale_form == PUNA_SCALE_F16) {
-                search_block(e, &s, block, &f);
+            if (scheme->scale_form == PUNA_SCALE_F16) {
+                search_block(scheme, &s, block, &f);
             } else {
-                for (int g = 0; g < e->block / e->group; g++)
-                    f.group_scales[g] = search_float_scale(&s.grid, group_of(e, block, g), f.levels + g * e->group);
+                for (int g = 0; g < scheme->block / scheme->group; g++)
+                    f.group_scales[g] =
+                        search_float_scale(&s.grid, group_of(scheme, block, g), f.levels + g * scheme->group);
             }
-            e->pack(first + r * row_bytes, &f);
+            scheme->pack(first + r * row_bytes, &f);
         }
     }
 }

@@ -5,17 +5,17 @@
 
 #define EACH_TRIAL(t) for (int t = 0; t < PUNA_TRIALS; t++)
 
-void puna_grid_init(puna_grid *grid, const puna_scheme *e) {
-    grid->scheme = e;
-    for (int level = 0; e->table && level < 16; level++) {
+void puna_grid_init(puna_grid *grid, const puna_scheme *scheme) {
+    grid->scheme = scheme;
+    for (int level = 0; scheme->table && level < 16; level++) {
         /* A level reaches halfway to its neighbours. Of equal values the first is used. */
-        const int value = e->table[level];
-        int from = 2 * e->lowest, to = 2 * e->highest + 1;
+        const int value = scheme->table[level];
+        int from = 2 * scheme->lowest, to = 2 * scheme->highest + 1;
         for (int other = 0; other < 16; other++) {
-            const int halfway = value + e->table[other];
-            if (e->table[other] < value && halfway > from) from = halfway;
-            if (e->table[other] > value && halfway < to) to = halfway;
-            if (e->table[other] == value && other < level) to = INT16_MIN;
+            const int halfway = value + scheme->table[other];
+            if (scheme->table[other] < value && halfway > from) from = halfway;
+            if (scheme->table[other] > value && halfway < to) to = halfway;
+            if (scheme->table[other] == value && other < level) to = INT16_MIN;
         }
         for (int i = from + PUNA_TABLE_REACH; i < to + PUNA_TABLE_REACH; i++)
             grid->level[i] = (uint8_t)level, grid->value[i] = (float)value;
@@ -30,13 +30,13 @@ static inline int table_index(float value, float lowest, float highest) {
  * rounding missed rather than of the weights, whose squares would drown the error in a float. */
 static inline __attribute__((always_inline)) void fit(const puna_grid *grid, puna_group group,
                                                       puna_trials *restrict trials, bool table, bool offsets) {
-    const puna_scheme *e = grid->scheme;
-    const float lowest = (float)e->lowest, highest = (float)e->highest;
+    const puna_scheme *scheme = grid->scheme;
+    const float lowest = (float)scheme->lowest, highest = (float)scheme->highest;
     float inverse[PUNA_TRIALS], total = 0;
     float q[PUNA_TRIALS] = {0}, qq[PUNA_TRIALS] = {0}, m[PUNA_TRIALS] = {0}, mq[PUNA_TRIALS] = {0},
           mm[PUNA_TRIALS] = {0};
     EACH_TRIAL(t) inverse[t] = 1 / trials->scale[t];
-    for (int i = 0; i < e->group; i++) {
+    for (int i = 0; i < scheme->group; i++) {
         const float x = group.weights[i], cost = group.costs[i];
         total += cost;
 #pragma GCC unroll 2
@@ -91,14 +91,14 @@ static void find_ends(const float *weights, int count, float *low, float *high) 
 /* The largest weight goes to the longer side of the grid, from somewhat inside its end to somewhat past it. A table's
  * sides differ in their spacing, so there it goes to each side in turn. */
 static void try_scales(const puna_grid *grid, puna_group group, float low, float high, puna_trials *trials) {
-    const puna_scheme *e = grid->scheme;
+    const puna_scheme *scheme = grid->scheme;
     const float peak = high > -low ? puna_larger(high, SMALLEST_RANGE) : puna_smaller(low, -SMALLEST_RANGE);
-    const float lowest = (float)e->lowest, highest = (float)e->highest;
-    if (e->highest <= 2) {
+    const float lowest = (float)scheme->lowest, highest = (float)scheme->highest;
+    if (scheme->highest <= 2) {
         /* With so few levels, much is best cut off. The first trial keeps ternary weights as they are. */
-        const float first = e->highest == 1 ? fabsf(peak) : peak;
+        const float first = scheme->highest == 1 ? fabsf(peak) : peak;
         EACH_TRIAL(t) trials->scale[t] = first / (1 + (float)t * (0.1f + 0.01f * (float)t));
-    } else if (e->table) {
+    } else if (scheme->table) {
         EACH_TRIAL(t)
         trials->scale[t] =
             peak / ((lowest + (highest - lowest) * (float)(t >> 3)) * (1 + 0.055f * (float)((t & 7) - 3)));
@@ -107,15 +107,15 @@ static void try_scales(const puna_grid *grid, puna_group group, float low, float
         EACH_TRIAL(t) trials->scale[t] = peak / (lowest + step * ((float)t - past_the_end));
     }
     EACH_TRIAL(t) trials->offset[t] = 0;
-    (e->table ? fit_table : fit_scales)(grid, group, trials);
+    (scheme->table ? fit_table : fit_scales)(grid, group, trials);
 }
 
 /* Each end of the range lies a little inside or outside the grid. */
 static void try_lines(const puna_grid *grid, puna_group group, float low, float high, puna_trials *trials) {
-    const puna_scheme *e = grid->scheme;
-    if (e->highest_scale) low = puna_smaller(low, 0); /* the offsets of groups have one sign */
-    const float range = puna_larger(high - low, SMALLEST_RANGE), highest = (float)e->highest;
-    const float step = e->highest > 3 ? 0.45f : 0.35f, first = e->highest > 3 ? -2 : -1;
+    const puna_scheme *scheme = grid->scheme;
+    if (scheme->highest_scale) low = puna_smaller(low, 0); /* the offsets of groups have one sign */
+    const float range = puna_larger(high - low, SMALLEST_RANGE), highest = (float)scheme->highest;
+    const float step = scheme->highest > 3 ? 0.45f : 0.35f, first = scheme->highest > 3 ? -2 : -1;
     EACH_TRIAL(t) {
         const float below = step * (first + (float)(t >> 2)), above = step * (first + (float)(t & 3));
         trials->scale[t] = range / (highest + below + above);
@@ -130,24 +130,24 @@ void puna_grid_try(const puna_grid *grid, puna_group group, puna_trials *trials)
     (grid->scheme->has_offset ? try_lines : try_scales)(grid, group, low, high, trials);
 }
 
-PUNA_WIDE static void round_evenly(const puna_scheme *e, const float *restrict weights, puna_line line,
+PUNA_WIDE static void round_evenly(const puna_scheme *scheme, const float *restrict weights, puna_line line,
                                    uint8_t *restrict levels, float *restrict q) {
     enum { PIECE = 16 };
-    const float inverse = puna_inverse(line.scale), lowest = (float)e->lowest, highest = (float)e->highest;
-    for (int left = e->group; left; left -= PIECE, weights += PIECE, levels += PIECE, q += PIECE) {
+    const float inverse = puna_inverse(line.scale), lowest = (float)scheme->lowest, highest = (float)scheme->highest;
+    for (int left = scheme->group; left; left -= PIECE, weights += PIECE, levels += PIECE, q += PIECE) {
         for (int i = 0; i < PIECE; i++) q[i] = puna_round_within((weights[i] - line.offset) * inverse, lowest, highest);
         for (int i = 0; i < PIECE; i++) levels[i] = (uint8_t)(int)(q[i] - lowest);
     }
 }
 
 void puna_grid_round(const puna_grid *grid, const float *weights, puna_line line, uint8_t *levels, float *q) {
-    const puna_scheme *e = grid->scheme;
-    if (!e->table) {
-        round_evenly(e, weights, line, levels, q);
+    const puna_scheme *scheme = grid->scheme;
+    if (!scheme->table) {
+        round_evenly(scheme, weights, line, levels, q);
         return;
     }
-    const float inverse = puna_inverse(line.scale), lowest = (float)e->lowest, highest = (float)e->highest;
-    for (int i = 0; i < e->group; i++) {
+    const float inverse = puna_inverse(line.scale), lowest = (float)scheme->lowest, highest = (float)scheme->highest;
+    for (int i = 0; i < scheme->group; i++) {
         const int index = table_index(weights[i] * inverse, lowest, highest);
         levels[i] = grid->level[index];
         q[i] = grid->value[index];

@@ -8,12 +8,12 @@
 #include "quant/blocks.h"
 #include "quant/search.h"
 
-void puna_lattice_init(puna_lattice *lattice, const puna_scheme *e) {
-    const puna_codebook *book = e->book;
-    lattice->scheme = e;
+void puna_lattice_init(puna_lattice *lattice, const puna_scheme *scheme) {
+    const puna_codebook *book = scheme->book;
+    lattice->scheme = scheme;
     lattice->n_values = book->width == 8 ? 3 : 8;
     for (int v = 0; v < lattice->n_values; v++)
-        lattice->values[v] = (float)(book->values[v] * (e->shift_weights ? 8 : 1));
+        lattice->values[v] = (float)(book->values[v] * (scheme->shift_weights ? 8 : 1));
     for (int i = 0; i < book->width; i++) lattice->place[i] = i ? lattice->place[i - 1] * lattice->n_values : 1;
     memset(lattice->code, -1, sizeof lattice->code);
     for (int code = 0; code < book->count; code++) {
@@ -129,17 +129,17 @@ static void round_shifted(const puna_lattice *lattice, puna_group runs, float in
 
 static void round_group(const puna_lattice *lattice, puna_group group, float scale, bool thorough, int g,
                         puna_fields *f, float *q) {
-    const puna_scheme *e = lattice->scheme;
+    const puna_scheme *scheme = lattice->scheme;
     const float inverse = puna_inverse(scale);
-    for (int i = 0, at = g * e->group; i < e->group; i += PUNA_RUN, at += PUNA_RUN) {
+    for (int i = 0, at = g * scheme->group; i < scheme->group; i += PUNA_RUN, at += PUNA_RUN) {
         const puna_group run = {group.weights + i, group.costs + i};
-        uint16_t *codes = f->codes + (e->book->width == 8 ? at / 8 : at / 4);
+        uint16_t *codes = f->codes + (scheme->book->width == 8 ? at / 8 : at / 4);
         uint8_t *signs = f->signs + at / PUNA_RUN;
-        if (!e->shift_weights)
+        if (!scheme->shift_weights)
             *signs = round_magnitudes(lattice, run, inverse, thorough, codes);
-        else if (i % e->shift_weights == 0)
+        else if (i % scheme->shift_weights == 0)
             round_shifted(lattice, run, inverse, codes, signs);
-        puna_expand_run(e, codes, *signs, q + i);
+        puna_expand_run(scheme, codes, *signs, q + i);
     }
 }
 
@@ -148,23 +148,23 @@ void puna_lattice_round(const puna_lattice *lattice, puna_group group, float sca
 }
 
 void puna_lattice_try(const puna_lattice *lattice, puna_group group, int g, puna_fields *f, puna_trials *trials) {
-    const puna_scheme *e = lattice->scheme;
+    const puna_scheme *scheme = lattice->scheme;
     float total = 0, squares = 0, plain = 0;
-    for (int i = 0; i < e->group; i++)
+    for (int i = 0; i < scheme->group; i++)
         total += group.costs[i], squares += group.costs[i] * square(group.weights[i]),
             plain += square(group.weights[i]);
-    const float middle = sqrtf(0.3f * squares / total + 0.7f * plain / (float)e->group) / e->book_size;
-    const int n_trials = e->shift_weights ? 2 : 3;
-    const float spread = e->shift_weights ? 0.4f : 0.5f;
+    const float middle = sqrtf(0.3f * squares / total + 0.7f * plain / (float)scheme->group) / scheme->book_size;
+    const int n_trials = scheme->shift_weights ? 2 : 3;
+    const float spread = scheme->shift_weights ? 0.4f : 0.5f;
     *trials = (puna_trials){.total = total};
     for (int t = 0; t < PUNA_TRIALS; t++) trials->error[t] = INFINITY;
     for (int t = 0; t < n_trials; t++) {
         float q[32], qq = 0, qx = 0, error = 0;
         round_group(lattice, group, middle * (1 + spread * (0.5f - (float)t / (float)(n_trials - 1))), false, g, f, q);
-        for (int i = 0; i < e->group; i++)
+        for (int i = 0; i < scheme->group; i++)
             qq += group.costs[i] * q[i] * q[i], qx += group.costs[i] * q[i] * group.weights[i];
         const float scale = qx / qq;
-        for (int i = 0; i < e->group; i++) error += group.costs[i] * square(group.weights[i] - scale * q[i]);
+        for (int i = 0; i < scheme->group; i++) error += group.costs[i] * square(group.weights[i] - scale * q[i]);
         trials->scale[t] = scale, trials->qq[t] = qq, trials->error[t] = error;
     }
 }
