@@ -53,15 +53,20 @@ PUNA_INLINE void put_halves(place to, const void *halves) {
         memcpy(to.bundle + i * HALF_LINE_BYTES + 2 * to.row, (const uint8_t *)halves + 2 * i, 2);
 }
 
-/* Squeezes the low bits of the bytes of `words` words. `bits` divides 8. */
+PUNA_INLINE uint32_t bits_of(uint32_t word, int shift, int bits) {
+    return word >> shift & ((1u << bits) - 1) * EACH_BYTE;
+}
+
+/* Word `line` of those into which the low bits of the bytes of `words` words squeeze. `bits` divides 8. */
+PUNA_INLINE uint32_t squeezed_word(const uint8_t *bytes, int words, int bits, int line) {
+    uint32_t word = 0;
+    for (int field = 0; field < 8 / bits; field++)
+        word |= bits_of(word_at(bytes, field * words * bits / 8 + line), 0, bits) << field * bits;
+    return word;
+}
+
 PUNA_INLINE void put_squeezed(uint8_t *lines, const uint8_t *bytes, int words, int bits) {
-    const int count = words * bits / 8;
-    for (int line = 0; line < count; line++) {
-        uint32_t word = 0;
-        for (int field = 0; field < 8 / bits; field++)
-            word |= (word_at(bytes, field * count + line) & ((1u << bits) - 1) * EACH_BYTE) << field * bits;
-        put_word(lines, line, word);
-    }
+    for (int line = 0; line < words * bits / 8; line++) put_word(lines, line, squeezed_word(bytes, words, bits, line));
 }
 
 /* Bit j becomes the lowest bit of byte j. */
@@ -94,10 +99,6 @@ PUNA_INLINE loose_step loose_step_of(const puna_layout *layout, int g, int s) {
     if (bits < 4) return (loose_step){{g / 4 * 8 + s, g % 4 * 2, 2}, {high + s, g, bits - 2}};
     if (bits < 6) return (loose_step){{g / 2 * 8 + s, g % 2 * 4, 4}, {high + s, g, bits - 4}};
     return (loose_step){{g / 4 * 16 + g % 2 * 8 + s, g % 4 / 2 * 4, 4}, {high + g / 4 * 8 + s, g % 4 * 2, 2}};
-}
-
-PUNA_INLINE uint32_t bits_of(uint32_t word, int shift, int bits) {
-    return word >> shift & ((1u << bits) - 1) * EACH_BYTE;
 }
 
 /* Written for the compiler to unroll all but the rows, and to vectorise those. */
@@ -279,27 +280,26 @@ typedef struct {
     uint8_t scales[16], low[64], high[64], signs[32];
 } book_block;
 
-PUNA_INLINE void put_codes(place to, size_t at, const uint8_t *codes, int count) {
-    for (int i = 0; i < count; i++) to.bundle[at + (size_t)i * PANEL_ROWS + to.row] = codes[i];
+/* A row's four codes of the line that starts at byte `at`. */
+PUNA_INLINE void put_codes(place to, size_t at, uint32_t codes) {
+    for (size_t i = 0; i < 4; i++) to.bundle[at + i * PANEL_ROWS + to.row] = (uint8_t)(codes >> 8 * i);
 }
 
 PUNA_INLINE void put_book_block(place to, const book_block *b) {
     const int lines = puna_code_lines(to.layout), high_bits = to.layout->bits - 8;
     put_halves(to, &b->scale);
     put_squeezed(scale_lines(to), b->scales, to.layout->scale_count / 4, 4);
-    for (int i = 0; high_bits && i < lines; i++) {
-        uint8_t high[4 * LINE_BYTES];
-        put_squeezed(high, b->high + 32 * i, 8, high_bits);
-        for (int k = 0; k < high_bits; k++)
-            put_codes(to, puna_scales_bytes(to.layout) + (size_t)(i * high_bits + k) * LINE_BYTES,
-                      high + k * LINE_BYTES, 4);
+    for (int line = 0; line < lines * high_bits; line++) {
+        const uint32_t word = squeezed_word(b->high + line / high_bits * 32, 8, high_bits, line % high_bits);
+        put_codes(to, puna_scales_bytes(to.layout) + (size_t)line * LINE_BYTES, word);
     }
     for (int g = 0; g < 8; g++) {
-        put_codes(to, group_at(to.layout, g), b->low + 4 * lines * g, 4 * lines);
+        for (int line = 0; line < lines; line++)
+            put_codes(to, group_at(to.layout, g) + (size_t)line * LINE_BYTES, word_at(b->low, g * lines + line));
         if (!to.layout->signs) continue;
         uint32_t signs = 0;
         for (int r = 0; r < 4; r++)
-            signs |= (spread_bits(b->signs[4 * g + r]) | spread_bits(b->signs[4 * g + r] >> 4) << 4) << r;
+            signs |= (spread_bits(b->signs[4 * g + r]) | spread_bits((uint32_t)b->signs[4 * g + r] >> 4) << 4) << r;
         put_word(group_lines(to, g), lines, signs);
     }
 }
@@ -347,7 +347,7 @@ PUNA_INLINE void read_iq3_xxs(book_block *b, const uint8_t *block) {
 PUNA_INLINE void read_iq3_s(book_block *b, const uint8_t *block) {
     read_fields(b->scales, FIELD(iq3_s, groups), 8, 4);
     for (int i = 0; i < 16; i++) {
-        const uint32_t bits = spread_bits(FIELD(iq3_s, codes_high)[i / 2] >> i % 2 * 4);
+        const uint32_t bits = spread_bits((uint32_t)FIELD(iq3_s, codes_high)[i / 2] >> i % 2 * 4);
         memcpy(b->high + 4 * i, &bits, sizeof bits);
     }
     memcpy(b->low, FIELD(iq3_s, codes), 64);
@@ -375,8 +375,7 @@ PUNA_INLINE void read_iq1_m(book_block *b, const uint8_t *block) {
 
 #define DEFINE_BOOK_PACKER(type) \
     PUNA_INLINE void pack_##type(place to, const uint8_t *block) { \
-        book_block b; \
-        b.scale = half_at(block, 0); \
+        book_block b = {.scale = half_at(block, 0)}; \
         read_##type(&b, block); \
         put_book_block(to, &b); \
     }

@@ -225,16 +225,17 @@ PUNA_INLINE __m256i offset_dots(const puna_form *form, const uint8_t *integers, 
 
 PUNA_INLINE void multiply_large_block(tile_kind tile, tile_state *state, block_place block) {
     const puna_form *form = puna_form_of(tile.form);
-    const puna_layout *layout = puna_layout_of(tile.type);
     _Alignas(VECTOR_BYTES) uint8_t unpacked[TILE_CELLS][MOST_INTEGER_LINES * LINE_BYTES];
     _Alignas(VECTOR_BYTES) uint16_t wide_codes[MOST_BUNDLE_CODES];
     const uint8_t *integers[TILE_CELLS];
     EACH_PANEL
         integers[p] = PACKED ? unpacked[p] : block.header + puna_float_lines(form) * LINE_BYTES;
-    if (READS_BOOKS && layout->bits > 8) widen_codes(layout, wide_codes, block.header);
+    if (READS_BOOKS && puna_layout_of(tile.type)->bits > 8)
+        widen_codes(puna_layout_of(tile.type), wide_codes, block.header);
     if (PACKED) {
         NO_UNROLL
-        for (int p = 0; p < tile.panels; p++) expand_integers(layout, unpacked[p], in_panel(state, block.header, p));
+        for (int p = 0; p < tile.panels; p++)
+            expand_integers(puna_layout_of(tile.type), unpacked[p], in_panel(state, block.header, p));
     }
     const int runs = GROUP_STEPS / form->run_steps, scales_per_group = GROUP_COLS / form->scale_cols;
 
@@ -246,7 +247,9 @@ PUNA_INLINE void multiply_large_block(tile_kind tile, tile_state *state, block_p
     NO_UNROLL
     for (size_t g = 0; g < LARGE_BLOCK_GROUPS; g++, block.steps += group_bytes(tile)) {
         prefetch_next_piece(state);
-        if (READS_BOOKS) state->look_ups.wide_codes = wide_codes + g * (size_t)puna_code_lines(layout) * LINE_BYTES;
+        if (READS_BOOKS)
+            state->look_ups.wide_codes =
+                wide_codes + g * (size_t)puna_code_lines(puna_layout_of(tile.type)) * LINE_BYTES;
         UNROLL
         for (int run = 0; run < runs; run++) {
             sum_run(tile, state, block.steps, block.at + g * GROUP_COLS, run,
@@ -275,9 +278,9 @@ PUNA_INLINE void multiply_large_block(tile_kind tile, tile_state *state, block_p
 /* An expanded block is a bundle of its own. */
 PUNA_INLINE void multiply_bundles(tile_kind tile, tile_state *state, const uint8_t *weights, size_t cols) {
     const puna_form *form = puna_form_of(tile.form);
-    const puna_layout *layout = puna_layout_of(tile.type);
-    const size_t header_bytes = PACKED ? puna_header_bytes(layout) : (size_t)puna_header_lines(form) * LINE_BYTES;
-    const size_t blocks = PACKED ? (size_t)(layout->bundle_cols / form->block_cols) : 1;
+    const size_t header_bytes =
+        PACKED ? puna_header_bytes(puna_layout_of(tile.type)) : (size_t)puna_header_lines(form) * LINE_BYTES;
+    const size_t blocks = PACKED ? (size_t)(puna_layout_of(tile.type)->bundle_cols / form->block_cols) : 1;
     const size_t end = cols / (size_t)form->block_cols * puna_input_block_bytes(form);
     for (block_place block = {.steps = weights}; block.at < end;) {
         block.header = block.steps;

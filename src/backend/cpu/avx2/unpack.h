@@ -83,8 +83,8 @@ PUNA_INLINE void widen_codes(const puna_layout *layout, uint16_t *codes, const u
     FORGET_LOADS;
 }
 
-/* The codewords of each row's code number `code`. Broadcasts and blends are faster than a gather on most processors.
- * Loads bound them, so codes are loaded four bytes at a time. */
+/* The codewords of each row's code number `code`. Loads bound this, so codes are
+ * loaded eight bytes at a time. */
 PUNA_INLINE __m256i look_up_codes(const puna_layout *layout, const look_ups *in, const uint8_t *group, int code,
                                   int half) {
     __m256i pairs[4];
@@ -99,8 +99,8 @@ PUNA_INLINE __m256i look_up_codes(const puna_layout *layout, const look_ups *in,
         else
             codes >>= 2 * bits;
         IN_REGISTER(codes);
-        const uint64_t first = codes & ((1u << bits) - 1),
-                       second = bits == 8 ? codes >> 8 & 0xff : (uint32_t)codes >> 16;
+        const uint64_t first = codes & ((1u << bits) - 1);
+        const uint64_t second = bits == 8 ? codes >> 8 & 0xff : (uint32_t)codes >> 16;
         pairs[i] = _mm256_blend_epi32(repeat_word(in->book + first), repeat_word(in->book + second), 0xaa);
     }
     return _mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc),
@@ -177,7 +177,7 @@ PUNA_INLINE __m256i read_k_scales(const uint8_t *packed, int k, int half) {
 
 /* Writes the lines of four scales, each `copies` times. */
 PUNA_INLINE void expand_scales(const puna_layout *layout, uint8_t *lines, __m256i bytes, int copies, int half) {
-    const int middle = layout->scales == SCALES_SIGNED ? 1 << (layout->scale_bits - 1) : 0;
+    const int middle = layout->scales == SCALES_SIGNED ? (1 << layout->scale_bits) / 2 : 0;
     if (layout->scales == SCALES_ODD) bytes = _mm256_or_si256(_mm256_add_epi8(bytes, bytes), _mm256_set1_epi8(1));
     UNROLL
     for (int i = 0; i < 4 * copies; i++)

@@ -45,7 +45,7 @@ static void expand_integers(const puna_layout *layout, int16_t (*lines)[PANEL_RO
             memcpy(own + 4 * i, bytes + i * LINE_BYTES + 4 * row, 4);
         for (int g = 0; g < scales; g++) {
             int scale = k ? puna_k_group_scale(own, g) : own[stored < scales ? g / 2 : g];
-            if (layout->scales == SCALES_SIGNED) scale -= 1 << (layout->scale_bits - 1);
+            if (layout->scales == SCALES_SIGNED) scale -= (1 << layout->scale_bits) / 2;
             if (layout->scales == SCALES_ODD) scale = 2 * scale + 1;
             lines[g][row][0] = lines[g][row][1] = (int16_t)scale;
             if (form->offsets)

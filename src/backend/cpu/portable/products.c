@@ -40,16 +40,18 @@ static void quantize(puna_type type, uint8_t *inputs, const float *x, size_t col
     }
 }
 
-/* Each row's sum over `cols` columns. A product fits in 16 bits, which compilers vectorise well. */
-static void byte_dots(int32_t *restrict dots, const int8_t *steps, const uint8_t *q, int cols) {
-    int32_t lanes[LINE_BYTES] = {0};
-    for (int s = 0; s < cols / 4; s++) {
-        int8_t repeated[LINE_BYTES];
-        for (size_t row = 0; row < PANEL_ROWS; row++) memcpy(repeated + 4 * row, q + 4 * s, 4);
-        for (int i = 0; i < LINE_BYTES; i++) lanes[i] += (int16_t)(steps[s * LINE_BYTES + i] * repeated[i]);
+/* Each row's sum over `cols` columns. A step fits in 16 bits, which compilers vectorise well. */
+static void byte_dots(int32_t *restrict dots, const int8_t *restrict steps, const uint8_t *restrict inputs, int cols) {
+    const int8_t *q = (const int8_t *)inputs;
+    memset(dots, 0, PANEL_ROWS * sizeof *dots);
+    for (int col = 0; col < cols; col += 4, steps += LINE_BYTES, q += 4) {
+        const int16_t a = (int16_t)q[0], b = (int16_t)q[1], c = (int16_t)q[2], d = (int16_t)q[3];
+        NO_UNROLL
+        for (size_t row = 0; row < PANEL_ROWS; row++) {
+            const int8_t *w = steps + 4 * row;
+            dots[row] += (int16_t)(w[0] * a + w[1] * b + w[2] * c + w[3] * d);
+        }
     }
-    for (size_t row = 0; row < PANEL_ROWS; row++)
-        dots[row] = lanes[4 * row] + lanes[4 * row + 1] + lanes[4 * row + 2] + lanes[4 * row + 3];
 }
 
 static void add_scaled(float *restrict out, const int32_t *dots, const float *scales, float scale) {
