@@ -24,8 +24,7 @@ VARIANTS = {
         in_llama_cpp=False,
     ),
     "lfm2moe": Variant(
-        decoder("lfm2_moe", layer_types=[FULL, "conv"], num_dense_layers=1, routed_scaling_factor=2.0, **HEADS)
-        | EXPERTS,
-        {"scale": {"routed_scaling_factor": 1.0}, "second-expert": {"num_experts_per_tok": 1}},
+        decoder("lfm2_moe", layer_types=[FULL, "conv"], num_dense_layers=1, **HEADS) | EXPERTS,
+        {"scale": {"routed_scaling_factor": 2.0}, "second-expert": {"num_experts_per_tok": 1}},
     ),
 }
