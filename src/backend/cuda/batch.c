@@ -32,13 +32,21 @@ typedef struct {
     size_t tokens, positions, last_visible, slots[PUNA_MAX_CACHE_GROUPS], outputs, runs, picks, page_tables;
 } places;
 
-static void pack_runs(packer *p, const places *at, const puna_batch *batch, int n_groups) {
+static int32_t slot_of(const puna_cache_group *group, const int32_t *pages, int32_t index) {
+    if (group->state_floats || (group->stride && (index + 1) % group->stride)) return -1;
+    return pages[index / PUNA_PAGE_TOKENS] * PUNA_PAGE_TOKENS + puna_slot_of(group, index);
+}
+
+static void pack_runs(packer *p, const places *at, const puna_batch *batch, const puna_graph *graph) {
+    const int n_groups = graph->n_groups;
     for (int32_t r = 0; r < batch->n_runs; r++) {
         const puna_batch_run *run = &batch->runs[r];
         puna_cuda_run packed = {run->first_token, run->n_tokens, run->cache_index, {0}};
-        for (int g = 0; g < n_groups; g++)
-            packed.page_table[g] =
-                (int32_t)((add(p, run->pages[g], pages_of(run), sizeof(int32_t)) - at->page_tables) / sizeof(int32_t));
+        for (int g = 0; g < n_groups; g++) {
+            const size_t table =
+                add(p, run->pages[g], graph->groups[g].state_floats ? 1 : pages_of(run), sizeof(int32_t));
+            packed.page_table[g] = (int32_t)((table - at->page_tables) / sizeof(int32_t));
+        }
         if (!p->pinned) continue;
         ((puna_cuda_run *)(p->pinned + at->runs))[r] = packed;
         for (int32_t i = 0; i < run->n_tokens; i++) {
@@ -46,8 +54,7 @@ static void pack_runs(packer *p, const places *at, const puna_batch *batch, int 
             ((int32_t *)(p->pinned + at->last_visible))[token] =
                 batch->last_visible ? batch->last_visible[token] : index;
             for (int g = 0; g < n_groups; g++)
-                ((int32_t *)(p->pinned + at->slots[g]))[token] =
-                    run->pages[g][index / PUNA_PAGE_TOKENS] * PUNA_PAGE_TOKENS + index % PUNA_PAGE_TOKENS;
+                ((int32_t *)(p->pinned + at->slots[g]))[token] = slot_of(&graph->groups[g], run->pages[g], index);
         }
     }
 }
@@ -66,17 +73,17 @@ static void pack_picks(packer *p, const places *at, const puna_batch *batch) {
     }
 }
 
-static places pack(packer *p, const puna_batch *batch, int n_groups) {
+static places pack(packer *p, const puna_batch *batch, const puna_graph *graph) {
     places at = {0};
     at.tokens = add(p, batch->tokens, batch->n_tokens, sizeof *batch->tokens);
     at.positions = add(p, batch->positions, batch->n_tokens, sizeof *batch->positions);
     at.last_visible = reserve(p, batch->n_tokens, sizeof(int32_t));
-    for (int g = 0; g < n_groups; g++) at.slots[g] = reserve(p, batch->n_tokens, sizeof(int32_t));
+    for (int g = 0; g < graph->n_groups; g++) at.slots[g] = reserve(p, batch->n_tokens, sizeof(int32_t));
     at.outputs = add(p, batch->outputs, batch->n_outputs, sizeof *batch->outputs);
     at.runs = reserve(p, batch->n_runs, sizeof(puna_cuda_run));
     at.picks = reserve(p, batch->n_outputs, sizeof(puna_cuda_pick));
     at.page_tables = p->bytes;
-    pack_runs(p, &at, batch, n_groups);
+    pack_runs(p, &at, batch, graph);
     pack_picks(p, &at, batch);
     return at;
 }
@@ -105,23 +112,23 @@ static puna_cuda_step_shape shape_of(const puna_batch *batch) {
 }
 
 puna_status puna_cuda_send_batch(puna_cuda *cuda, const puna_batch *batch, puna_error *err) {
-    const int n_groups = cuda->plan->graph->n_groups;
+    const puna_graph *graph = cuda->plan->graph;
     puna_cuda_batch *b = &cuda->batch;
     packer p = {0};
-    pack(&p, batch, n_groups);
+    pack(&p, batch, graph);
     PUNA_TRY(make_room(cuda, p.bytes, err));
     p = (packer){.pinned = b->pinned};
-    const places at = pack(&p, batch, n_groups);
+    const places at = pack(&p, batch, graph);
 
     b->shape = shape_of(batch);
     b->tokens = (const void *)(b->device + at.tokens);
     b->positions = (const void *)(b->device + at.positions);
     b->last_visible = (const void *)(b->device + at.last_visible);
-    for (int g = 0; g < n_groups; g++) b->slots[g] = (const void *)(b->device + at.slots[g]);
+    for (int g = 0; g < graph->n_groups; g++) b->slots[g] = (const void *)(b->device + at.slots[g]);
     b->outputs = (const void *)(b->device + at.outputs);
-    b->runs = (const void *)(b->device + at.runs);
+    b->runs = (puna_cuda_runs){(const void *)(b->device + at.runs), batch->n_runs, batch->n_tokens,
+                               (const void *)(b->device + at.page_tables)};
     b->picks = (const void *)(b->device + at.picks);
-    b->page_tables = (const void *)(b->device + at.page_tables);
     return puna_cuda_status(cudaMemcpyAsync(b->device, b->pinned, p.bytes, cudaMemcpyHostToDevice, cuda->queue.stream),
                             err);
 }

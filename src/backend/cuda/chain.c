@@ -73,15 +73,17 @@ static puna_cuda_stage giving(const puna_cuda *cuda, puna_cuda_stage stage, puna
 
 static puna_cuda_attention_stage attention_of(const puna_cuda *cuda, size_t index, float **partials) {
     const puna_attention_op *op = &cuda->plan->graph->ops[index].attention;
-    const puna_cuda_op *rope = &cuda->ops[index - 1];
+    const puna_rope_store_op *rope = &cuda->ops[index - 1].rope_store;
     return (puna_cuda_attention_stage){.q_norm = rope->q_norm,
                                        .k_norm = rope->k_norm,
                                        .rope = rope->rope,
-                                       .cache = rope->cache,
+                                       .cache = cuda->ops[index].cache,
                                        .heads = op->heads,
                                        .group = op->cache.group,
                                        .window = cuda->plan->graph->groups[op->cache.group].window,
                                        .scale = op->scale,
+                                       .soft_cap = op->soft_cap,
+                                       .sinks = cuda->ops[index].sinks,
                                        .partials = take_floats(partials, partial_floats(cuda->plan, index))};
 }
 
@@ -101,7 +103,10 @@ static int describe_op(const puna_cuda *cuda, size_t index, float **partials, pu
     puna_cuda_stage last = first;
     switch (op->kind) {
     case PUNA_OP_SELECT_ROWS:
-    case PUNA_OP_NORM: last.kind = PUNA_CUDA_STAGE_NORM; break;
+    case PUNA_OP_NORM:
+        if (op->residual || op->columns.count || op->columns.group) return 0;
+        last.kind = PUNA_CUDA_STAGE_NORM;
+        break;
     case PUNA_OP_MATMUL:
         last.product.gating = (puna_cuda_gating){op->matmul.act, op->matmul.limit}, last.product.residual = residual;
         break;
@@ -112,6 +117,7 @@ static int describe_op(const puna_cuda *cuda, size_t index, float **partials, pu
         op++;
         break;
     case PUNA_OP_ROUTE:
+        if (op->second || !puna_cuda_routes_plainly(&op->route)) return 0;
         last = (puna_cuda_stage){.kind = PUNA_CUDA_STAGE_ROUTE,
                                  .width = (int)op->route.router->rows,
                                  .in = first.out,
@@ -181,8 +187,8 @@ size_t puna_cuda_launch_chain(puna_cuda *cuda, size_t first_op, size_t end_op) {
                                  .exchange = cuda->ops[first_op].exchange,
                                  .exchange_end = cuda->ops[first_op].exchange,
                                  .position = cuda->batch.positions,
-                                 .run = cuda->batch.runs,
-                                 .page_tables = cuda->batch.page_tables};
+                                 .run = cuda->batch.runs.at,
+                                 .page_tables = cuda->batch.runs.page_tables};
     size_t index = first_op;
     while (index < end_op && cuda->ops[index].n_stages) {
         const puna_op *op = &cuda->plan->graph->ops[index];

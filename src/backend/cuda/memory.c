@@ -166,16 +166,17 @@ static puna_cuda_cache place_cache(walk *w, size_t index, puna_cache_layer at) {
         if (other && other->group == at.group && other->layer == at.layer && w->plan->sites[i] != PUNA_RUNS_ELSEWHERE)
             return w->cuda ? w->cuda->ops[i].cache : cache;
     }
-    cache.pages = take(&w->cache, (size_t)w->plan->limits.pages[at.group] * puna_cuda_page_bytes(&cache));
+    cache.pages = take(&w->cache, (size_t)w->plan->limits.pages[at.group] * cache.page_bytes);
     return cache;
 }
 
-static void place_rope(walk *w, const puna_rope_store_op *op, puna_cuda_op *out) {
-    out->q_norm = place_norm(w, op->q_norm, (size_t)out->cache.head_size);
-    out->k_norm = place_norm(w, op->k_norm, (size_t)out->cache.head_size);
+static void place_rope(walk *w, const puna_rope_store_op *op, const puna_cuda_cache *cache, puna_rope_store_op *out) {
+    *out = *op;
+    out->q_norm = place_norm(w, op->q_norm, (size_t)cache->head_size);
+    out->k_norm = place_norm(w, op->k_norm, (size_t)cache->value_size);
     const puna_rope *rope = &op->rope, *last = &w->host_rope;
     if (rope->frequencies != last->frequencies || rope->axes != last->axes || rope->pairs != last->pairs ||
-        rope->pairing != last->pairing || rope->magnitude != last->magnitude) {
+        rope->pairing != last->pairing || rope->magnitude != last->magnitude || rope->first != last->first) {
         w->host_rope = w->rope = *rope;
         w->rope.frequencies = place_vector(w, rope->frequencies, (size_t)rope->pairs);
         w->rope.axes = place_bytes(w, rope->axes, (size_t)rope->pairs);
@@ -183,30 +184,76 @@ static void place_rope(walk *w, const puna_rope_store_op *op, puna_cuda_op *out)
     out->rope = w->rope;
 }
 
+static void place_route(walk *w, const puna_route_op *op, size_t rows, puna_cuda_op *out) {
+    place_product(w, &(puna_matmul_op){.parts = {{op->router, op->bias}}, .n_parts = 1}, rows, out);
+    AT_LEAST(w->needs.wide, rows * op->router->rows);
+    out->route = *op;
+    out->route.selection_bias = place_vector(w, op->selection_bias, op->router->rows);
+    out->route.expert_scales = place_vector(w, op->expert_scales, op->router->rows);
+}
+
+/* For the ops that have vectors, and no matrix. */
+static void place_vectors(walk *w, const puna_op *op, puna_cuda_op *out) {
+    const size_t in_width = w->plan->graph->shapes[op->in].width, width = w->plan->graph->shapes[op->out].width;
+    switch (op->kind) {
+    case PUNA_OP_ATTENTION: out->sinks = place_vector(w, op->attention.sinks, (size_t)op->attention.heads); break;
+    case PUNA_OP_SPARSE_ATTENTION: out->sinks = place_vector(w, op->sparse.sinks, (size_t)op->sparse.heads); break;
+    case PUNA_OP_STREAM_WEIGHTS:
+        out->stream_weights = op->stream_weights;
+        out->stream_weights.scales = place_vector(w, op->stream_weights.scales, width);
+        out->stream_weights.bias = place_vector(w, op->stream_weights.bias, width);
+        break;
+    case PUNA_OP_COMPRESS:
+        out->compress = op->compress;
+        out->compress.bias = place_vector(w, op->compress.bias, (size_t)op->compress.stride * (in_width / 2));
+        break;
+    case PUNA_OP_CONV:
+        out->conv = op->conv;
+        out->conv.weights = place_vector(w, op->conv.weights, (size_t)op->conv.taps * width);
+        out->conv.bias = place_vector(w, op->conv.bias, width);
+        break;
+    case PUNA_OP_SCAN:
+        out->scan = op->scan;
+        out->scan.step_bias = place_vector(w, op->scan.step_bias, (size_t)op->scan.heads);
+        out->scan.rates = place_vector(w, op->scan.rates, (size_t)op->scan.heads);
+        out->scan.skip = place_vector(w, op->scan.skip, (size_t)op->scan.heads);
+        break;
+    case PUNA_OP_DELTA:
+        out->delta = op->delta;
+        out->delta.decay_bias =
+            place_vector(w, op->delta.decay_bias,
+                         (size_t)op->delta.heads * (size_t)(op->delta.decay_by_element ? op->delta.key_size : 1));
+        out->delta.rates = place_vector(w, op->delta.rates, (size_t)op->delta.heads);
+        break;
+    default: break;
+    }
+}
+
 static void place_op(walk *w, size_t index, puna_cuda_op *out) {
     const puna_op *op = &w->plan->graph->ops[index];
     const size_t rows = most_rows(w->plan, op->in), width = w->plan->graph->shapes[op->in].width;
-    out->norm = place_norm(w, op->norm, width);
+    out->norm =
+        place_norm(w, op->norm, op->kind == PUNA_OP_NORM && op->columns.count ? (size_t)op->columns.count : width);
     if (puna_op_cache_layer(op)) out->cache = place_cache(w, index, *puna_op_cache_layer(op));
+    if (op->kind == PUNA_OP_SPARSE_ATTENTION && op->sparse.n_caches == 2)
+        out->second_cache = place_cache(w, index, op->sparse.caches[1]);
     switch (op->kind) {
     case PUNA_OP_EMBED:
         out->tokens = place_table(w, op->embed.table);
         if (op->embed.positions) out->positions = place_table(w, op->embed.positions);
+        if (op->embed.segments) out->segments = place_table(w, op->embed.segments);
         if (op->embed.table->type != PUNA_F32) w->table = op->embed.table, w->table_matrix = out->tokens.matrix;
         AT_LEAST(w->needs.wide, (size_t)w->plan->limits.tokens * op->embed.table->cols);
         break;
     case PUNA_OP_MATMUL: place_product(w, &op->matmul, rows, out); break;
     case PUNA_OP_ROPE_STORE:
-        place_rope(w, &op->rope_store, out);
+        place_rope(w, &op->rope_store, &out->cache, &out->rope_store);
         AT_LEAST(w->needs.wide, (size_t)w->plan->limits.runs * width);
         break;
-    case PUNA_OP_ROUTE:
-        place_product(w, &(puna_matmul_op){.parts = {{op->route.router, NULL}}, .n_parts = 1}, rows, out);
-        AT_LEAST(w->needs.wide, rows * op->route.router->rows);
-        break;
+    case PUNA_OP_ROUTE: place_route(w, &op->route, rows, out); break;
     case PUNA_OP_EXPERTS: place_experts(w, &op->experts, rows, out); break;
     case PUNA_OP_CANDIDATES: AT_LEAST(w->needs.slices, rows * PUNA_CEIL_DIV(width, PUNA_CUDA_SLICE_LOGITS)); break;
-    default: break;
+    default: place_vectors(w, op, out); break;
     }
 }
 

@@ -52,38 +52,8 @@ static puna_status cuda_devices(puna_device *devices, size_t capacity, size_t *c
     return *count ? PUNA_OK : puna_fail(err, reason.status, "%s", reason.message);
 }
 
-static bool has_cache_kernel(const puna_cache_group *group, const puna_limits *limits) {
-    return !group->latent && !group->state_floats && group->window_kind == PUNA_WINDOW_SLIDING &&
-           group->head_size <= PUNA_CUDA_MAX_HEAD_SIZE &&
-           (limits->key_type == PUNA_F16 || limits->key_type == PUNA_Q8_0) &&
-           (limits->value_type == PUNA_F16 || limits->value_type == PUNA_Q8_0);
-}
-
-static bool has_kernel(const puna_graph *graph, const puna_limits *limits, const puna_op *op) {
-    const puna_cache_layer *layer = puna_op_cache_layer(op);
-    if (layer && !has_cache_kernel(&graph->groups[layer->group], limits)) return false;
-    switch (op->kind) {
-    case PUNA_OP_SELECT_ROWS:
-    case PUNA_OP_MATMUL:
-    case PUNA_OP_EXPERTS:
-    case PUNA_OP_CANDIDATES: return true;
-    case PUNA_OP_EMBED: return !op->embed.segments && op->embed.scale == 0;
-    case PUNA_OP_NORM: return !op->residual && !op->columns.count && !op->columns.group;
-    case PUNA_OP_ROPE_STORE:
-        return !op->rope_store.queries_only && !op->rope_store.norm_last && !op->rope_store.rope.first &&
-               op->rope_store.growth.strength == 0;
-    case PUNA_OP_ATTENTION: return !op->attention.sinks && op->attention.soft_cap == 0;
-    case PUNA_OP_ROUTE:
-        return op->route.scoring == PUNA_SCORE_SOFTMAX && !op->route.bias && !op->route.selection_bias &&
-               op->route.groups <= 1 && op->route.scale == 0 && !op->route.expert_scales;
-    default: return false;
-    }
-}
-
 static puna_status cuda_supports(const puna_device *device, const puna_graph *graph, const puna_limits *limits,
                                  const puna_op *op, puna_error *err) {
-    if (!has_kernel(graph, limits, op))
-        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "no CUDA kernel computes this kind of %s", puna_op_name(op->kind));
     puna_cuda_queue queue = {0};
     PUNA_CUDA_TRY(cudaSetDevice(device->index));
     PUNA_CUDA_TRY(puna_cuda_queue_describe(&queue));

@@ -1,4 +1,6 @@
 /* From ops to kernels. */
+#include "backend/cuda/kernels/columns.h"
+#include "backend/cuda/kernels/recurrent.h"
 #include "backend/cuda/program.h"
 
 enum { SLOT_GROUP = 8 };
@@ -28,6 +30,17 @@ static void look_at(launch *l, const puna_op *op) {
                              .norm = l->own->norm};
     l->out = puna_cuda_scratch(l->cuda, op->out);
     l->out_width = (int)graph->shapes[op->out].width;
+}
+
+static puna_cuda_operands operands_of(const launch *l) {
+    return (puna_cuda_operands){.in = l->in.data,
+                                .second = puna_cuda_scratch(l->cuda, l->op->second),
+                                .residual = puna_cuda_scratch(l->cuda, l->op->residual),
+                                .out = l->out,
+                                .rows = l->in.rows,
+                                .in_width = l->in.width,
+                                .second_width = (int)l->cuda->plan->graph->shapes[l->op->second].width,
+                                .out_width = l->out_width};
 }
 
 static puna_cuda_panels panels_for(puna_cuda_panels panels, int slots) {
@@ -118,8 +131,9 @@ static void route(launch *l) {
     const puna_route_op *op = &l->op->route;
     const puna_cuda_product logits = product_of(l, PLAIN, l->cuda->work.wide, (int)op->router->rows);
     multiply(l, &logits, NULL);
-    puna_cuda_route(l->queue,
-                    &(puna_cuda_route_args){logits.out, l->in.rows, logits.out_width, op->used, op->normalize, l->out});
+    puna_cuda_operands io = operands_of(l);
+    io.in = logits.out, io.in_width = logits.out_width;
+    puna_cuda_route(l->queue, &io, &l->own->route);
 }
 
 static void experts(launch *l) {
@@ -169,20 +183,37 @@ static void experts(launch *l) {
 
 /* ---- Attention ---- */
 
+static const puna_cache_group *group_of(const puna_cuda *cuda, puna_cache_layer layer) {
+    return &cuda->plan->graph->groups[layer.group];
+}
+
+static puna_cuda_keys keys_of(const launch *l, puna_cache_layer layer, const puna_cuda_cache *cache) {
+    const puna_cache_group *group = group_of(l->cuda, layer);
+    return (puna_cuda_keys){*cache, layer.group, group->stride, group->window, group->window_kind};
+}
+
 static puna_cuda_rope_args rope_args(const launch *l) {
-    const puna_cuda *cuda = l->cuda;
-    const puna_op *op = l->op;
-    const puna_cuda_op *own = l->own;
-    return (puna_cuda_rope_args){.qkv = l->in.data,
-                                 .q = puna_cuda_scratch(cuda, op->out),
-                                 .tokens = cuda->batch.shape.tokens,
-                                 .heads = op->rope_store.heads,
-                                 .q_norm = own->q_norm,
-                                 .k_norm = own->k_norm,
-                                 .rope = own->rope,
-                                 .positions = cuda->batch.positions,
-                                 .slots = cuda->batch.slots[op->rope_store.cache.group],
-                                 .cache = own->cache};
+    const puna_cache_layer layer = l->op->rope_store.cache;
+    return (puna_cuda_rope_args){.io = operands_of(l),
+                                 .op = l->own->rope_store,
+                                 .positions = l->cuda->batch.positions,
+                                 .slots = l->cuda->batch.slots[layer.group],
+                                 .cache = l->own->cache,
+                                 .key_lag = PUNA_MAX(group_of(l->cuda, layer)->stride - 1, 0)};
+}
+
+bool puna_cuda_feeds_attention(const puna_cuda *cuda, size_t index) {
+    const puna_op *op = &cuda->plan->graph->ops[index];
+    const puna_rope_store_op *store = &op->rope_store;
+    const puna_cache_group *group = group_of(cuda, store->cache);
+    const puna_cuda_cache *cache = &cuda->ops[index].cache;
+    if (store->queries_only || store->norm_last || store->rope.first || store->growth.strength != 0 || group->latent ||
+        group->window_kind == PUNA_WINDOW_CHUNKED || group->head_size > PUNA_CUDA_MAX_HEAD_SIZE)
+        return false;
+    for (int side = 0; side < 2; side++)
+        if (cache->types[side] != PUNA_F16 && cache->types[side] != PUNA_Q8_0) return false;
+    return cuda->values[op->out].readers == 1 && (size_t)cuda->values[op->out].last_reader == index + 1 &&
+           op[1].kind == PUNA_OP_ATTENTION && cuda->ops[index + 1].cache.pages == cache->pages;
 }
 
 /* Whether the attention that follows this op can do its work too. It must not write over this op's input. */
@@ -197,30 +228,49 @@ static bool attention_rotates(const launch *l) {
     return out >= l->in.data + l->in.rows * l->in.width || l->in.data >= out + l->in.rows * l->out_width;
 }
 
-static void attention(launch *l, const puna_cuda_rope_args *rope) {
-    const puna_attention_op *op = &l->op->attention;
+/* Completes the arguments with what all attention has in common. */
+static void attend(launch *l, puna_cuda_attention_args args) {
     const puna_cuda_batch *batch = &l->cuda->batch;
-    puna_cuda_attention_args args = {.q = l->in.data,
-                                     .out = l->out,
-                                     .tokens = l->in.rows,
-                                     .heads = op->heads,
-                                     .scale = op->scale,
-                                     .cache = l->own->cache,
-                                     .group = op->cache.group,
-                                     .window = l->cuda->plan->graph->groups[op->cache.group].window,
-                                     .runs = batch->runs,
-                                     .n_runs = batch->shape.runs,
-                                     .page_tables = batch->page_tables,
-                                     .last_visible = batch->last_visible,
-                                     .most_pages = batch->shape.most_pages,
-                                     .partials = l->cuda->work.partials};
-    if (rope) args.rope = *rope, args.qkv_terms = l->terms;
-    drop_terms(l);
+    args.q = l->in.data, args.out = l->out, args.sinks = l->own->sinks, args.partials = l->cuda->work.partials;
+    args.runs = batch->runs, args.last_visible = batch->last_visible, args.most_pages = batch->shape.most_pages;
     if (l->out_width % PUNA_CUDA_TILE_COLS == 0 && feeds_plain_product(l)) {
         args.out_panels = panels_for(l->cuda->work.produced, l->in.rows);
         l->in_panels = l->op->out;
     }
-    (rope ? puna_cuda_decode : puna_cuda_attention)(l->queue, &args);
+    (args.rope.io.in ? puna_cuda_decode : puna_cuda_attention)(l->queue, &args);
+}
+
+static void attention(launch *l, const puna_cuda_rope_args *rope) {
+    const puna_attention_op *op = &l->op->attention;
+    puna_cuda_attention_args args = {.heads = op->heads,
+                                     .scale = op->scale,
+                                     .soft_cap = op->soft_cap,
+                                     .keys = keys_of(l, op->cache, &l->own->cache)};
+    if (rope) args.rope = *rope, args.qkv_terms = l->terms;
+    drop_terms(l);
+    attend(l, args);
+}
+
+static void sparse_attention(launch *l) {
+    const puna_sparse_attention_op *op = &l->op->sparse;
+    const puna_cuda_operands io = operands_of(l);
+    puna_cuda_attention_args args = {.heads = op->heads,
+                                     .scale = op->scale,
+                                     .keys = keys_of(l, op->caches[0], &l->own->cache),
+                                     .lists = io.second,
+                                     .list_width = io.second_width};
+    if (op->n_caches == 2) args.earlier = args.keys, args.keys = keys_of(l, op->caches[1], &l->own->second_cache);
+    attend(l, args);
+}
+
+static void index_entries(const launch *l) {
+    const puna_index_op *op = &l->op->index;
+    puna_cuda_index(l->queue, &(puna_cuda_index_args){.io = operands_of(l),
+                                                      .heads = op->heads,
+                                                      .keys = keys_of(l, op->cache, &l->own->cache),
+                                                      .runs = l->cuda->batch.runs,
+                                                      .most_pages = l->cuda->batch.shape.most_pages,
+                                                      .scores = l->cuda->work.partials});
 }
 
 static void rope_store(launch *l) {
@@ -244,8 +294,29 @@ static void embed(const launch *l) {
         puna_cuda_note(l->queue,
                        cudaMemcpyAsync(embeddings, batch->embeddings, bytes, cudaMemcpyHostToDevice, l->queue->stream));
     puna_cuda_embed(l->queue,
-                    &(puna_cuda_embed_args){l->own->tokens, l->own->positions, l->cuda->batch.tokens,
-                                            l->cuda->batch.positions, embeddings, l->out, l->in.rows, l->out_width});
+                    &(puna_cuda_embed_args){l->own->tokens, l->own->positions, l->own->segments, l->cuda->batch.tokens,
+                                            l->cuda->batch.positions, embeddings, l->out, l->in.rows, l->out_width,
+                                            puna_scale_of(l->op->embed.scale)});
+}
+
+static void norm(const launch *l) {
+    const puna_cuda_operands io = operands_of(l);
+    if (l->op->columns.count || l->op->columns.group)
+        puna_cuda_norm_columns(l->queue, &io, &l->op->columns, &l->own->norm);
+    else
+        puna_cuda_norm(l->queue, &l->in, io.residual, io.out);
+}
+
+static void recur(const launch *l) {
+    const puna_cuda_op *own = l->own;
+    const puna_cuda_recurrent_args args = {operands_of(l), l->cuda->batch.runs, own->cache,
+                                           puna_op_cache_layer(l->op)->group};
+    switch (l->op->kind) {
+    case PUNA_OP_COMPRESS: puna_cuda_compress(l->queue, &args, &own->compress); break;
+    case PUNA_OP_CONV: puna_cuda_conv(l->queue, &args, &own->conv); break;
+    case PUNA_OP_SCAN: puna_cuda_scan(l->queue, &args, &own->scan); break;
+    default: puna_cuda_delta(l->queue, &args, &own->delta); break;
+    }
 }
 
 static void candidates(const launch *l) {
@@ -257,15 +328,25 @@ static void candidates(const launch *l) {
 /* Leaves `l` at the last op that it launched. */
 static void launch_op(launch *l) {
     const puna_op *op = l->op;
+    const puna_cuda_operands io = operands_of(l);
     switch (op->kind) {
     case PUNA_OP_EMBED: embed(l); break;
     case PUNA_OP_SELECT_ROWS:
         puna_cuda_select_rows(l->queue, l->in.data, l->cuda->batch.outputs, l->in.rows, l->in.width, l->out);
         break;
-    case PUNA_OP_NORM: puna_cuda_norm(l->queue, &l->in, l->out); break;
+    case PUNA_OP_NORM: norm(l); break;
+    case PUNA_OP_ELEMENTWISE: puna_cuda_elementwise(l->queue, &io, &op->elementwise); break;
     case PUNA_OP_MATMUL: matmul(l); break;
     case PUNA_OP_ROPE_STORE: rope_store(l); break;
     case PUNA_OP_ATTENTION: attention(l, NULL); break;
+    case PUNA_OP_INDEX: index_entries(l); break;
+    case PUNA_OP_SPARSE_ATTENTION: sparse_attention(l); break;
+    case PUNA_OP_MIX_STREAMS: puna_cuda_mix_streams(l->queue, &io, &op->mix_streams); break;
+    case PUNA_OP_STREAM_WEIGHTS: puna_cuda_stream_weights(l->queue, &io, &l->own->stream_weights); break;
+    case PUNA_OP_COMPRESS:
+    case PUNA_OP_CONV:
+    case PUNA_OP_SCAN:
+    case PUNA_OP_DELTA: recur(l); break;
     case PUNA_OP_ROUTE: route(l); break;
     case PUNA_OP_EXPERTS: experts(l); break;
     case PUNA_OP_CANDIDATES: candidates(l); break;
@@ -318,9 +399,23 @@ puna_status puna_cuda_check_op(const puna_cuda_queue *queue, const puna_graph *g
                              puna_type_of(tensors[i]->type)->name);
     if (op->kind == PUNA_OP_CANDIDATES && graph->shapes[op->in].width > MOST_LOGITS)
         return puna_fail(err, PUNA_ERR_UNSUPPORTED, "CUDA picks from at most %d logits", MOST_LOGITS);
-    if (op->kind != PUNA_OP_ATTENTION) return PUNA_OK;
-    const puna_cuda_cache cache = puna_cuda_cache_shape(graph, limits, op->attention.cache.group);
-    if (puna_cuda_attention_fits(queue, &cache, op->attention.heads)) return PUNA_OK;
-    return puna_fail(err, PUNA_ERR_UNSUPPORTED, "%d heads of size %d to each KV head are too many for this GPU",
-                     op->attention.heads / cache.kv_heads, cache.head_size);
+    if (op->kind == PUNA_OP_HEAD_MATMUL)
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "no CUDA kernel computes %s", puna_op_name(op->kind));
+    const int state_rows = op->kind == PUNA_OP_SCAN    ? op->scan.state_size
+                           : op->kind == PUNA_OP_DELTA ? op->delta.key_size
+                                                       : 0;
+    if (state_rows > PUNA_CUDA_MAX_STATE_ROWS)
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "CUDA keeps a state size of at most %d", PUNA_CUDA_MAX_STATE_ROWS);
+    const puna_cache_layer *layer = puna_op_cache_layer(op);
+    if (!layer || graph->groups[layer->group].state_floats) return PUNA_OK;
+    const puna_cuda_cache cache = puna_cuda_cache_shape(graph, limits, layer->group);
+    if (cache.page_bytes > PUNA_CUDA_PARTIAL_FLOATS * sizeof(float))
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "%d KV heads of size %d are too many for CUDA", cache.kv_heads,
+                         cache.head_size);
+    if (op->kind != PUNA_OP_INDEX) return PUNA_OK;
+    if (limits->context > PUNA_CUDA_PARTIAL_FLOATS)
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "CUDA indexes at most %d tokens", PUNA_CUDA_PARTIAL_FLOATS);
+    if (puna_cuda_index_fits(queue, op->index.heads, cache.head_size)) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_UNSUPPORTED, "%d index heads of size %d are too many for this GPU", op->index.heads,
+                     cache.head_size);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/chain.h"
 #include "backend/cuda/status.h"
 #include "backend/cuda/upload.h"
@@ -13,10 +14,18 @@ typedef struct {
     puna_cuda_part parts[PUNA_MAX_PARTS];
     int n_parts;
     puna_cuda_part down;
-    puna_cuda_table tokens, positions;
-    puna_norm q_norm, k_norm;
-    puna_rope rope;
-    puna_cuda_cache cache;
+    puna_cuda_table tokens, positions, segments;
+    puna_cuda_cache cache, second_cache;
+    union { /* the op's own arguments, with their vectors there too */
+        puna_rope_store_op rope_store;
+        const float *sinks;
+        puna_stream_weights_op stream_weights;
+        puna_compress_op compress;
+        puna_conv_op conv;
+        puna_scan_op scan;
+        puna_delta_op delta;
+        puna_route_op route;
+    };
 
     size_t first_load, n_loads;
     const puna_cuda_stage *stages;
@@ -50,8 +59,8 @@ typedef struct {
     puna_cuda_step_shape shape;
     const puna_token *tokens;
     const puna_position *positions;
-    const int32_t *last_visible, *slots[PUNA_MAX_CACHE_GROUPS], *outputs, *page_tables;
-    const puna_cuda_run *runs;
+    const int32_t *last_visible, *slots[PUNA_MAX_CACHE_GROUPS], *outputs;
+    puna_cuda_runs runs;
     const puna_cuda_pick *picks;
 
     uint8_t *pinned, *device;
@@ -117,13 +126,6 @@ static inline bool puna_cuda_gates_apart(const puna_op *op, const puna_cuda_op *
     return own->n_parts == 2 && (op->kind == PUNA_OP_EXPERTS || op->matmul.gated);
 }
 
-/* Whether only the next op reads the result of this ROPE_STORE, and attends to the same layer. */
-static inline bool puna_cuda_feeds_attention(const puna_cuda *cuda, size_t index) {
-    const puna_op *op = &cuda->plan->graph->ops[index];
-    return cuda->values[op->out].readers == 1 && (size_t)cuda->values[op->out].last_reader == index + 1 &&
-           op[1].kind == PUNA_OP_ATTENTION && cuda->ops[index + 1].cache.pages == cuda->ops[index].cache.pages;
-}
-
 /* memory.c */
 puna_footprint puna_cuda_footprint(const puna_device *device, const puna_plan *plan,
                                    const puna_program_options *options);
@@ -146,6 +148,9 @@ puna_status puna_cuda_check_op(const puna_cuda_queue *queue, const puna_graph *g
                                const puna_op *op, puna_error *err);
 puna_status puna_cuda_launch_ops(puna_cuda *cuda, size_t first_op, size_t n_ops, puna_error *err);
 
+/* Whether one kernel can do this ROPE_STORE and the attention after it, for single tokens. */
+bool puna_cuda_feeds_attention(const puna_cuda *cuda, size_t index);
+
 /* chain.c */
 size_t puna_cuda_chain_bytes(const puna_plan *plan);
 puna_status puna_cuda_describe_stages(puna_cuda *cuda, uint8_t *memory, puna_error *err);
@@ -158,7 +163,6 @@ void puna_cuda_forget_replays(puna_cuda *cuda);
 
 /* pages.c */
 puna_cuda_cache puna_cuda_cache_shape(const puna_graph *graph, const puna_limits *limits, int group);
-size_t puna_cuda_page_bytes(const puna_cuda_cache *cache);
 puna_status puna_cuda_copy_page(puna_program *program, int group, int32_t from, int32_t to, puna_error *err);
 puna_status puna_cuda_export_page(puna_program *program, puna_cache_layer layer, int32_t page, void *bytes,
                                   puna_error *err);

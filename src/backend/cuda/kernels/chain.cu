@@ -221,11 +221,9 @@ struct Guide {
 #pragma unroll 1
             for (int i = 0; i < 2 * (end - begin); i++) {
                 if (i && i % (2 * WARP) == 0) page_id = page_before_end(i / 2 + lane);
-                const int bytes =
-                    puna_cuda_side_bytes(op.cache.head_size, i % 2 ? op.cache.q8_values : op.cache.q8_keys);
-                fetch(op.cache.pages +
-                          puna_cuda_side_offset(&op.cache, from_lane(page_id, i / 2 % WARP), kv_head, i % 2),
-                      bytes, bytes, plan.in_flight);
+                const int bytes = op.cache.side_bytes[i % 2];
+                fetch(puna_cuda_side_at(&op.cache, from_lane(page_id, i / 2 % WARP), kv_head, i % 2), bytes, bytes,
+                      plan.in_flight);
             }
         }
         for (int head = gridDim.x - 1 - blockIdx.x; splits > 1 && head < op.heads; head += gridDim.x) {
@@ -347,8 +345,7 @@ bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *
         for (const puna_norm &norm : {stage->attention.q_norm, stage->attention.k_norm})
             if (norm.kind == PUNA_NORM_LAYER || norm.bias) return false;
         wider.work_bytes = max(wider.work_bytes, AttentionArea(cache.head_size).bytes());
-        wider.chunk_bytes =
-            max(wider.chunk_bytes, (int)puna_cuda_side_bytes(cache.head_size, cache.q8_keys && cache.q8_values));
+        wider.chunk_bytes = max(wider.chunk_bytes, max(cache.side_bytes[0], cache.side_bytes[1]));
     } else if (stage->kind != PUNA_CUDA_STAGE_NORM) {
         for (int i = 0; i < stage->product.n_parts; i++)
             wider.work_bytes =

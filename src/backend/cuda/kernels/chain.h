@@ -37,8 +37,9 @@ typedef struct {
     puna_rope rope; /* stages with the same `frequencies` have the same rotation */
     puna_cuda_cache cache;
     int heads, group, window;
-    float scale;
-    float *partials; /* the stage's own, unwritten before and after */
+    float scale, soft_cap;
+    const float *sinks; /* may be NULL */
+    float *partials;    /* the stage's own, unwritten before and after */
 } puna_cuda_attention_stage;
 
 typedef struct __attribute__((aligned(16))) {

@@ -93,7 +93,7 @@ DEVICE void prepare_heads(const Worker &worker, const Task &task, const Attentio
     if (side < 0 ? worker.warp >= task.heads : !task.has_newest) return sync_workers();
 
     const int index = side < 0 ? task.first_head + worker.warp : op.heads + side * op.cache.kv_heads + task.kv_head;
-    const bool q8 = side ? op.cache.q8_values : op.cache.q8_keys;
+    const bool q8 = puna_cuda_is_q8(&op.cache, side);
     ChunkCursor copy = worker.chunk;
     if (side == 1) copy.advance(worker.plan);
     Head head;
@@ -106,8 +106,8 @@ DEVICE void prepare_heads(const Worker &worker, const Task &task, const Attentio
     sync_workers();
     order_before_copies();
     if (task.newest_page_id >= 0)
-        head.store_in_slot(op.cache.pages + puna_cuda_side_offset(&op.cache, task.newest_page_id, task.kv_head, side),
-                           q8, size, slot, worker.lane);
+        head.store_in_slot(puna_cuda_side_at(&op.cache, task.newest_page_id, task.kv_head, side), q8, size, slot,
+                           worker.lane);
 }
 
 /* ---- Pages ---- */
@@ -117,7 +117,8 @@ DEVICE void attend_pages(Worker &worker, const Task &task, const AttentionArea &
     const puna_cuda_attention_stage &op = task.stage.attention;
     const int window = op.window ? op.window : INT32_MAX, pages = task.end_page - task.first_page;
     const int first_panel = task.first_panel, panels = task.panels;
-    const bool q8_keys = op.cache.q8_keys, q8_values = op.cache.q8_values;
+    const bool q8_keys = puna_cuda_is_q8(&op.cache, false), q8_values = puna_cuda_is_q8(&op.cache, true);
+    const float soft_cap = op.soft_cap;
     int last_visible = cache_index - (task.end_page - 1) * PUNA_PAGE_TOKENS - worker.warp % TEAM * WARP_SLOTS;
     uint8_t *own = work_area() + area.row(worker.warp * FEW_HEADS);
     HeadSums sums;
@@ -127,7 +128,7 @@ DEVICE void attend_pages(Worker &worker, const Task &task, const AttentionArea &
         const uint8_t *keys = worker.open_chunk();
         if (is_mine)
             sums.weigh(queries(), Slots(worker.warp % TEAM, area.panels, keys, q8_keys, own), area.panels,
-                       last_visible - window + 1, last_visible);
+                       last_visible - window + 1, last_visible, soft_cap);
         worker.close_chunk();
         const uint8_t *values = worker.open_chunk();
         if (is_mine) sums.add(Slots(worker.warp % TEAM, area.panels, values, q8_values, own), first_panel, panels);
@@ -184,7 +185,8 @@ DEVICE void finish_heads(const Task &task, const AttentionArea &area, int n_rows
             publish(row + col, combined.sum());
             if (col < 4) publish(row + area.row_floats - 4 + col, col ? combined.total : combined.highest);
         } else if (col < op.cache.head_size) {
-            put_result(task.stage, index * op.cache.head_size + col, __fdividef(combined.sum(), combined.total));
+            const float sink = op.sinks ? fast_exp2(sink_score(op.sinks[index]) - combined.highest) : 0;
+            put_result(task.stage, index * op.cache.head_size + col, __fdividef(combined.sum(), combined.total + sink));
         }
     }
 }
@@ -193,6 +195,7 @@ DEVICE void run_attention(Worker &worker, const Task &task) {
     const puna_cuda_attention_stage &op = task.stage.attention;
     const AttentionArea area(op.cache.head_size);
     const int cache_index = task.cache_index;
+    if (op.sinks && thread_id() == 0) prefetch_to_l2(op.sinks + (task.first_head & ~3), 16);
     hold_turns(worker, op.rope);
     prepare_heads(worker, task, area, cache_index);
     attend_pages(worker, task, area, cache_index);

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "backend/cuda/kernels/page.h"
+#include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/kernels/vendor.cuh"
 
 template <class T> __host__ __device__ constexpr T ceil_div(T n, T step) { return (n + step - 1) / step; }
@@ -73,6 +73,25 @@ template <int COUNT> DEVICE void block_sums(float (&values)[COUNT]) {
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < COUNT; i++) values[i] = lanes_sum(lane_id() < blockDim.x / WARP ? by_warp[i][lane_id()] : 0);
+}
+
+/* The sum of `value` over the threads before this one, and over all. */
+DEVICE int sum_before(int value, int *total) {
+    __shared__ int by_warp[WARP];
+    int through = value;
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const int earlier = from_lane(through, lane_id() - distance);
+        if (lane_id() >= distance) through += earlier;
+    }
+    __syncthreads();
+    if (lane_id() == WARP - 1) by_warp[threadIdx.x / WARP] = through;
+    __syncthreads();
+    *total = 0;
+    for (int warp = 0; warp < blockDim.x / WARP; warp++) {
+        if (warp == threadIdx.x / WARP) through += *total;
+        *total += by_warp[warp];
+    }
+    return through - value;
 }
 
 /* Orders like the value, with NaN lowest and -0 equal to +0. */
@@ -178,6 +197,9 @@ struct Activation {
         return (*this)(pair.x) * pair.y;
     }
 };
+
+DEVICE float softplus(float x) { return fmaxf(x, 0) + log1pf(expf(-fabsf(x))); }
+DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 /* ---- F16 ---- */
 

@@ -20,14 +20,14 @@ struct Plan {
 
 /* The block's query heads, then its key, then its value. */
 DEVICE float *fresh_head(const Args &args, const Plan &plan, int index) {
-    return (float *)(launch_shared + plan.fresh) + index * args.cache.head_size;
+    return (float *)(launch_shared + plan.fresh) + index * args.keys.cache.head_size;
 }
 
 DEVICE void make_fresh_heads(const Args &args, const Plan &plan, int token, int warp) {
-    const puna_cuda_rope_args &rope = args.rope;
-    const int size = args.cache.head_size, kv_heads = args.cache.kv_heads, queries = plan.heads_per_kv;
+    const puna_rope_store_op &rope = args.rope.op;
+    const int size = args.keys.cache.head_size, kv_heads = args.keys.cache.kv_heads, queries = plan.heads_per_kv;
     float2 *turns = (float2 *)(launch_shared + plan.turns);
-    find_turns(rope.rope, rope.positions[token], turns);
+    find_turns(rope.rope, args.rope.positions[token], turns);
     const float *gain = warp % 2 ? rope.q_norm.gain : rope.k_norm.gain;
     if (gain && lane_id() == 0) prefetch_to_l2(gain, size / 4 * 16);
     await_inputs();
@@ -45,7 +45,7 @@ DEVICE void make_fresh_heads(const Args &args, const Plan &plan, int token, int 
                       : past_queries < size ? key_col
                       : at < floats         ? key_col + (kv_heads - 1) * size
                                             : width;
-            if (!args.qkv_terms.count) pairs[i] = load_pair(rope.qkv + (size_t)token * width, cols[i], width);
+            if (!args.qkv_terms.count) pairs[i] = load_pair(args.rope.io.in + (size_t)token * width, cols[i], width);
         }
         if (args.qkv_terms.count) add_terms(args.qkv_terms, token, width, cols, pairs);
 #pragma unroll
@@ -53,7 +53,8 @@ DEVICE void make_fresh_heads(const Args &args, const Plan &plan, int token, int 
     }
     __syncthreads();
     for (int h = warp; h <= queries; h += WARPS) {
-        norm_head(fresh_head(args, plan, h), size, h < queries ? rope.q_norm : rope.k_norm);
+        norm_head<FEW_PANELS * PUNA_CUDA_PANEL_COLS>(fresh_head(args, plan, h), size,
+                                                     h < queries ? rope.q_norm : rope.k_norm);
         rotate_head(fresh_head(args, plan, h), rope.rope, turns);
     }
     __syncthreads();
@@ -64,11 +65,17 @@ DEVICE void store_queries(const Args &args, const Plan &plan, int warp, Queries 
         float2 pairs[FEW_PANELS];
 #pragma unroll
         for (int p = 0; p < FEW_PANELS; p++)
-            pairs[p] =
-                load_pair(fresh_head(args, plan, head), p * PUNA_CUDA_PANEL_COLS + 2 * lane_id(), args.cache.head_size);
+            pairs[p] = load_pair(fresh_head(args, plan, head), p * PUNA_CUDA_PANEL_COLS + 2 * lane_id(),
+                                 args.keys.cache.head_size);
         store_query(pairs, plan.panels, args.scale, head, queries);
     }
     __syncthreads();
+}
+
+DEVICE void store_head(uint8_t *side, bool q8, int slot, const float *head, int size) {
+#pragma unroll 1
+    for (int i = 2 * lane_id(); i < PUNA_ROUND_UP(size, PUNA_CUDA_PANEL_COLS); i += PUNA_CUDA_PANEL_COLS)
+        store_elements(side, q8, size, slot, i, i < size ? *(const float2 *)(head + i) : float2{});
 }
 
 /* ---- Pages ---- */
@@ -81,7 +88,7 @@ struct Stream {
     const int warp, turns;
     int lanes_page = 0;
 
-    DEVICE bool is_q8(int turn) const { return turn % 2 ? cache.q8_values : cache.q8_keys; }
+    DEVICE bool is_q8(int turn) const { return puna_cuda_is_q8(&cache, turn % 2); }
     DEVICE Gate &gate(int buffer) const { return ((Gate *)(launch_shared + plan.gates))[warp * MAX_BUFFERS + buffer]; }
     DEVICE uint8_t *copy_in(int buffer) const { return launch_shared + buffer * plan.buffer_bytes; }
 
@@ -89,8 +96,7 @@ struct Stream {
     DEVICE void fetch(int turn, int buffer) {
         if (turn >= turns) return;
         if (turn % (2 * WARP) == 0) lanes_page = page_ids[min(turn / 2 + lane_id(), turns / 2 - 1)];
-        const uint8_t *side =
-            cache.pages + puna_cuda_side_offset(&cache, from_lane(lanes_page, turn / 2 % WARP), blockIdx.x, turn % 2);
+        const uint8_t *side = puna_cuda_side_at(&cache, from_lane(lanes_page, turn / 2 % WARP), blockIdx.x, turn % 2);
         const auto copy = [&](int start, int row_bytes) {
 #pragma unroll
             for (int p = 0; p < FEW_PANELS && p < plan.panels; p++) {
@@ -99,7 +105,7 @@ struct Stream {
             }
         };
         copy(0, is_q8(turn) ? PUNA_CUDA_PANEL_COLS : PANEL_ROW_BYTES);
-        if (is_q8(turn)) copy(puna_cuda_scales_offset(cache.head_size), 2 * sizeof(half));
+        if (is_q8(turn)) copy(plan.panels * PUNA_CUDA_PAGE_PANEL, 2 * sizeof(half));
         gate(buffer).seal();
     }
 };
@@ -107,42 +113,46 @@ struct Stream {
 /* A thread takes a pair of columns at a time. */
 DEVICE void combine_warps(const Args &args, const Plan &plan, int token, const float *rows, int row_floats) {
     const int col = 2 * (threadIdx.x % (plan.panels * WARP));
-    if (col >= args.cache.head_size) return;
+    if (col >= args.keys.cache.head_size) return;
     for (int h = threadIdx.x / (plan.panels * WARP); h < plan.heads_per_kv; h += WARPS / plan.panels) {
         const auto at = [&](int warp, int index) {
             return *(const float2 *)(rows + (warp * FEW_HEADS + h) * row_floats + index);
         };
-        float highest = NO_SCORE, total = 0;
+        const int head = blockIdx.x * plan.heads_per_kv + h;
+        const bool has_sink = args.sinks && blockIdx.z == 0;
+        const float sink = has_sink ? sink_score(args.sinks[head]) : NO_SCORE;
+        float highest = sink;
         float2 sums = {};
 #pragma unroll
         for (int warp = 0; warp < WARPS; warp++) highest = fmaxf(highest, at(warp, row_floats - 4).x);
+        float total = has_sink ? fast_exp2(sink - highest) : 0;
 #pragma unroll
         for (int warp = 0; warp < WARPS; warp++) {
             const float2 softmax = at(warp, row_floats - 4), pair = at(warp, col);
             const float shrink = fast_exp2(softmax.x - highest);
             sums.x += shrink * pair.x, sums.y += shrink * pair.y, total += shrink * softmax.y;
         }
-        const int head = blockIdx.x * plan.heads_per_kv + h;
         if (gridDim.z == 1) {
             store_result(args, token, head, col, sums, __fdividef(1, total));
         } else {
             float2 *partial = partial_row(args, token, head, blockIdx.z, gridDim.z);
             partial[col / 2] = sums;
-            if (col == 0) partial[args.cache.head_size / 2] = {highest, total};
+            if (col == 0) partial[args.keys.cache.head_size / 2] = {highest, total};
         }
     }
 }
 
 __global__ void __launch_bounds__(THREADS, 4)
     decode_kernel(const __grid_constant__ Args args, const __grid_constant__ Plan plan) {
-    const int token = blockIdx.y, warp = warp_id(), size = args.cache.head_size;
-    const int cache_index = from_lane(args.runs[token].cache_index, 0), window = args.window ? args.window : INT32_MAX;
-    const PageRange pages(args, cache_index, cache_index);
+    const int token = blockIdx.y, warp = warp_id(), size = args.keys.cache.head_size;
+    const int cache_index = from_lane(args.runs.at[token].cache_index, 0),
+              window = args.keys.window ? args.keys.window : INT32_MAX;
+    const Split pages = split_pages(args, cache_index, cache_index);
     /* Counted from the warp's first slot of a page. The last page may have nothing for this warp. */
     int last_visible = cache_index - pages.first * PUNA_PAGE_TOKENS - warp * WARP_SLOTS;
     const int n_pages = min(pages.end - pages.first, (last_visible + PUNA_PAGE_TOKENS) / PUNA_PAGE_TOKENS);
-    Stream stream = {args.cache, plan, args.page_tables + args.runs[token].page_table[args.group] + pages.first, warp,
-                     2 * n_pages};
+    Stream stream = {args.keys.cache, plan,
+                     page_table_of(args.runs, args.runs.at[token], args.keys.group) + pages.first, warp, 2 * n_pages};
     if (lane_id() < plan.buffers) stream.gate(lane_id()).init(1);
     sync_warp();
 #pragma unroll 1
@@ -161,12 +171,14 @@ __global__ void __launch_bounds__(THREADS, 4)
         /* The page was fetched before its newest slot was known, so that goes both to the cache and to the copy. */
         if (last_visible < WARP_SLOTS) {
             const float *head = fresh_head(args, plan, plan.heads_per_kv + turn % 2);
+            uint8_t *stored = puna_cuda_side_at(&args.keys.cache, cache_slot / PUNA_PAGE_TOKENS, blockIdx.x, turn % 2);
             store_head(stream.copy_in(buffer), stream.is_q8(turn), cache_slot % PUNA_PAGE_TOKENS, head, size);
-            store_in_cache(args.cache, cache_slot, blockIdx.x, turn % 2, head);
+            store_head(stored, stream.is_q8(turn), cache_slot % PUNA_PAGE_TOKENS, head, size);
             sync_warp();
         }
         const Slots slots(warp, plan.panels, stream.copy_in(buffer), stream.is_q8(turn), widened);
-        if (turn % 2 == 0) sums.weigh(queries, slots, plan.panels, last_visible - window + 1, last_visible);
+        if (turn % 2 == 0)
+            sums.weigh(queries, slots, plan.panels, last_visible - window + 1, last_visible, args.soft_cap);
         if (turn % 2 == 1) sums.add(slots, 0, plan.panels), last_visible -= PUNA_PAGE_TOKENS;
         sync_warp();
         stream.fetch(turn + plan.buffers, buffer);
@@ -183,16 +195,16 @@ __global__ void __launch_bounds__(THREADS, 4)
 /* Where blocks are many, fewer buffers let more of them run at once. With keys and values of different types, warps
  * divide a buffer differently for each, so the count is even: a buffer then always holds the same one. */
 Plan make_plan(const puna_cuda_queue &queue, const Args &args, int blocks) {
-    const puna_cuda_cache &cache = args.cache;
+    const puna_cuda_cache &cache = args.keys.cache;
     Plan plan = {args.heads / cache.kv_heads, puna_cuda_head_panels(cache.head_size)};
-    plan.buffer_bytes = puna_cuda_side_bytes(cache.head_size, cache.q8_keys && cache.q8_values);
+    plan.buffer_bytes = max(cache.side_bytes[0], cache.side_bytes[1]);
     const int each = queue.shared_bytes / min(ceil_div(blocks, queue.processors), 4);
-    const bool q8 = cache.q8_keys || cache.q8_values;
-    for (plan.buffers = MAX_BUFFERS;; plan.buffers -= cache.q8_keys == cache.q8_values ? 1 : 2) {
+    const bool q8 = puna_cuda_is_q8(&cache, false) || puna_cuda_is_q8(&cache, true);
+    for (plan.buffers = MAX_BUFFERS;; plan.buffers -= cache.types[0] == cache.types[1] ? 1 : 2) {
         Layout layout = {128};
         layout.take(max(plan.buffers * plan.buffer_bytes,
                         WARPS * FEW_HEADS * puna_cuda_partial_floats(cache.head_size) * (int)sizeof(float)));
-        plan.widened = layout.take(q8 ? puna_cuda_side_bytes(cache.head_size, false) : 0);
+        plan.widened = layout.take(q8 ? puna_cuda_side_bytes(cache.head_size, PUNA_PAGE_TOKENS, PUNA_F16) : 0);
         plan.queries = layout.take(plan.panels * FEW_HEADS * PANEL_ROW_BYTES);
         plan.score_units = layout.take(FEW_HEADS * sizeof(float));
         plan.gates = layout.take(WARPS * MAX_BUFFERS * sizeof(Gate));
@@ -210,9 +222,9 @@ bool puna_cuda_decode_fits(const puna_cuda_cache *cache, int heads) {
 }
 
 void puna_cuda_decode(puna_cuda_queue *queue, const Args *args) {
-    const int splits = choose_splits(*queue, *args, args->tokens * args->cache.kv_heads);
-    const Plan plan = make_plan(*queue, *args, args->tokens * args->cache.kv_heads * splits);
-    launch(queue, decode_kernel, {dim3(args->cache.kv_heads, args->tokens, splits), THREADS, (size_t)plan.bytes}, *args,
-           plan);
+    const int splits = choose_page_splits(*queue, *args, args->runs.tokens * args->keys.cache.kv_heads);
+    const Plan plan = make_plan(*queue, *args, args->runs.tokens * args->keys.cache.kv_heads * splits);
+    launch(queue, decode_kernel,
+           {dim3(args->keys.cache.kv_heads, args->runs.tokens, splits), THREADS, (size_t)plan.bytes}, *args, plan);
     merge_splits(queue, *args, splits);
 }

@@ -48,7 +48,8 @@ struct Slots {
         address = shared_address(q8 ? own : stored + first * PANEL_ROW_BYTES);
         panel_bytes = (q8 ? WARP_SLOTS : PUNA_PAGE_TOKENS) * PANEL_ROW_BYTES;
         if (!q8) return;
-        constexpr int PIECES = WARP_SLOTS * 8;
+        constexpr int PIECES = WARP_SLOTS * ROW_PIECES;
+        const Side side = {(uint8_t *)stored, PUNA_Q8_0, panels * PUNA_PAGE_TOKENS};
         const unsigned lane = lane_id();
         sync_warp();
 #pragma unroll 1
@@ -56,7 +57,7 @@ struct Slots {
 #pragma unroll
             for (int i = 0; i < PIECES; i += WARP)
                 ((uint4 *)own)[p * PIECES + i + lane] =
-                    widen_piece(stored, panels, (p * PUNA_PAGE_TOKENS + first) * 8 + i + lane);
+                    side.widen_bytes((p * PUNA_PAGE_TOKENS + first) * ROW_PIECES + i + lane);
         }
         sync_warp();
     }
@@ -71,7 +72,7 @@ struct HeadSums {
     uint32_t weights[2];
 
     /* The visible slots are counted from the warp's first. */
-    DEVICE void weigh(Queries source, Slots keys, int panels, int first_visible, int last_visible) {
+    DEVICE void weigh(Queries source, Slots keys, int panels, int first_visible, int last_visible, float soft_cap) {
         const unsigned lane = lane_id();
         const uint32_t key_at = panel_offset(lane % 16, lane / 16 * 8), query_at = panel_offset(lane % 8, lane / 8 * 8);
         Sums parts[2] = {};
@@ -92,10 +93,14 @@ struct HeadSums {
         }
         float scores[4];
 #pragma unroll
+        for (int i = 0; i < 4; i++)
+            scores[i] = (parts[0][i] + parts[1][i]) * source.score_units[2 * (lane % 4) + i % 2];
+        if (soft_cap > 0)
+            for (float &score : scores) score = capped(score, soft_cap);
+#pragma unroll
         for (int i = 0; i < 4; i++) {
             const int slot = lane / 4 + i / 2 * 8;
-            const float score = (parts[0][i] + parts[1][i]) * source.score_units[2 * (lane % 4) + i % 2];
-            scores[i] = slot < first_visible || slot > last_visible ? -INFINITY : score;
+            if (slot < first_visible || slot > last_visible) scores[i] = -INFINITY;
         }
 #pragma unroll
         for (int h = 0; h < 2; h++) {

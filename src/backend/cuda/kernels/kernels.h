@@ -22,7 +22,29 @@ typedef struct {
 /* Fails if the module holds no code that the current device can run. */
 cudaError_t puna_cuda_queue_describe(puna_cuda_queue *queue);
 
-enum { PUNA_CUDA_MAX_HEAD_SIZE = 256 };
+#ifdef __CUDACC__
+#define PUNA_CUDA_INLINE __host__ __device__ inline
+#else
+#define PUNA_CUDA_INLINE static inline
+#endif
+
+typedef struct {
+    int32_t first_token, n_tokens, cache_index;
+    int32_t page_table[PUNA_MAX_CACHE_GROUPS]; /* offsets into the batch's `page_tables` */
+} puna_cuda_run;
+
+typedef struct {
+    const puna_cuda_run *at;
+    int count, tokens;
+    const int32_t *page_tables;
+} puna_cuda_runs;
+
+/* An op's values. `second` and `residual` may be NULL. */
+typedef struct {
+    const float *in, *second, *residual;
+    float *out;
+    int rows, in_width, second_width, out_width;
+} puna_cuda_operands;
 
 /* ---- Weights ---- */
 
@@ -72,6 +94,11 @@ typedef struct {
     int slots; /* a multiple of 8 */
 } puna_cuda_panels;
 
+enum { PUNA_CUDA_PANEL_COLS = 64 };
+
+/* A panel's row is eight pieces of eight elements, permuted so that eight rows spread over all memory banks. */
+PUNA_CUDA_INLINE int puna_cuda_swizzle(int row, int col) { return col ^ (row & 7) << 3; }
+
 /* Rows that have yet to be added up: the splits of a product, or the results of each token's experts. The kernel that
  * wants the rows does that, which saves a kernel. */
 typedef struct {
@@ -95,18 +122,19 @@ typedef struct {
 } puna_cuda_table;
 
 typedef struct {
-    puna_cuda_table tokens, positions;
+    puna_cuda_table tokens, positions, segments;
     const puna_token *token_ids;
     const puna_position *token_positions;
     const float *embeddings;
     float *out;
     int rows, width;
+    float scale;
 } puna_cuda_embed_args;
 
 void puna_cuda_embed(puna_cuda_queue *queue, const puna_cuda_embed_args *args);
 void puna_cuda_select_rows(puna_cuda_queue *queue, const float *in, const int32_t *chosen, int rows, int width,
                            float *out);
-void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, float *out);
+void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, const float *residual, float *out);
 /* As in puna_matmul_op. */
 typedef struct {
     puna_activation act;
@@ -176,14 +204,14 @@ void puna_cuda_gemm(puna_cuda_queue *queue, const puna_cuda_gemm_args *args, pun
 
 /* ---- Experts ---- */
 
-typedef struct {
-    const float *logits;
-    int tokens, experts, used;
-    bool normalize;
-    float *routes;
-} puna_cuda_route_args;
+/* Whether experts are chosen by their logits alone, and weighed by nothing but a softmax. */
+static inline bool puna_cuda_routes_plainly(const puna_route_op *op) {
+    return op->scoring == PUNA_SCORE_SOFTMAX && !op->selection_bias && op->groups <= 1 &&
+           puna_scale_of(op->scale) == 1 && !op->expert_scales;
+}
 
-void puna_cuda_route(puna_cuda_queue *queue, const puna_cuda_route_args *args);
+/* `in` holds the router's outputs, with their bias. */
+void puna_cuda_route(puna_cuda_queue *queue, const puna_cuda_operands *io, const puna_route_op *op);
 
 /* Gives each choice of an expert a slot, such that an expert's slots are consecutive. Spans left over are empty. */
 typedef struct {
@@ -200,57 +228,6 @@ static inline size_t puna_cuda_expert_slots(int choices, int experts) {
 }
 
 void puna_cuda_group_by_expert(puna_cuda_queue *queue, const puna_cuda_grouping *grouping);
-
-/* ---- Attention ---- */
-
-/* One layer's pages. page.h has the inside of a page. */
-typedef struct {
-    uint8_t *pages;
-    int kv_heads, head_size;
-    bool q8_keys, q8_values;
-} puna_cuda_cache;
-
-typedef struct {
-    int32_t first_token, n_tokens, cache_index;
-    int32_t page_table[PUNA_MAX_CACHE_GROUPS]; /* offsets into the batch's `page_tables` */
-} puna_cuda_run;
-
-typedef struct {
-    const float *qkv;
-    float *q;
-    int tokens, heads;
-    puna_norm q_norm, k_norm;
-    puna_rope rope;
-    const puna_position *positions;
-    const int32_t *slots; /* per token: page * PUNA_PAGE_TOKENS + slot */
-    puna_cuda_cache cache;
-} puna_cuda_rope_args;
-
-void puna_cuda_rope_store(puna_cuda_queue *queue, const puna_cuda_rope_args *args);
-
-typedef struct {
-    const float *q;
-    puna_cuda_rope_args rope;  /* for puna_cuda_decode, in place of `q` */
-    puna_cuda_terms qkv_terms; /* if there are any, they take the place of `rope.qkv` */
-    float *out;
-    puna_cuda_panels out_panels; /* if set, takes the place of `out`: for whole tiles only */
-    int tokens, heads;
-    float scale;
-    puna_cuda_cache cache;
-    int group, window;
-    const puna_cuda_run *runs;
-    int n_runs;
-    const int32_t *page_tables, *last_visible;
-    int most_pages; /* no run has more */
-    float *partials;
-} puna_cuda_attention_args;
-
-bool puna_cuda_attention_fits(const puna_cuda_queue *queue, const puna_cuda_cache *cache, int heads);
-void puna_cuda_attention(puna_cuda_queue *queue, const puna_cuda_attention_args *args);
-
-/* Where every run is one token: attention, and the step before it as well. */
-bool puna_cuda_decode_fits(const puna_cuda_cache *cache, int heads);
-void puna_cuda_decode(puna_cuda_queue *queue, const puna_cuda_attention_args *args);
 
 /* ---- Candidates ---- */
 

@@ -169,9 +169,13 @@ __global__ void embed_kernel(const __grid_constant__ puna_cuda_embed_args args) 
     if (g * GROUP < args.width) {
         if (token < 0) add_floats(args.embeddings + (size_t)(-1 - token) * args.width, g, args.width, sums);
 #pragma unroll 1
-        for (int is_position = token < 0; is_position < 2; is_position++)
-            add_from_table(is_position ? args.positions : args.tokens,
-                           is_position ? args.token_positions[index].axis[0] : token, g, args.width, sums);
+        for (int table = token < 0; table < 3; table++) {
+            add_from_table(table == 0   ? args.tokens
+                           : table == 1 ? args.positions
+                                        : args.segments,
+                           table ? args.token_positions[index].axis[table - 1] : token, g, args.width, sums);
+            if (table == 0) EACH_WEIGHT sums[i] *= args.scale;
+        }
     }
     EACH_WEIGHT groups[lane_id()][i] = sums[i];
     sync_warp();

@@ -1,28 +1,28 @@
 /* What the kernels around the cache share. A warp norms, rotates or stores a head, from floats in shared memory. */
 #pragma once
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/sides.cuh"
 
-/* The cosine and the sine. */
-DEVICE float2 turn_of(const puna_rope &rope, const puna_position &position, int pair) {
+/* The cosine and the sine, for `lag` positions earlier. */
+DEVICE float2 turn_of(const puna_rope &rope, const puna_position &position, int pair, int lag = 0) {
     float sine, cosine;
-    sincosf((float)position.axis[rope.axes ? rope.axes[pair] : 0] * rope.frequencies[pair], &sine, &cosine);
+    sincosf((float)(position.axis[rope.axes ? rope.axes[pair] : 0] - lag) * rope.frequencies[pair], &sine, &cosine);
     return {cosine * rope.magnitude, sine * rope.magnitude};
 }
 
 /* By the whole block, before a barrier. */
-DEVICE void find_turns(const puna_rope &rope, const puna_position &position, float2 *turns) {
-    for (int i = threadIdx.x; i < rope.pairs; i += blockDim.x) turns[i] = turn_of(rope, position, i);
+DEVICE void find_turns(const puna_rope &rope, const puna_position &position, float2 *turns, int lag = 0) {
+    for (int i = threadIdx.x; i < rope.pairs; i += blockDim.x) turns[i] = turn_of(rope, position, i, lag);
 }
 
-DEVICE void norm_head(float *head, int size, const puna_norm &norm) {
+template <int MOST> DEVICE void norm_head(float *head, int size, const puna_norm &norm) {
     if (norm.kind == PUNA_NORM_NONE) return;
     float mean = 0, squares = 0;
     if (norm.kind == PUNA_NORM_LAYER) {
         for (int i = lane_id(); i < size; i += WARP) mean += head[i];
         mean = lanes_sum(mean) / size;
     }
-    constexpr int PER_LANE = PUNA_CUDA_MAX_HEAD_SIZE / WARP;
+    constexpr int PER_LANE = MOST / WARP;
     float gained[PER_LANE];
 #pragma unroll
     for (int j = 0; j < PER_LANE; j++) {
@@ -49,43 +49,13 @@ DEVICE void rotate_head(float *head, const puna_rope &rope, const float2 *turns)
     sync_warp();
 }
 
-/* By a warp, for one panel of a slot: each lane has elements `i` and the next. `side` is one head's keys or values. */
-DEVICE void store_elements(uint8_t *side, bool q8, int size, int slot, int i, float2 pair) {
-    constexpr float LARGEST_Q8 = 127 * 512;
-    const unsigned index = puna_cuda_element_index(slot, i);
-    if (!q8)
-        return void(((uint32_t *)side)[index / 2] =
-                        pack_halves(clamp_to(pair.x, LARGEST_HALF), clamp_to(pair.y, LARGEST_HALF)));
-    const float a = clamp_to(pair.x, LARGEST_Q8), b = clamp_to(pair.y, LARGEST_Q8);
-    const float peak = lanes_max<WARP / 2>(fmaxf(fabsf(a), fabsf(b)));
-    half scale = peak / 127;
-    if ((float)scale * 127.49f < peak) scale = __float2half_ru(peak / 127); /* a subnormal, rounded far down */
-    const float inverse = (float)scale ? 1 / (float)scale : 0;
-    ((char2 *)side)[index / 2] = {(signed char)rintf(a * inverse), (signed char)rintf(b * inverse)};
-    ((half *)(side + puna_cuda_scales_offset(size)))[puna_cuda_scale_index(slot, i)] = scale;
-}
-
-DEVICE void store_head(uint8_t *side, bool q8, int slot, const float *head, int size) {
-#pragma unroll 1
-    for (int i = 2 * lane_id(); i < PUNA_ROUND_UP(size, PUNA_CUDA_PANEL_COLS); i += PUNA_CUDA_PANEL_COLS)
-        store_elements(side, q8, size, slot, i, i < size ? *(const float2 *)(head + i) : float2{});
-}
-
-DEVICE void store_in_cache(const puna_cuda_cache &cache, int slot, int kv_head, bool values, const float *head) {
-    store_head(cache.pages + puna_cuda_side_offset(&cache, slot / PUNA_PAGE_TOKENS, kv_head, values),
-               values ? cache.q8_values : cache.q8_keys, slot % PUNA_PAGE_TOKENS, head, cache.head_size);
-}
-
-/* Eight of the Q8_0 elements of `side` as F16. Pieces are numbered as they lie there. */
-DEVICE uint4 widen_piece(const uint8_t *side, int panels, int piece) {
-    const half *scales = (const half *)(side + panels * PUNA_CUDA_PAGE_PANEL);
-    const int row = piece / 8;
-    const half2 scale = __half2half2(scales[row * 2 + puna_cuda_swizzle(row, piece % 8 * 8) / 32]);
-    const uint2 q = ((const uint2 *)side)[piece];
-    const auto pair = [&](uint32_t bytes, int which) {
-        return as_bits(__hmul2(bytes_as_halves(bytes ^ 0x80808080, which, 128), scale));
-    };
-    return {pair(q.x, 0), pair(q.x, 1), pair(q.y, 0), pair(q.y, 1)};
+/* By a warp, for one panel of a slot: each lane has elements `i` and the next. `bytes` are one head's keys or values,
+ * in F16 or Q8_0. */
+DEVICE void store_elements(uint8_t *bytes, bool q8, int size, int slot, int i, float2 pair) {
+    const Side side = {bytes, q8 ? PUNA_Q8_0 : PUNA_F16, puna_cuda_head_panels(size) * PUNA_PAGE_TOKENS};
+    const int row = (unsigned)i / PUNA_CUDA_PANEL_COLS * PUNA_PAGE_TOKENS + slot,
+              col = (unsigned)i % PUNA_CUDA_PANEL_COLS;
+    q8 ? side.store_bytes(row, col, pair) : side.store_halves(row, col, pair);
 }
 
 /* Scores are in powers of two. This is the highest before any is seen: finite, so that differences of it are too. */
@@ -93,3 +63,10 @@ constexpr float NO_SCORE = -3e38f;
 
 /* What a product of 1 stands for, where the query has this unit and carries the scale's sign. */
 DEVICE float score_unit_for(float unit, float scale) { return fmaxf(unit * fabsf(scale) * (float)M_LOG2E, 1e-37f); }
+
+DEVICE float sink_score(float sink) { return fmaxf(sink * (float)M_LOG2E, NO_SCORE); }
+
+DEVICE float capped(float score, float soft_cap) {
+    const float most = soft_cap * (float)M_LOG2E;
+    return most - __fdividef(2 * most, 1 + fast_exp2(score * __fdividef(2, soft_cap)));
+}

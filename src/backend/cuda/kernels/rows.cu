@@ -121,11 +121,18 @@ struct Row {
     }
 };
 
-__global__ void __launch_bounds__(THREADS) norm_kernel(const __grid_constant__ puna_cuda_rows in, float *out) {
+__global__ void __launch_bounds__(THREADS)
+    norm_kernel(const __grid_constant__ puna_cuda_rows in, const float *residual, float *out) {
     Row row(in);
     row.load();
     row.measure();
-    row.each_normed([&](int place, Piece x) { x.store(out + (size_t)blockIdx.x * in.width, place, in.width); });
+    const size_t start = (size_t)blockIdx.x * in.width;
+    row.each_normed([&](int place, Piece x) {
+        Piece before = Piece::load(residual ? residual + start : nullptr, place, in.width);
+#pragma unroll
+        for (int i = 0; i < 8; i++) x[i] += before[i];
+        x.store(out + start, place, in.width);
+    });
 }
 
 __global__ void __launch_bounds__(THREADS, 2)
@@ -169,8 +176,8 @@ Grid block_per_row(const puna_cuda_rows &in) {
 
 } // namespace
 
-void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, float *out) {
-    launch(queue, norm_kernel, block_per_row(*in), *in, out);
+void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, const float *residual, float *out) {
+    launch(queue, norm_kernel, block_per_row(*in), *in, residual, out);
 }
 
 void puna_cuda_fill_panels(puna_cuda_queue *queue, const puna_cuda_rows *in, const int32_t *slots, int copies,

@@ -4,7 +4,7 @@
  * of each eight columns of sums, 2t and 2t + 1. */
 #pragma once
 
-#include "backend/cuda/kernels/page.h"
+#include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/kernels/vendor.cuh"
 
 /* Row g's first pair, row g + 8's first pair, then their second pairs. */

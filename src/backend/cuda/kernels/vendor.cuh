@@ -115,6 +115,21 @@ DEVICE void prefetch_to_l2(const void *from, uint32_t bytes) {
 #endif
 }
 
+/* Starts to copy 16 bytes to shared memory. `await_pieces` waits for all that this thread has started. */
+DEVICE void copy_piece(void *to, const void *from) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+#else
+    *(uint4 *)to = *(const uint4 *)from;
+#endif
+}
+
+DEVICE void await_pieces() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
 /* These two pass words between the running blocks of a kernel, in no particular order. */
 DEVICE void store_for_all(uint32_t *to, uint32_t word) {
     asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(word));
