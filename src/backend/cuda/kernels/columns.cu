@@ -54,6 +54,8 @@ __global__ void elementwise_kernel(Operands io, puna_elementwise_op op) {
 /* A line of the block's threads, a warp or else all of them, takes a group. */
 __global__ void norm_groups_kernel(Operands io, puna_norm_op op, puna_norm norm) {
     admit_next();
+    if (blockIdx.x + blockIdx.y + threadIdx.x + threadIdx.y == 0 && op.count >= 4)
+        prefetch_to_l2(norm.gain, op.count / 4 * 16);
     await_inputs();
     const Rows rows(io);
     const int thread = (blockIdx.y * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;

@@ -89,9 +89,9 @@ struct Mixer {
 
 /* A column is spread over LANES lanes. A lane has 16 of its rows, in fours, and the same rows of the next column. */
 template <Rule RULE, int LANES> struct Mixing {
-    static constexpr int FOURS = 4, ROWS = 4 * FOURS * LANES, COLS = 2 * THREADS / LANES;
-    static constexpr int CHUNK = 2048 / ROWS, WARP_TOKENS = CHUNK / WARPS, PER_LANE = ROWS / WARP;
     static constexpr bool BY_ELEMENT = RULE == DELTA_BY_ELEMENT;
+    static constexpr int FOURS = 4, ROWS = 4 * FOURS * LANES, COLS = 2 * THREADS / LANES;
+    static constexpr int CHUNK = (BY_ELEMENT ? 1024 : 2048) / ROWS, WARP_TOKENS = CHUNK / WARPS, PER_LANE = ROWS / WARP;
 
     /* One token's share of shared memory. */
     struct alignas(16) Step {
@@ -109,6 +109,7 @@ template <Rule RULE, int LANES> struct Mixing {
     const puna_cuda_run &run;
     const int head, first_col, lane;
     float state[4 * FOURS][2];
+    float rate, skip, decay_bias[BY_ELEMENT ? PER_LANE : 1];
 
     DEVICE int own_part() const { return lane / (WARP / LANES); }
     DEVICE int own_col() const { return 2 * (threadIdx.x / WARP * (WARP / LANES) + lane % (WARP / LANES)); }
@@ -149,8 +150,8 @@ template <Rule RULE, int LANES> struct Mixing {
         for (int i = 0; i < PER_LANE; i++) {
             to.q[i * WARP + lane] = from.q[i] * q_scale, to.k[i * WARP + lane] = from.k[i] * k_scale;
             if (!BY_ELEMENT && i > 0) continue;
-            step = fmaxf(softplus(from.decays[i] + __ldg(m.decay_bias + decay_index(i))), m.least_step);
-            const float decay = expf(step * __ldg(m.rates + head));
+            step = fmaxf(softplus(from.decays[i] + decay_bias[i]), m.least_step);
+            const float decay = expf(step * rate);
             if (BY_ELEMENT || lane == 0) to.decays[i * WARP + lane] = decay;
         }
         if (lane < COLS) to.v[lane] = from.v;
@@ -165,7 +166,7 @@ template <Rule RULE, int LANES> struct Mixing {
     }
 
     /* q' S is taken before the change and corrected, so that it need not wait for k' S. */
-    DEVICE float2 advance(const Step &step, float skip) {
+    DEVICE float2 advance(const Step &step) {
         float k[4 * FOURS], recalled[2] = {}, read[2] = {};
 #pragma unroll
         for (int f = 0; f < FOURS; f++) {
@@ -191,12 +192,39 @@ template <Rule RULE, int LANES> struct Mixing {
         return {read[0], read[1]};
     }
 
-    /* The next chunk of tokens is fetched while this one is worked through. */
+    /* By four warps, for the tokens from `first` on. */
+    DEVICE void prepare_chunk(Step (&steps)[CHUNK], int first, int count) const {
+        const int warp = warp_id() % WARPS;
+        Fetched fetched[WARP_TOKENS];
+#pragma unroll
+        for (int i = 0; i < WARP_TOKENS; i++)
+            if (i * WARPS + warp < count) fetch(fetched[i], first + i * WARPS + warp);
+#pragma unroll
+        for (int i = 0; i < WARP_TOKENS; i++)
+            if (i * WARPS + warp < count) prepare(steps[i * WARPS + warp], fetched[i]);
+    }
+
+    DEVICE void advance_chunk(const Step (&steps)[CHUNK], int first, int count) {
+        const int col = first_col + own_col() + own_part();
+        const bool writes = own_part() < 2 && col < m.cols;
+        float *out = args.io.out + (size_t)first * args.io.out_width + head * m.cols + col;
+#pragma unroll 4
+        for (int i = 0; i < count; i++, out += args.io.out_width) {
+            const float2 result = advance(steps[i]);
+            if (writes) *out = own_part() ? result.y : result.x;
+        }
+    }
+
+    /* The first four warps hold the state, and the last four prepare the chunk ahead. For short runs they are the same.
+     */
     DEVICE void mix() {
-        __shared__ Step steps[CHUNK];
-        const int warp = warp_id(), first_token = run.first_token, n_tokens = run.n_tokens;
-        const float skip = RULE == SCAN ? m.skip[head] : 0;
-        if (run.cache_index)
+        __shared__ Step steps[2][CHUNK];
+        const bool holds = warp_id() < WARPS, prepares = warp_id() >= blockDim.x / WARP - WARPS;
+        const int first_token = from_lane(run.first_token, 0), end_token = first_token + from_lane(run.n_tokens, 0);
+        rate = m.rates[head], skip = RULE == SCAN ? m.skip[head] : 0;
+#pragma unroll
+        for (int i = 0; i < (int)PUNA_COUNT(decay_bias); i++) decay_bias[i] = m.decay_bias[decay_index(i)];
+        if (holds && run.cache_index)
             each_row([&](float(&own)[2], const float *row, int col) {
                 const float2 pair = load_pair(row, col, m.cols);
                 own[0] = pair.x, own[1] = pair.y;
@@ -204,34 +232,20 @@ template <Rule RULE, int LANES> struct Mixing {
         await_inputs();
         admit_next();
 
-        Fetched fetched[WARP_TOKENS];
-        const auto each_own_token = [&](int first, auto visit) {
-#pragma unroll
-            for (int i = 0; i < WARP_TOKENS; i++)
-                if (first + i * WARPS + warp < n_tokens) visit(fetched[i], i * WARPS + warp);
-        };
-        const int col = first_col + own_col();
-        float *out = args.io.out + (size_t)first_token * args.io.out_width + head * m.cols + col;
-        const bool writes[2] = {own_part() == 0 && col < m.cols, own_part() == 0 && col + 1 < m.cols};
-        for (int first = -CHUNK; first < n_tokens; first += CHUNK) {
-            const int next = first + CHUNK, count = first < 0 ? 0 : min(CHUNK, n_tokens - first);
-            each_own_token(next, [&](Fetched &own, int i) { fetch(own, first_token + next + i); });
-#pragma unroll 2
-            for (int i = 0; i < count; i++, out += args.io.out_width) {
-                const float2 result = advance(steps[i], skip);
-                if (writes[0]) out[0] = result.x;
-                if (writes[1]) out[1] = result.y;
-            }
-            __syncthreads();
-            each_own_token(next, [&](const Fetched &own, int i) { prepare(steps[i], own); });
+        for (int first = first_token - CHUNK, buffer = 0; first < end_token; first += CHUNK, buffer ^= 1) {
+            if (prepares) prepare_chunk(steps[buffer ^ 1], first + CHUNK, end_token - first - CHUNK);
+            if (holds && first >= first_token) advance_chunk(steps[buffer], first, min(CHUNK, end_token - first));
             __syncthreads();
         }
-        each_row([&](const float(&own)[2], float *row, int col) { store_pair(row, col, m.cols, {own[0], own[1]}); });
+        if (holds)
+            each_row([&](const float(&own)[2], float *row, int col) {
+                store_pair(row, col, m.cols, {own[0], own[1]});
+            });
     }
 };
 
 template <Rule RULE, int LANES>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(2 * THREADS)
     mixer_kernel(const __grid_constant__ Args args, const __grid_constant__ Mixer mixer) {
     using Own = Mixing<RULE, LANES>;
     Own{args, mixer, args.runs.at[blockIdx.z], (int)blockIdx.y, (int)blockIdx.x * Own::COLS, (int)threadIdx.x % WARP,
@@ -246,7 +260,8 @@ template <Rule RULE> void launch_mixer(puna_cuda_queue *queue, const Args &args,
     const bool is_small = mixer.rows <= Small::ROWS;
     const dim3 blocks(ceil_div(mixer.cols, is_small ? Small::COLS : Large::COLS), args.io.out_width / mixer.cols,
                       args.runs.count);
-    launch(queue, is_small ? mixer_kernel<RULE, 8> : mixer_kernel<RULE, 16>, {blocks, THREADS}, args, mixer);
+    const dim3 threads(args.runs.tokens > Small::CHUNK + args.runs.count ? 2 * THREADS : THREADS);
+    launch(queue, is_small ? mixer_kernel<RULE, 8> : mixer_kernel<RULE, 16>, {blocks, threads}, args, mixer);
 }
 
 /* ---- COMPRESS ---- */

@@ -5,6 +5,8 @@ namespace {
 
 constexpr int THREADS = 512;
 
+DEVICE float rounded_up_to_power_of_two(float x) { return __uint_as_float(__float_as_uint(x) + 0x7fffff & 0x7f800000); }
+
 /* What a thread takes at a time: the four pairs of columns that are eight consecutive places of a panel. */
 struct Piece {
     float2 pairs[4];
@@ -111,7 +113,9 @@ struct Row {
         __shared__ int slot_of[WARP];
         if (threadIdx.x < WARP) slot_of[threadIdx.x] = lanes_slot;
         measure();
-        const float unit = unit_for(length), inverse = 1 / unit;
+        /* Without a norm, elements may fit F16 exactly, and a power of two keeps them so. */
+        const float least = unit_for(length);
+        const float unit = norm.kind == PUNA_NORM_NONE ? rounded_up_to_power_of_two(least) : least, inverse = 1 / unit;
         each_normed([&](int place, Piece x) {
             const auto pair = [&](int i) { return pack_halves(x.pairs[i].x * inverse, x.pairs[i].y * inverse); };
             const uint4 halves = {pair(0), pair(1), pair(2), pair(3)};
