@@ -15,7 +15,7 @@ puna_value puna_embed(puna_builder *b, puna_embed_op embed) {
 puna_value puna_matmul(puna_builder *b, puna_value in, puna_norm norm, puna_matmul_op op, puna_value residual) {
     if (!puna_builder_ok(b)) return 0;
     size_t width = 0;
-    for (int i = 0; i < (op.gated ? 1 : op.n_parts); i++) width += op.parts[i].weight->rows;
+    for (int i = 0; i < (op.gated ? 1 : op.n_parts) && op.parts[i].weight; i++) width += op.parts[i].weight->rows;
     return puna_emit(b, (puna_op){.kind = PUNA_OP_MATMUL, .in = in, .residual = residual, .norm = norm, .matmul = op},
                      width);
 }
