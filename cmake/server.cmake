@@ -16,7 +16,7 @@ set(link_folder ${CMAKE_INSTALL_LIBEXECDIR}/puna)
 file(RELATIVE_PATH to_program ${CMAKE_INSTALL_FULL_LIBEXECDIR}/puna ${CMAKE_INSTALL_FULL_BINDIR}/puna)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/llama ${PROJECT_BINARY_DIR}/generated/links)
 foreach(name llama llama-server llama-cli llama-completion llama-bench llama-batched-bench llama-tokenize llama-fit-params
-             llama-quantize llama-imatrix llama-perplexity llama-gguf-split)
+             llama-quantize llama-imatrix llama-perplexity llama-gguf-split llama-embedding)
   file(CREATE_LINK ../puna ${PROJECT_BINARY_DIR}/llama/${name} SYMBOLIC)
   file(CREATE_LINK ${to_program} ${PROJECT_BINARY_DIR}/generated/links/${name} SYMBOLIC)
   install(FILES ${PROJECT_BINARY_DIR}/generated/links/${name} DESTINATION ${link_folder})

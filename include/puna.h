@@ -59,14 +59,15 @@ typedef struct puna_model puna_model;
 
 typedef struct {
     size_t size;
-    const char *quant;         /* "f16", "q4_0"...; NULL keeps a GGUF's types, and is q8_0 for safetensors */
+    const char *quant; /* "f16", "q4_0"...; NULL keeps a GGUF's types, and is q8_0 for safetensors (f16 for encoders) */
     const char *chat_template; /* Jinja source that replaces the model's, or NULL */
     puna_reporter reporter;    /* also used by the model's engines */
+    /* "none", "mean", "cls", "last", "rank", or "auto" for the model's own: its requests then end in an embedding, and
+     * generate nothing. NULL is "auto" for a model that was made to embed or rank. */
+    const char *pooling;
 } puna_model_options;
 #define PUNA_MODEL_OPTIONS_INIT \
-    { \
-        sizeof(puna_model_options), NULL, NULL, { NULL, NULL, NULL } \
-    }
+    { sizeof(puna_model_options), NULL, NULL, {NULL, NULL, NULL}, NULL }
 
 /* `path` is a GGUF file (any shard of a split one) or a Hugging Face folder. `options` may be NULL. */
 PUNA_API puna_status puna_model_load(const char *path, const puna_model_options *options, puna_model **out,
@@ -220,6 +221,10 @@ typedef struct {
     float logprob;
     const puna_logprob *top_logprobs; /* the likeliest first */
     size_t n_top_logprobs;
+    /* END with PUNA_END_STOP, if the model embeds: a vector that is not normalised, one for each token if nothing is
+     * pooled, or a score for each label */
+    const float *embedding;
+    size_t embedding_length;
 } puna_event;
 
 /* Runs the engine until any request has an event, and returns it; NULL when no request is left.

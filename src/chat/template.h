@@ -28,6 +28,8 @@ struct puna_prompt {
     puna_tokens tokens;
     int32_t *boundaries; /* rising token indices at which messages start, for cache checkpoints */
     size_t n_boundaries;
+    size_t second_text;    /* the token at which the second of a pair starts, or zero */
+    size_t closing_tokens; /* that follow the last text of an input to embed */
 };
 void puna_prompt_clear(puna_prompt *prompt);
 

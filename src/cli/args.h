@@ -20,6 +20,7 @@ typedef struct {
     /* `bench` varies these, the first most slowly. */
     puna_source_arg model;
     const char *quant;
+    puna_int_arg embeddings;
     puna_int_arg fit_target, gpu_layers, cpu_expert_layers;
     const char *device, *tensor_overrides;
     puna_int_arg batch, ubatch;
@@ -106,6 +107,12 @@ typedef struct {
         bool page, slots, metrics, cache_prompt, prefill, suffix_first;
         const char *page_folder;
     } serve;
+
+    struct {
+        bool ranks;
+        const char *pooling, *format, *separator, *pair_separator;
+        puna_int_arg norm;
+    } embed;
 
     puna_tool_args tool;
 

@@ -17,6 +17,7 @@ typedef struct {
     puna_model *model;
     char *model_path;
     const char *model_name, *model_quant; /* the flags' values that it was loaded with */
+    int32_t model_embeds;
 } bench;
 
 static puna_status add_test(bench *b, int32_t depth, int32_t prompt, int32_t generated, puna_error *err) {
@@ -76,16 +77,21 @@ static void drop_model(bench *b) {
 }
 
 static puna_status run_tests(bench *b, const puna_args *args, puna_error *err) {
-    if (!b->model || b->model_name != args->model.text || b->model_quant != args->quant) {
+    if (!b->model || b->model_name != args->model.text || b->model_quant != args->quant ||
+        b->model_embeds != args->embeddings.value) {
         drop_model(b);
         PUNA_TRY(puna_load_model(args, &b->model, &b->model_path, err));
         b->model_name = args->model.text;
         b->model_quant = args->quant;
+        b->model_embeds = args->embeddings.value;
     }
     puna_engine *engine;
     PUNA_TRY(puna_load_engine(args, b->model, b->context, 1, &engine, err));
     puna_status status = PUNA_OK;
-    for (size_t i = 0; i < b->n_tests && status == PUNA_OK; i++) status = run_test(b, args, engine, b->tests[i], err);
+    for (size_t i = 0; i < b->n_tests && status == PUNA_OK; i++) {
+        const bool is_unasked = b->tests[i].generated && !args->bench.generated.count && !args->bench.pairs.count;
+        if (b->model->network->is_causal || !is_unasked) status = run_test(b, args, engine, b->tests[i], err);
+    }
     puna_engine_free(engine);
     return status;
 }

@@ -51,7 +51,9 @@ static void put_identity(record *r, const puna_bench_result *result) {
 }
 
 /* Settings that Puna lacks have the value that describes what it does. */
-static void put_settings(record *r, const puna_args *args, const puna_engine_options *in_force) {
+static void put_settings(record *r, const puna_bench_result *result) {
+    const puna_args *args = result->args;
+    const puna_engine_options *in_force = puna_engine_settings(result->engine);
     put_int(r, "n_batch", args->batch.given ? args->batch.value : in_force->chunk_tokens);
     put_int(r, "n_ubatch", in_force->chunk_tokens);
     put_int(r, "n_threads", in_force->threads);
@@ -70,7 +72,7 @@ static void put_settings(record *r, const puna_args *args, const puna_engine_opt
     put_text(r, "tensor_split", "0.00");
     put_text(r, "tensor_buft_overrides", args->tensor_overrides ? args->tensor_overrides : "none");
     put_text(r, "load_mode", "auto");
-    put(r, "embeddings", json_false());
+    put(r, "embeddings", json_boolean(puna_network_embeds(result->model->network)));
     put_int(r, "no_op_offload", 0);
     put(r, "no_host", json_false());
     put_int(r, "fit_target", args->fit_target.value);
@@ -120,7 +122,7 @@ static void put_timings(record *r, const puna_bench_result *result) {
 json_t *puna_bench_record(const puna_bench_result *result) {
     record r = {.object = json_object()};
     put_identity(&r, result);
-    put_settings(&r, result->args, puna_engine_settings(result->engine));
+    put_settings(&r, result);
     put_test(&r, &result->workload);
     put_timings(&r, result);
     if (!r.failed) return r.object;

@@ -9,6 +9,8 @@ static const puna_command commands[] = {
      "-m model.gguf -p \"Why is the sky blue?\""},
     {"serve", PUNA_CMD_SERVE, puna_serve_main, NULL, "Serve a model over HTTP, with a web page, as llama-server does",
      "-m model.gguf --port 8080"},
+    {"embed", PUNA_CMD_EMBED, puna_embed_main, NULL, "Embed lines of text or score pairs, as llama-embedding does",
+     "-hf sentence-transformers/all-MiniLM-L6-v2 -f sentences.txt --embd-output-format json"},
     {"bench", PUNA_CMD_BENCH, puna_bench_main, NULL, "Time prompts and generation, as llama-bench does",
      "-m model.gguf -p 512 -n 128 -t 4,8"},
     {"batched-bench", PUNA_CMD_BATCHED_BENCH, puna_batched_bench_main, NULL,

@@ -22,6 +22,7 @@ enum {
     PUNA_CMD_INSPECT = 1 << 15,
     PUNA_CMD_PULL = 1 << 16,
     PUNA_CMD_CACHE = 1 << 17, /* list and rm */
+    PUNA_CMD_EMBED = 1 << 18,
     /* These check their own arguments, which come in a list, and read no variables. */
     PUNA_CMD_FILE_TOOLS =
         PUNA_CMD_CONVERT | PUNA_CMD_QUANTIZE | PUNA_CMD_SPLIT | PUNA_CMD_INSPECT | PUNA_CMD_PULL | PUNA_CMD_CACHE,
@@ -43,6 +44,7 @@ puna_status puna_command_named(const char *name, const puna_command **out, puna_
 
 puna_status puna_run_main(const puna_args *args, puna_error *err);
 puna_status puna_serve_main(const puna_args *args, puna_error *err);
+puna_status puna_embed_main(const puna_args *args, puna_error *err);
 puna_status puna_bench_main(const puna_args *args, puna_error *err);
 puna_status puna_batched_bench_main(const puna_args *args, puna_error *err);
 puna_status puna_tokenize_main(const puna_args *args, puna_error *err);

@@ -99,6 +99,10 @@ puna_status puna_conversation_open(puna_conversation *c, puna_error *err) {
     }
     PUNA_TRY(puna_steering_read_stops(c->args, &c->stops, &c->n_stops, err));
     PUNA_TRY(puna_load_model(c->args, &c->model, NULL, err));
+    if (puna_network_embeds(c->model->network))
+        return puna_fail(
+            err, PUNA_ERR_ARGUMENT,
+            "this model embeds or ranks text, and generates none; use it with 'puna embed' or 'puna serve'");
     PUNA_TRY(puna_steering_read(&c->steering, c->args, c->model, &c->request, err));
     /* GBNF describes the whole reply, reasoning included. */
     c->settings.skip_parsing |= puna_steering_has_gbnf(&c->steering);

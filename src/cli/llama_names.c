@@ -12,17 +12,12 @@ typedef struct {
 } program;
 
 static const program programs[] = {
-    {"server|serve", "serve", false, false},
-    {"cli|client", "run", true, false},
-    {"completion|complete", "run", true, true},
-    {"bench", "bench", false, false},
-    {"batched-bench", "batched-bench", false, false},
-    {"tokenize", "tokenize", false, false},
-    {"fit-params", "fit", false, false},
-    {"download|get", "pull", false, false},
-    {"quantize", "quantize", false, false},
-    {"imatrix", "imatrix", false, false},
-    {"perplexity", "perplexity", false, false},
+    {"server|serve", "serve", false, false},    {"cli|client", "run", true, false},
+    {"completion|complete", "run", true, true}, {"embedding", "embed", true, false},
+    {"bench", "bench", false, false},           {"batched-bench", "batched-bench", false, false},
+    {"tokenize", "tokenize", false, false},     {"fit-params", "fit", false, false},
+    {"download|get", "pull", false, false},     {"quantize", "quantize", false, false},
+    {"imatrix", "imatrix", false, false},       {"perplexity", "perplexity", false, false},
     {"gguf-split", "split", false, false},
 };
 

@@ -71,6 +71,11 @@ static void place_blame(const char *path, puna_model_options options, puna_error
     puna_error_advise(err, "the model loads as it is, so check --override-kv and the RoPE flags");
 }
 
+static const char *pooling_of(const puna_args *args) {
+    if (args->embed.ranks) return "rank";
+    return args->embed.pooling ? args->embed.pooling : args->embeddings.value ? "auto" : NULL;
+}
+
 puna_status puna_load_model(const puna_args *args, puna_model **out, char **path, puna_error *err) {
     *out = NULL;
     puna_buf chat_template = {0};
@@ -84,6 +89,7 @@ puna_status puna_load_model(const puna_args *args, puna_model **out, char **path
         options.quant = args->quant ? args->quant : found.quant;
         options.chat_template = chat_template.data;
         options.reporter = args->console->reporter;
+        options.pooling = pooling_of(args);
         status = puna_model_load_with(found.path, &options, overrides, out, err);
         if (status == PUNA_ERR_FORMAT && overrides.count) place_blame(found.path, options, err);
     }

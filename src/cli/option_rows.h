@@ -12,11 +12,13 @@ enum {
     FIT = PUNA_CMD_FIT,
     CHECK = PUNA_CMD_CHECK,
     SERVE = PUNA_CMD_SERVE,
+    EMBED = PUNA_CMD_EMBED,
     PERPLEXITY = PUNA_CMD_PERPLEXITY,
     IMATRIX = PUNA_CMD_IMATRIX,
-    REPLY = RUN | SERVE,                                           /* the commands that write replies */
-    ENGINE = REPLY | BENCH | BATCHED | FIT | PERPLEXITY | IMATRIX, /* the commands that place a model on devices */
-    MODEL = ENGINE | TOKENIZE,                                     /* those that read one */
+    REPLY = RUN | SERVE, /* the commands that write replies */
+    ENGINE =
+        REPLY | EMBED | BENCH | BATCHED | FIT | PERPLEXITY | IMATRIX, /* the commands that place a model on devices */
+    MODEL = ENGINE | TOKENIZE,                                        /* those that read one */
     ALL = PUNA_CMD_ALL
 };
 
@@ -43,6 +45,7 @@ enum {
     SECTION_SAMPLING,
     SECTION_STRUCTURE,
     SECTION_RARER_SAMPLING,
+    SECTION_EMBEDDINGS,
     SECTION_TESTS,
     SECTION_ENGINE,
     SECTION_DEVICES,
@@ -64,4 +67,4 @@ typedef struct {
 #define ROWS(section, rows) [SECTION_##section] = {(rows), PUNA_COUNT(rows)}
 
 extern const puna_option_table puna_common_options, puna_run_options, puna_serve_options, puna_bench_options,
-    puna_tool_options;
+    puna_embed_options, puna_tool_options;

@@ -1,8 +1,8 @@
 /* Joins the rows of the options_*.c files into one table. */
 #include "cli/option_rows.h"
 
-static const puna_option_table *const tables[] = {&puna_run_options, &puna_serve_options, &puna_bench_options,
-                                                  &puna_tool_options, &puna_common_options};
+static const puna_option_table *const tables[] = {&puna_run_options,   &puna_serve_options, &puna_bench_options,
+                                                  &puna_embed_options, &puna_tool_options,  &puna_common_options};
 
 static const char *const titles[SECTION_COUNT] = {
     [SECTION_MODEL] = "Model",
@@ -13,6 +13,7 @@ static const char *const titles[SECTION_COUNT] = {
     [SECTION_SAMPLING] = "Sampling",
     [SECTION_STRUCTURE] = "Structured output",
     [SECTION_RARER_SAMPLING] = "Rarer sampling",
+    [SECTION_EMBEDDINGS] = "Embeddings",
     [SECTION_TESTS] = "Tests",
     [SECTION_ENGINE] = "Engine",
     [SECTION_DEVICES] = "Devices",

@@ -40,10 +40,6 @@ static const puna_option ignored_options[] = {
     {"-mmp --mmap -dio --direct-io", "0|1", BENCH, IGNORED(LOADING)},
 };
 
-static const puna_option refused_options[] = {
-    {"-embd --embeddings", "0|1", BENCH, REFUSED("computing embeddings"), .harmless = "0"},
-};
-
 static void set_defaults(puna_args *args) {
     args->bench.repetitions.value = 5;
     args->bench.format = "md";
@@ -56,6 +52,5 @@ const puna_option_table puna_bench_options = {
     {
         ROWS(TESTS, test_options),
         ROWS(IGNORED, ignored_options),
-        ROWS(REFUSED, refused_options),
     },
 };

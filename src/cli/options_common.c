@@ -50,7 +50,7 @@ static const puna_option engine_options[] = {
      .help = "CPU threads (default: one for each core)"},
     {"-tb --threads-batch", "N", ENGINE, RANGE(INT, batch_threads, -1, PUNA_MAX_THREADS),
      .help = "CPU threads for steps of more than one token (default: as -t)"},
-    {"-c --ctx-size", "N", REPLY | FIT, RANGE(INT, context, 0, INT32_MAX), .env = "CTX_SIZE",
+    {"-c --ctx-size", "N", REPLY | EMBED | FIT, RANGE(INT, context, 0, INT32_MAX), .env = "CTX_SIZE",
      .help = "The most tokens in a conversation (default: 0, the trained length if it fits in memory)"},
     {"-np --parallel", "N", FIT, RANGE(INT, parallel, -1, MAX_SEQUENCES), .env = "N_PARALLEL",
      .help = "Sequences that run at once (default: 1)"},
@@ -136,7 +136,7 @@ static const char scheduling[] = "use taskset, nice or numactl to place threads"
 static const puna_option ignored_options[] = {
     {"-fa --flash-attn", "on|off|auto|1|0|-1|true|false|enabled|disabled", ENGINE, .bare = true,
      IGNORED("attention is always fused"), .env = "FLASH_ATTN"},
-    {"--warmup --no-warmup", NULL, REPLY | FIT, IGNORED(TUNED)},
+    {"--warmup --no-warmup", NULL, REPLY | EMBED | FIT, IGNORED(TUNED)},
     {"--repack -nr --no-repack --op-offload -kvo --kv-offload -bs --backend-sampling -cb "
      "--cont-batching -nocb --no-cont-batching --swa-full --perf --no-perf --check-tensors --mmproj-offload "
      "--no-mmproj-offload",
@@ -145,7 +145,7 @@ static const puna_option ignored_options[] = {
     {"-dt --defrag-thold --cache-reuse", "N", ENGINE, IGNORED(TUNED)},
     {"-cram --cache-ram -ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step", "N", BENCH,
      IGNORED("no test reuses a prefix")},
-    {"-np --parallel", "N", RUN | BATCHED, IGNORED("the number of sequences follows from the work")},
+    {"-np --parallel", "N", RUN | EMBED | BATCHED, IGNORED("the number of sequences follows from the work")},
     {"-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", BENCH, IGNORED(LOADING)},
     {"-fitc --fit-ctx", "N", BENCH, IGNORED("each test sets the context")},
     {"--numa -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch -Crb --cpu-range-batch "

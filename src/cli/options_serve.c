@@ -61,9 +61,6 @@ static const puna_option ignored_options[] = {
 };
 
 static const puna_option refused_options[] = {
-    {"--embedding --embeddings --rerank --reranking", NULL, SERVE, REFUSED("computing embeddings or ranks"),
-     .env = "EMBEDDINGS RERANKING"},
-    {"--pooling --embd-normalize", "VALUE", SERVE, REFUSED("computing embeddings or ranks"), .env = "POOLING"},
     {"--models-dir --models-preset --models-max", "VALUE", SERVE, REFUSED("router mode"),
      .env = "MODELS_DIR MODELS_PRESET MODELS_MAX"},
     {"--models-autoload --no-models-autoload", NULL, SERVE, REFUSED("router mode")},

@@ -75,6 +75,7 @@ static puna_status read_config(service *s, puna_error *err) {
     config->kept_tokens = args->keep.value;
     config->page_folder = args->serve.page_folder;
     config->infills_suffix_first = args->serve.suffix_first;
+    config->norm = args->embed.norm.value;
     config->llama_build = PUNA_LLAMA_BUILD;
     config->reporter = &args->console->reporter;
 
@@ -115,7 +116,7 @@ static puna_status load(void *user, puna_served *out, puna_error *err) {
     const puna_error *flaw = &s->model->template_error;
     if (s->model->template_is_broken && args->chat_template.text)
         return puna_fail(err, flaw->status, "%s", flaw->message);
-    if (!s->model->chat_template)
+    if (!s->model->chat_template && !puna_network_embeds(s->model->network))
         puna_log(&args->console->reporter, PUNA_LOG_WARNING, "the chat routes are off: %s", flaw->message);
     *out = (puna_served){.model = s->model, .path = s->path, .name = name_of(s)};
     PUNA_TRY(puna_steering_read(&s->steering, args, s->model, &out->options, err));

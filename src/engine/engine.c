@@ -43,7 +43,10 @@ static puna_status start(puna_engine *engine, puna_error *err) {
 
     engine->cache = create_cache(engine);
     engine->lock = puna_mutex_create();
-    engine->logits = puna_malloc((size_t)limits->outputs + 1, model->network->vocab_size * sizeof *engine->logits);
+    const puna_pooling *pooling = &model->network->pooling;
+    const size_t row = pooling->size ? (size_t)pooling->width : model->network->vocab_size;
+    const size_t spare_rows = pooling->size ? PUNA_CEIL_DIV(puna_embedding_spare(pooling), row) : 1;
+    engine->logits = puna_malloc((size_t)limits->outputs + spare_rows, row * sizeof *engine->logits);
     /* Logits for each output; progress and a token for each run. */
     engine->notices = puna_malloc((size_t)limits->outputs + 2 * (size_t)limits->runs, sizeof *engine->notices);
     const bool ok = engine->cache && engine->lock && engine->logits && engine->notices &&
@@ -52,6 +55,7 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     if (!ok) return puna_fail_memory(err);
     engine->text.data[0] = '\0';
     engine->scheduler.shared_tokens = engine->layout.shared_tokens;
+    if (!model->network->is_causal) engine->scheduler.packed_tokens = engine->layout.fit.chunk_tokens;
     engine->scheduler.policy = engine->layout.policy;
     settle_weights(engine);
     return PUNA_OK;

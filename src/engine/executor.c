@@ -28,6 +28,7 @@ struct puna_executor {
     puna_program *programs[PUNA_SIDES]; /* NULL on an unused side */
     route resident, streaming;
     int32_t stream_tokens;
+    puna_value result; /* the logits, or else the hidden states */
     puna_side logits_side, candidates_side;
     float *transit;
     puna_watcher watcher;
@@ -90,12 +91,13 @@ static size_t largest_import(const route *r, const puna_graph *graph, const puna
 
 static bool make_routes(puna_executor *exec, const puna_layout *layout) {
     const puna_graph *graph = exec->graph;
+    exec->result = graph->logits ? graph->logits : graph->hidden;
     exec->stream_tokens = STREAM_TOKENS;
     for (size_t i = 0; i < graph->n_ops; i++) {
         const puna_op *op = &graph->ops[i];
         if (op->kind == PUNA_OP_EXPERTS) exec->stream_tokens = STREAM_TOKENS_WITH_EXPERTS;
         if (op->kind == PUNA_OP_CANDIDATES) exec->candidates_side = side_of(layout, i, false);
-        if (op->out == graph->logits) exec->logits_side = side_of(layout, i, false);
+        if (op->out == exec->result) exec->logits_side = side_of(layout, i, false);
     }
     if (!make_route(layout, graph, false, &exec->resident) || !make_route(layout, graph, true, &exec->streaming))
         return false;
@@ -239,7 +241,7 @@ puna_status puna_executor_finish(puna_executor *exec, const puna_candidates **pi
 
 puna_status puna_executor_read_logits(puna_executor *exec, int32_t first_output, int32_t count, float *rows,
                                       puna_error *err) {
-    return exec->backends[exec->logits_side]->read(exec->programs[exec->logits_side], exec->graph->logits,
+    return exec->backends[exec->logits_side]->read(exec->programs[exec->logits_side], exec->result,
                                                    (size_t)first_output, (size_t)count, rows, err);
 }
 
@@ -247,6 +249,6 @@ puna_status puna_executor_view_logits(puna_executor *exec, int32_t output, float
     const puna_backend *backend = exec->backends[exec->logits_side];
     *row = spare;
     if (!backend->row_in_place) return puna_executor_read_logits(exec, output, 1, spare, err);
-    *row = backend->row_in_place(exec->programs[exec->logits_side], exec->graph->logits, (size_t)output);
+    *row = backend->row_in_place(exec->programs[exec->logits_side], exec->result, (size_t)output);
     return PUNA_OK;
 }

@@ -32,5 +32,6 @@ puna_status puna_executor_finish(puna_executor *executor, const puna_candidates 
 /* The back end's own row if the host can reach it, and otherwise a copy in `spare`. */
 puna_status puna_executor_view_logits(puna_executor *executor, int32_t output, float *spare, float **row,
                                       puna_error *err);
+/* Hidden states, where the graph has no logits. */
 puna_status puna_executor_read_logits(puna_executor *executor, int32_t first_output, int32_t count, float *rows,
                                       puna_error *err);

@@ -8,6 +8,8 @@
 
 enum {
     DEFAULT_SEQUENCES = 8,
+    EMBEDDED_SEQUENCES = 32, /* for a decoder, whose pages are large */
+    ENCODED_SEQUENCES = 256,
     CPU_CHUNK = 512,
     GPU_CHUNK = 4096,
     SHARED_CHUNK = 96, /* where a CPU's speed on a dense model levels off */
@@ -125,14 +127,17 @@ static void set_limits(const puna_network *network, const puna_fit *fit, puna_la
     const int32_t spare_states = fit->gpu_layers > 0 && layout->checkpoints > 0 ? 2 + sequences / 4 : 0;
     limits->context = PUNA_MIN(fit->context, network->max_context);
     limits->tokens = PUNA_MIN(fit->chunk_tokens, fit->context);
+    if (!network->is_causal) limits->tokens = PUNA_MAX(fit->chunk_tokens, limits->context);
     limits->runs = PUNA_MIN(sequences, limits->tokens);
     limits->outputs = PUNA_MIN(PUNA_MAX(sequences, layout->outputs), limits->tokens);
+    if (puna_network_embeds(network)) limits->outputs = limits->tokens;
     for (int g = 0; g < network->graph.n_groups; g++) {
         const int32_t window = PUNA_MIN(network->graph.groups[g].window, fit->context);
         const int64_t whole = puna_pages_for(fit->context) + sequences;
         const int64_t windowed =
             (int64_t)(sequences + CHECKPOINT_WINDOWS) * (puna_pages_for(window) + 2) + puna_pages_for(limits->tokens);
         limits->pages[g] = (int32_t)(window ? PUNA_MIN(whole, windowed) : whole);
+        if (!network->is_causal) limits->pages[g] = puna_pages_for(limits->tokens) + limits->runs;
         if (network->graph.groups[g].state_floats) limits->pages[g] = sequences + spare_states;
     }
 }
@@ -275,6 +280,13 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
     if (!placement) placement = &automatic;
     *layout = (puna_layout){.graph = &model->network->graph};
     PUNA_TRY(read_options(layout->graph, options, placement, layout, err));
+    /* Inputs to embed are short, and nobody waits for their tokens one by one. */
+    const bool embeds = puna_network_embeds(model->network);
+    if (embeds) {
+        const int32_t packed = model->network->is_causal ? EMBEDDED_SEQUENCES : ENCODED_SEQUENCES;
+        layout->settings.max_sequences = PUNA_MAX(layout->settings.max_sequences, packed);
+        layout->checkpoints = 0;
+    }
 
     puna_machine probed;
     if (!machine) {
@@ -290,7 +302,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
     layout->settings.context = layout->limits.context;
     layout->settings.chunk_tokens = layout->fit.chunk_tokens;
     /* A GPU and experts need long steps to be fast. */
-    if (!puna_layout_uses(layout, PUNA_SIDE_GPU) && !has_experts(layout->graph))
+    if (!embeds && !puna_layout_uses(layout, PUNA_SIDE_GPU) && !has_experts(layout->graph))
         layout->shared_tokens = PUNA_MAX(SHARED_CHUNK, SHARED_PER_THREAD * layout->batch_threads);
     return check_host_support(layout, err);
 }

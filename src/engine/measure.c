@@ -16,6 +16,8 @@ static puna_status check_workload(const puna_engine *engine, const puna_workload
     const puna_limits *limits = &engine->layout.limits;
     if (w->sequences < 1 || w->depth < 0 || w->prompt < 0 || w->generated < 0)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "a test needs at least one sequence, and no negative length");
+    if (!engine->model->network->is_causal && (w->depth > 0 || (int64_t)w->generated + (w->prompt > 0) > 1))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "an encoder reads each input at once; test only prompts, at no depth");
     if (w->sequences > limits->runs)
         return puna_fail(err, PUNA_ERR_LIMIT, "the test has %d sequences, but the engine runs %d at once", w->sequences,
                          limits->runs);
@@ -36,14 +38,18 @@ static puna_status check_workload(const puna_engine *engine, const puna_workload
 static puna_status feed(measurement *m, int32_t first_task, int32_t n_tasks, int32_t n_tokens, bool with_logits,
                         puna_error *err) {
     puna_scheduler *scheduler = &m->engine->scheduler;
-    const size_t vocab_size = m->engine->model->network->vocab_size;
+    const puna_network *network = m->engine->model->network;
+    const size_t vocab_size = network->vocab_size;
     for (int32_t t = first_task; t < first_task + n_tasks; t++) {
         puna_task *task = &m->tasks[t];
         for (int32_t i = 0; i < n_tokens; i++)
             task->tokens[task->n_tokens++] =
                 (puna_token)(puna_random_bits(m->workload->seed, m->n_drawn++) % vocab_size);
         task->first_output = with_logits && n_tokens > 0 ? task->n_tokens - 1 : PUNA_NO_OUTPUT;
-        task->pick = (puna_pick){.count = 1, .n_tokens = (int32_t)vocab_size};
+        if (!puna_network_embeds(network))
+            task->pick = (puna_pick){.count = 1, .n_tokens = (int32_t)vocab_size};
+        else if (with_logits && n_tokens == task->n_tokens)
+            puna_embedding_choose_rows(&network->pooling, task);
     }
     for (; m->n_added < first_task + n_tasks; m->n_added++) puna_scheduler_add(scheduler, &m->tasks[m->n_added]);
 

@@ -4,9 +4,10 @@
 
 #include "engine/options.h"
 
-static puna_status open_network(puna_model *model, const char *path, const char *quant, puna_key_overrides overrides,
-                                puna_error *err) {
-    puna_network_options options = {.reporter = &model->reporter, .overrides = overrides};
+static puna_status open_network(puna_model *model, const char *path, const puna_model_options *wish,
+                                puna_key_overrides overrides, puna_error *err) {
+    puna_network_options options = {.reporter = &model->reporter, .overrides = overrides, .pooling = wish->pooling};
+    const char *quant = wish->quant;
     if (quant && !(options.quant = puna_type_named(puna_str_of(quant)))) {
         size_t count;
         const puna_type_info *types = puna_types(&count);
@@ -107,7 +108,7 @@ static void read_sampling_defaults(puna_model *model) {
 static puna_status load(puna_model *model, const char *path, const puna_model_options *options,
                         puna_key_overrides overrides, puna_error *err) {
     model->reporter = options->reporter;
-    PUNA_TRY(open_network(model, path, options->quant, overrides, err));
+    PUNA_TRY(open_network(model, path, options, overrides, err));
     PUNA_TRY(load_tokenizer(model, path, err));
     PUNA_TRY(load_template(model, path, options->chat_template, err));
     read_request_defaults(model);

@@ -55,7 +55,10 @@ static void report_placement(const puna_layout *layout, const puna_reporter *rep
 
 static void report_context(const puna_layout *layout, const puna_network *network, const puna_reporter *reporter) {
     const puna_engine_options *s = &layout->settings;
-    if (s->max_sequences == 1)
+    if (puna_network_embeds(network))
+        puna_log(reporter, PUNA_LOG_INFO, "inputs of up to %d tokens; pooling %s; results of size %d", s->context,
+                 puna_pool_name(network->pooling.kind), network->pooling.size);
+    else if (s->max_sequences == 1)
         puna_log(reporter, PUNA_LOG_INFO, "context %d; keys %s, values %s", s->context, s->cache_type_k,
                  s->cache_type_v);
     else

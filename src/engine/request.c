@@ -11,6 +11,8 @@ static puna_status check_options(const puna_model *model, const puna_request_opt
                          options->max_tokens);
     if ((unsigned)options->logits > PUNA_LOGITS_ALL)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "logits is %d, which is no puna_logits_mode", (int)options->logits);
+    if (puna_network_embeds(model->network) && (options->logits || options->grammar || options->json_schema))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "a model that embeds gives no logits and follows no grammar");
     PUNA_TRY(puna_sampling_check(options, sampling, err));
     for (size_t i = 0; i < options->n_logit_bias; i++)
         if (options->logit_bias[i].token < 0 || (size_t)options->logit_bias[i].token >= model->network->vocab_size)
@@ -49,6 +51,21 @@ puna_vocabulary puna_vocabulary_of(const puna_tokenizer *tokenizer) {
     return vocabulary;
 }
 
+static bool fill_to_embed(puna_request *request, const puna_network *network, const puna_prompt *prompt) {
+    puna_task *task = &request->task;
+    const int32_t length = request->max_length = request->prompt_tokens;
+    if (!puna_task_init(task, network->graph.n_groups, length) ||
+        !puna_embedding_init(&request->embedding, &network->pooling, length))
+        return false;
+    memcpy(task->tokens, prompt->tokens.ids, prompt->tokens.count * sizeof *task->tokens);
+    task->n_tokens = length;
+    task->second_text = network->pooling.has_segments ? (int32_t)prompt->second_text : 0;
+    task->reuse_prefix =
+        request->options.reuse_prefix && network->is_causal && network->pooling.tokens == PUNA_POOL_LAST;
+    puna_embedding_choose_rows(&network->pooling, task);
+    return true;
+}
+
 static bool fill(puna_request *request, const puna_model *model, const puna_prompt *prompt,
                  const puna_sampling *sampling, int32_t context) {
     const puna_request_options *options = &request->options;
@@ -57,6 +74,7 @@ static bool fill(puna_request *request, const puna_model *model, const puna_prom
     request->max_length =
         request->prompt_tokens + (options->max_tokens < 0 ? room : PUNA_MIN(options->max_tokens, room));
     request->cached_tokens = -1;
+    if (puna_network_embeds(model->network)) return fill_to_embed(request, model->network, prompt);
 
     const puna_vocabulary vocabulary = puna_vocabulary_of(model->tokenizer);
     puna_task *task = &request->task;
@@ -120,6 +138,7 @@ void puna_request_free(puna_request *request) {
     puna_sampler_free(&request->sampler);
     puna_constraint_free(request->constraint);
     puna_logprobs_free(&request->logprobs);
+    puna_embedding_free(&request->embedding);
     puna_free(request);
 }
 
@@ -138,6 +157,7 @@ puna_end_reason puna_request_limit_reached(const puna_request *request) {
 puna_event puna_request_summary(const puna_request *request) {
     const int64_t prompt_done = request->prompt_done_ns ? request->prompt_done_ns : request->ended_ns;
     const int64_t started = request->started_ns ? request->started_ns : prompt_done;
+    const bool has_embedding = request->end_reason == PUNA_END_STOP;
     return (puna_event){
         .kind = PUNA_EVENT_END,
         .request = request->id,
@@ -149,5 +169,7 @@ puna_event puna_request_summary(const puna_request *request) {
         .generated_tokens = request->task.n_tokens - request->prompt_tokens,
         .prompt_seconds = (double)(prompt_done - started) * 1e-9,
         .generation_seconds = (double)(request->ended_ns - prompt_done) * 1e-9,
+        .embedding = has_embedding ? request->embedding.values : NULL,
+        .embedding_length = has_embedding ? request->embedding.count : 0,
     };
 }

@@ -1,8 +1,7 @@
 /* One request, from its submission to its last event. */
 #pragma once
 
-#include "engine/model.h"
-#include "engine/scheduler.h"
+#include "engine/embedding.h"
 #include "grammar/constraint.h"
 #include "sample/logprobs.h"
 #include "sample/sampler.h"
@@ -16,6 +15,7 @@ struct puna_request {
     puna_constraint *constraint; /* NULL without a grammar */
     puna_logprobs logprobs;      /* of the last token */
     puna_detokenizer detokenizer;
+    puna_embedding embedding; /* in place of those four, if the model embeds */
 
     int32_t prompt_tokens;
     int32_t max_length;    /* of prompt and reply together */

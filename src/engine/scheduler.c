@@ -10,7 +10,8 @@ bool puna_scheduler_init(puna_scheduler *s, puna_cache *cache, const puna_limits
     s->batch.positions = s->positions = puna_malloc((size_t)limits->tokens, sizeof *s->positions);
     s->batch.outputs = s->outputs = puna_malloc((size_t)limits->outputs, sizeof *s->outputs);
     s->batch.picks = s->picks = puna_malloc((size_t)limits->outputs, sizeof *s->picks);
-    return s->tasks && s->runs && s->tokens && s->positions && s->outputs && s->picks;
+    s->last_visible = puna_malloc((size_t)limits->tokens, sizeof *s->last_visible);
+    return s->last_visible && s->tasks && s->runs && s->tokens && s->positions && s->outputs && s->picks;
 }
 
 void puna_scheduler_free(puna_scheduler *s) {
@@ -20,6 +21,7 @@ void puna_scheduler_free(puna_scheduler *s) {
     puna_free(s->positions);
     puna_free(s->outputs);
     puna_free(s->picks);
+    puna_free(s->last_visible);
 }
 
 bool puna_task_init(puna_task *task, int n_groups, int32_t capacity) {
@@ -107,7 +109,11 @@ static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
     for (int32_t i = start; i < start + count; i++, batch->n_tokens++) {
         s->tokens[batch->n_tokens] = task->tokens[i];
         for (int axis = 0; axis < PUNA_POSITION_AXES; axis++) s->positions[batch->n_tokens].axis[axis] = i;
-        if (i < task->first_output) continue;
+        if (s->packed_tokens) {
+            s->positions[batch->n_tokens].axis[1] = task->second_text && i >= task->second_text;
+            s->last_visible[batch->n_tokens] = start + count - 1;
+        }
+        if (i < task->first_output || (task->has_one_output && i > 0)) continue;
         s->picks[batch->n_outputs] = i == task->n_tokens - 1 ? task->pick : (puna_pick){0};
         s->outputs[batch->n_outputs++] = batch->n_tokens;
     }
@@ -150,6 +156,7 @@ static puna_task *admit(puna_scheduler *s) {
     puna_task *task = s->waiting.first;
     if (!task || s->running.count == s->limits.runs) return NULL;
     if (free_tokens(s) == 0 || s->batch.n_outputs == s->limits.outputs) return NULL;
+    if (s->packed_tokens && s->batch.n_tokens > 0 && s->batch.n_tokens + task->n_tokens > s->packed_tokens) return NULL;
 
     const int32_t reusable = task->reuse_prefix ? PUNA_MIN(task->first_output, task->n_tokens - 1) : 0;
     const int32_t known = puna_cache_reuse(s->cache, &task->sequence, task->tokens, reusable);
@@ -168,6 +175,7 @@ static puna_task *admit(puna_scheduler *s) {
 
 bool puna_scheduler_plan(puna_scheduler *s) {
     s->batch.n_tokens = s->batch.n_runs = s->batch.n_outputs = 0;
+    s->batch.last_visible = s->packed_tokens ? s->last_visible : NULL;
     puna_task *task = s->running.first ? s->running.first : admit(s);
     while (task && serve(s, task)) task = task->next ? task->next : admit(s);
     return s->batch.n_tokens > 0;

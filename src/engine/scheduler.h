@@ -17,6 +17,8 @@ struct puna_task {
     puna_token *tokens;
     int32_t n_tokens;     /* those past sequence.length are still to be computed */
     int32_t first_output; /* tokens from this index on want logits; moves on as they are computed */
+    bool has_one_output;  /* only the very first token does */
+    int32_t second_text;  /* the tokens from here on have an encoder's second token type; zero: none */
     puna_pick pick;       /* for the logits of the last token */
     bool reuse_prefix;
     puna_checkpoints checkpoints;
@@ -36,6 +38,8 @@ typedef struct {
     puna_limits limits;
     /* If not zero, a step that yields a token reads no more than about so many of prompts, so that it comes soon. */
     int32_t shared_tokens;
+    /* Not zero for an encoder, whose tasks are never cut: a step takes them until it has so many tokens. */
+    int32_t packed_tokens;
     puna_checkpoint_policy policy;
     puna_task_list running, waiting;
     uint64_t pauses;
@@ -45,7 +49,7 @@ typedef struct {
     puna_token *tokens;
     puna_position *positions;
     puna_batch_run *runs;
-    int32_t *outputs;
+    int32_t *outputs, *last_visible;
     puna_pick *picks;
 } puna_scheduler;
 

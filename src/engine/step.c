@@ -112,6 +112,21 @@ static puna_status generate(puna_engine *engine, puna_request *request, const pu
     return PUNA_OK;
 }
 
+/* The step's hidden states have been read into `logits`, and the room after them is spare. */
+static void pool_rows(puna_engine *engine, puna_request *request, int32_t first_output, int32_t n_outputs) {
+    const puna_pooling *pooling = &engine->model->network->pooling;
+    const size_t width = (size_t)pooling->width;
+    float *spare = engine->logits + (size_t)engine->layout.limits.outputs * width;
+    for (int32_t row = first_output; row < first_output + n_outputs; row++)
+        puna_embedding_add(&request->embedding, pooling, engine->logits + (size_t)row * width, spare);
+    if (request->task.sequence.length < request->task.n_tokens) return;
+    const bool is_finite = puna_embedding_finish(&request->embedding, pooling, spare);
+    if (!is_finite)
+        puna_error_set(&request->error, PUNA_ERR_FORMAT,
+                       "the embedding is not finite; the model's weights are probably damaged");
+    end_request(engine, request, is_finite ? PUNA_END_STOP : PUNA_END_ERROR);
+}
+
 static puna_status conclude_run(puna_engine *engine, puna_request *request, const puna_candidates *picked,
                                 int32_t first_output, int32_t n_outputs, puna_error *err) {
     const int32_t length = request->task.sequence.length, consumed = PUNA_MIN(length, request->prompt_tokens);
@@ -119,6 +134,10 @@ static puna_status conclude_run(puna_engine *engine, puna_request *request, cons
         request->progress = consumed;
         notify(engine, PUNA_EVENT_PROGRESS, request, consumed, NULL);
         if (consumed == request->prompt_tokens) request->prompt_done_ns = puna_now_ns();
+    }
+    if (puna_network_embeds(engine->model->network)) {
+        pool_rows(engine, request, first_output, n_outputs);
+        return PUNA_OK;
     }
     if (n_outputs > 0 && request->options.logits != PUNA_LOGITS_NONE)
         PUNA_TRY(report_logits(engine, request, first_output, n_outputs, err));
@@ -138,6 +157,8 @@ static puna_status conclude_step(puna_engine *engine, puna_error *err) {
     take_news(engine); /* a request cancelled during the step gets no token from it */
 
     const puna_batch *batch = &engine->scheduler.batch;
+    if (puna_network_embeds(engine->model->network) && batch->n_outputs > 0)
+        PUNA_TRY(puna_executor_read_logits(engine->executor, 0, batch->n_outputs, engine->logits, err));
     for (int32_t r = 0, output = 0; r < batch->n_runs; r++) {
         const int32_t first_output = output, end_token = batch->runs[r].first_token + batch->runs[r].n_tokens;
         while (output < batch->n_outputs && batch->outputs[output] < end_token) output++;

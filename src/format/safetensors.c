@@ -1,6 +1,7 @@
 /* A file is the length of a JSON header, the header, and the tensors' bytes. */
 #include "format/safetensors.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "format/scaled.h"
@@ -73,16 +74,22 @@ static puna_status read_tensor(const puna_file *file, puna_str name, const json_
     return puna_catalog_add(catalog, name, tensor, err);
 }
 
-static puna_status read_tensors(const puna_file *file, json_t *header, puna_catalog *catalog, puna_error *err) {
+static puna_status read_tensors(const puna_file *file, json_t *header, const char *stem, puna_catalog *catalog,
+                                puna_error *err) {
     for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
-        const puna_str name = puna_str_of(json_object_iter_key(at));
-        if (!puna_str_is(name, "__metadata__"))
-            PUNA_TRY(read_tensor(file, name, json_object_iter_value(at), catalog, err));
+        const char *name = json_object_iter_key(at), *suffix = strrchr(name, '.');
+        char renamed[96];
+        if (stem && suffix) {
+            snprintf(renamed, sizeof renamed, "%s%s", stem, suffix);
+            name = renamed;
+        }
+        if (strcmp(name, "__metadata__") != 0)
+            PUNA_TRY(read_tensor(file, puna_str_of(name), json_object_iter_value(at), catalog, err));
     }
     return PUNA_OK;
 }
 
-static puna_status read_header(const puna_file *file, puna_catalog *catalog, puna_error *err) {
+static puna_status read_header(const puna_file *file, const char *stem, puna_catalog *catalog, puna_error *err) {
     uint64_t length = 0;
     if (file->size > LENGTH_BYTES) memcpy(&length, file->data, LENGTH_BYTES);
     if (length == 0 || length > LARGEST_HEADER || file->data[LENGTH_BYTES] != '{')
@@ -95,15 +102,15 @@ static puna_status read_header(const puna_file *file, puna_catalog *catalog, pun
         puna_json_parse((puna_str){(const char *)file->data + LENGTH_BYTES, length}, "the header", &header, err);
     if (status == PUNA_ERR_FORMAT) puna_error_advise(err, PUNA_DAMAGE_CURE);
     const size_t first = catalog->n_tensors;
-    if (status == PUNA_OK) status = read_tensors(file, header, catalog, err);
+    if (status == PUNA_OK) status = read_tensors(file, header, stem, catalog, err);
     json_decref(header);
     return status == PUNA_OK ? puna_catalog_place(catalog, first, LENGTH_BYTES + length, err) : status;
 }
 
-static puna_status read_file(const char *path, puna_catalog *catalog, puna_error *err) {
+puna_status puna_safetensors_add(const char *path, const char *stem, puna_catalog *catalog, puna_error *err) {
     const puna_file *file;
     PUNA_TRY(puna_catalog_open(catalog, path, &file, err));
-    const puna_status status = read_header(file, catalog, err);
+    const puna_status status = read_header(file, stem, catalog, err);
     if (status != PUNA_OK) puna_error_prefix(err, "%s", path);
     return status;
 }
@@ -118,7 +125,7 @@ static puna_status read_shard(const char *path, puna_catalog *catalog, puna_erro
         if (!strcmp(catalog->files[i]->path, path)) return PUNA_OK;
     if (puna_path_kind_of(path) == PUNA_PATH_MISSING)
         return puna_fail(err, PUNA_ERR_IO, "%s is missing; download every shard that the index names", path);
-    return read_file(path, catalog, err);
+    return puna_safetensors_add(path, NULL, catalog, err);
 }
 
 static puna_status follow_entry(const char *folder, const char *index_path, const char *tensor, puna_str shard,
@@ -176,7 +183,7 @@ puna_status puna_safetensors_read(const char *folder, puna_catalog *catalog, pun
     if (!whole || !index)
         status = puna_fail_memory(err);
     else if (puna_path_kind_of(whole) != PUNA_PATH_MISSING)
-        status = read_file(whole, catalog, err);
+        status = puna_safetensors_add(whole, NULL, catalog, err);
     else if (puna_path_kind_of(index) != PUNA_PATH_MISSING)
         status = read_index(folder, index, catalog, err);
     else

@@ -94,6 +94,10 @@ static puna_stored *find_piece(const puna_source *source, const puna_recipe *rec
     puna_stored *stored = find_spelling(source, recipe, spelling.text);
     if (stored || !recipe || !*name.suffix || !strchr(recipe->stored, '.')) return stored;
     if (!is_bias(name) && strcmp(name.suffix, "weight") != 0) return NULL;
+    if (puna_str_ends(puna_str_of(recipe->stored), ".LayerNorm")) { /* the first BERTs use TensorFlow's names */
+        name.suffix = is_bias(name) ? "beta" : "gamma";
+        return find_spelling(source, recipe, spell(recipe, name, expert).text);
+    }
     *strrchr(spelling.text, '.') = is_bias(name) ? '_' : '\0'; /* a bare parameter */
     return find_spelling(source, recipe, spelling.text);
 }

@@ -176,10 +176,13 @@ static puna_status choose_indexed_shards(puna_lookup *lookup) {
 
 /* The weights come last: a snapshot that has them lacks none of the optional files, whose absence would go unseen. */
 static puna_status choose_folder(puna_lookup *lookup, bool is_sharded, puna_hub_choice *out) {
-    static const char *const optional[] = {"generation_config.json",  "tokenizer_config.json",
-                                           "special_tokens_map.json", "chat_template.jinja",
-                                           "chat_template.json",      "additional_chat_templates/tool_use.jinja",
-                                           "dna_config.json"};
+    static const char *const optional[] = {"generation_config.json",    "tokenizer_config.json",
+                                           "special_tokens_map.json",   "chat_template.jinja",
+                                           "chat_template.json",        "additional_chat_templates/tool_use.jinja",
+                                           "dna_config.json",           "modules.json",
+                                           "1_Pooling/config.json",     "2_Dense/config.json",
+                                           "2_Dense/model.safetensors", "3_Dense/config.json",
+                                           "3_Dense/model.safetensors"};
     if (lookup->tag) PUNA_TRY(read_quant(lookup, out));
     PUNA_TRY(choose_file(lookup, "config.json", true));
     PUNA_TRY(choose_file(lookup, "tokenizer.json", true));

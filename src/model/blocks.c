@@ -69,6 +69,9 @@ puna_cache_layer puna_add_cache_layer(puna_builder *b, puna_cache_group shape) {
         return (puna_cache_layer){0};
     }
     if (g == graph->n_groups) graph->groups[graph->n_groups++] = shape;
+    /* An encoder sees a whole input in one step, so a layer's keys are done with before the next layer stores its own.
+     */
+    if (!b->hp->is_causal) graph->groups[g].layers = 0;
     return (puna_cache_layer){g, graph->groups[g].layers++};
 }
 
@@ -234,6 +237,7 @@ void puna_logits(puna_scope s, puna_value x, puna_norm norm) {
     b->graph->hidden = puna_normed(b, x, norm, 0);
     const puna_linear output = puna_has(s, "output") ? puna_output_matrix(s, "output", hp->n_vocab, hp->n_embd)
                                                      : (puna_linear){.weight = b->token_table};
+    if (b->embeds) return;
     const puna_value raw = puna_project(b, b->graph->hidden, output, 0);
     if (hp->logit_cap > 0) {
         const puna_elementwise_op cap = {

@@ -87,5 +87,6 @@ puna_value puna_swiglu_ffn(puna_scope s, puna_value x);
 
 /* ---- After the layers ---- */
 
-/* Sets the graph's results: the hidden state after `norm`, and its logits, scaled and capped. */
+/* Sets the graph's results: the hidden state after `norm`, and unless the model embeds its logits, scaled and capped.
+ */
 void puna_logits(puna_scope s, puna_value x, puna_norm norm);

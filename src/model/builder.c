@@ -130,6 +130,10 @@ puna_norm puna_norm_weights(puna_scope s, const char *stem, int count) {
     return norm;
 }
 
+puna_norm puna_norm_of_any_bias(puna_scope s, const char *stem, int count) {
+    return (puna_has_part(s, stem, "bias") ? puna_norm_weights : puna_norm_gains)(s, stem, count);
+}
+
 puna_norm puna_uniform_norm(puna_builder *b, float gain, int count) {
     float *gains = puna_new_vector(b, count);
     for (int i = 0; gains && i < count; i++) gains[i] = gain;

@@ -13,7 +13,8 @@ typedef struct {
     const char *arch;
     const puna_type_info *quant; /* of matrices; NULL keeps the stored types */
     const puna_hparams *hp;
-    bool tied; /* a config says that the output matrix is the embedding table */
+    bool tied;          /* a config says that the output matrix is the embedding table */
+    bool embeds, ranks; /* the graph ends in hidden states; the caller wants a classifier's scores of them */
     const puna_tensor *token_table;
     int layer; /* of the ops being added */
     uint64_t parameters, weight_bytes;
@@ -72,6 +73,8 @@ float *puna_table(puna_scope s, const char *stem, const char *suffix, int rows, 
 puna_norm puna_norm_weights(puna_scope s, const char *stem, int count);
 /* Of the model's kind, without a bias. */
 puna_norm puna_norm_gains(puna_scope s, const char *stem, int count);
+/* Of the model's kind, with a bias if there is one. */
+puna_norm puna_norm_of_any_bias(puna_scope s, const char *stem, int count);
 /* Of the model's kind, with the same gain throughout. */
 puna_norm puna_uniform_norm(puna_builder *b, float gain, int count);
 

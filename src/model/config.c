@@ -5,6 +5,29 @@
 #include "format/scaled.h"
 #include "model/hparams.h"
 
+enum { LARGEST_LIST = 1 << 20 };
+
+static puna_status load_list(const char *path, json_t **out, puna_error *err) {
+    puna_buf text = {0};
+    puna_status status = puna_file_read_all(path, LARGEST_LIST, &text, err);
+    if (status == PUNA_OK) status = puna_json_parse(puna_str_without_bom(puna_buf_str(&text)), path, out, err);
+    puna_buf_free(&text);
+    return status;
+}
+
+puna_config puna_config_open(puna_builder *b, const char *name, bool required) {
+    puna_config c = {.b = b};
+    char *path = puna_format("%s/%s", b->source->path, name);
+    if (!path)
+        PUNA_BUILD(b, puna_fail_memory(b->err));
+    else if (puna_path_kind_of(path) != PUNA_PATH_MISSING)
+        PUNA_BUILD(b, (strcmp(name, PUNA_MODULE_LIST) ? puna_json_load : load_list)(path, &c.json, b->err));
+    else if (required)
+        puna_builder_fail(b, PUNA_ERR_IO, "%s is missing; download it from the model's repository", path);
+    puna_free(path);
+    return c;
+}
+
 json_t *puna_config_get(puna_config c, const char *name) {
     json_t *value = json_object_get(c.json, name);
     return json_is_null(value) ? NULL : value;
@@ -144,7 +167,7 @@ void puna_config_common(puna_config c, bool tied_by_default) {
 
     PUNA_BUILD(c.b, puna_scaled_check_config(puna_config_get(c, "quantization_config"), c.b->err));
     c.b->tied = puna_config_bool(c, "tie_word_embeddings", tied_by_default);
-    if (!c.b->tied && !puna_has(puna_layer_scope(c.b, PUNA_NO_LAYER), "output"))
+    if (!c.b->tied && !c.b->embeds && !puna_has(puna_layer_scope(c.b, PUNA_NO_LAYER), "output"))
         puna_builder_fail(c.b, PUNA_ERR_FORMAT, "'tie_word_embeddings' is not true, but the weights have no lm_head");
 }
 

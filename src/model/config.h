@@ -10,6 +10,13 @@ typedef struct {
     json_t *json;
 } puna_config;
 
+/* The one file that holds a list. */
+#define PUNA_MODULE_LIST "modules.json"
+
+/* A file of the model's folder. Release its `json`, which is NULL after a failure, or if the file is absent and not
+ * required. */
+puna_config puna_config_open(puna_builder *b, const char *name, bool required);
+
 /* NULL if the setting is absent or null, in which case the getters give their fallback. It may be PUNA_REQUIRED. */
 json_t *puna_config_get(puna_config c, const char *name);
 int puna_config_int(puna_config c, const char *name, int fallback, int min, int max);

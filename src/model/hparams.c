@@ -105,6 +105,8 @@ void puna_hparams_read(puna_builder *b, const puna_family *family, puna_hparams 
     if (!hp->is_causal && !family->is_encoder)
         puna_builder_fail(b, PUNA_ERR_UNSUPPORTED, "attention that is not causal" PUNA_NOT_IMPLEMENTED);
     hp->window_kind = hp->is_causal ? PUNA_WINDOW_SLIDING : PUNA_WINDOW_TWO_SIDED;
+    hp->classifier.tokens = hp->is_causal ? PUNA_POOL_LAST : PUNA_POOL_FIRST;
+    hp->classifier.activation = "tanh";
     hp->embedding_scale = hp->residual_scale = hp->logit_scale = 1;
 
     read_heads(b, hp);

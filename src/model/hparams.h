@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/builder.h"
+#include "model/pooling.h"
 
 /* Limits that keep products of two sizes within an int, and allocations from damaged files small. */
 enum { PUNA_MAX_LAYERS = 1024, PUNA_MAX_HEADS = 1024, PUNA_MAX_WIDTH = 1 << 20, PUNA_MAX_VOCAB = 1 << 24 };
@@ -44,6 +45,11 @@ struct puna_hparams {
     int n_shared_ff;           /* the width of all shared experts together; zero if no key gives it */
     int n_dense_layers;        /* that come before the first with experts */
     puna_route_op route;       /* all but its tensors */
+
+    struct {
+        puna_pool_kind tokens;
+        const char *activation;
+    } classifier; /* where no key says */
 
     void *own; /* the family's */
 };

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "model/family.h"
+#include "model/heads.h"
+#include "model/modules.h"
 
 /* ---- Finding the family ---- */
 
@@ -30,24 +32,11 @@ static const puna_family *translate_config(puna_config c) {
     if (!family) return NULL;
     if (family->variant) family = family->variant(c);
     c.b->arch = family->arch;
+    c.b->embeds |= family->is_encoder;
     memcpy(c.b->source->recipes, family->recipes, sizeof family->recipes);
     family->configure(c);
     puna_config_refuse_features(c);
     return family;
-}
-
-/* Its `json` is NULL after a failure, or if the file is absent and not required. */
-static puna_config open_config(puna_builder *b, const char *name, bool required) {
-    puna_config c = {.b = b};
-    char *path = puna_format("%s/%s", b->source->path, name);
-    if (!path)
-        PUNA_BUILD(b, puna_fail_memory(b->err));
-    else if (puna_path_kind_of(path) != PUNA_PATH_MISSING)
-        PUNA_BUILD(b, puna_json_load(path, &c.json, b->err));
-    else if (required)
-        puna_builder_fail(b, PUNA_ERR_IO, "%s is missing; download it from the model's repository", path);
-    puna_free(path);
-    return c;
 }
 
 static void close_config(puna_config c, const char *name) {
@@ -59,11 +48,19 @@ static void close_config(puna_config c, const char *name) {
 }
 
 static const puna_family *find_folder_family(puna_builder *b) {
-    const puna_config model = open_config(b, "config.json", true);
+    const puna_config modules = puna_config_open(b, PUNA_MODULE_LIST, false);
+    b->embeds |= modules.json != NULL;
+    const puna_config model = puna_config_open(b, "config.json", true);
     const puna_family *family = model.json ? translate_config(model) : NULL;
     close_config(model, "config.json");
+    if (puna_builder_ok(b)) {
+        puna_config_modules(modules);
+        close_config(modules, PUNA_MODULE_LIST);
+    } else {
+        json_decref(modules.json);
+    }
 
-    const puna_config generation = open_config(b, "generation_config.json", false);
+    const puna_config generation = puna_config_open(b, "generation_config.json", false);
     puna_config_sampling(generation);
     close_config(generation, "generation_config.json");
     return puna_builder_ok(b) ? family : NULL;
@@ -105,7 +102,6 @@ static void build_graph(puna_builder *b, const puna_family *family) {
     else
         puna_logits(s, x, puna_norm_weights(s, "output_norm", hp->n_embd));
     puna_ignore(b, ".input_scale"); /* for rounding activations to four bits */
-    PUNA_BUILD(b, puna_source_check_all_claimed(b->source, b->err));
 }
 
 /* ---- The description ---- */
@@ -132,11 +128,20 @@ static void describe(puna_network *network, const puna_builder *b) {
              billions ? 'B' : 'M', type_label(b));
 }
 
-static puna_status build(puna_network *network, const puna_type_info *quant, const puna_network_options *options,
-                         puna_error *err) {
+/* An encoder is small, and its vectors are stored beside those that other programs have made. */
+static const puna_type_info *folder_type(const puna_family *family, const puna_reporter *reporter) {
+    const puna_type_info *type = puna_type_of(family->is_encoder ? PUNA_F16 : PUNA_Q8_0);
+    puna_log(reporter, PUNA_LOG_INFO,
+             "safetensors load as %s by default; --quant (f32, bf16, q4_0...) picks another type", type->name);
+    return type;
+}
+
+static puna_status build(puna_network *network, const puna_network_options *options, puna_error *err) {
     puna_source *source = network->source;
     puna_hparams hp = {0};
-    puna_builder b = {.source = source, .graph = &network->graph, .quant = quant, .hp = &hp, .err = err};
+    puna_builder b = {.source = source, .graph = &network->graph, .quant = options->quant, .hp = &hp, .err = err};
+    b.embeds = options->pooling != NULL;
+    b.ranks = b.embeds && strcmp(options->pooling, puna_pool_name(PUNA_POOL_RANK)) == 0;
     const puna_family *family = source->is_folder ? find_folder_family(&b) : find_gguf_family(&b);
     if (!family) return b.status;
     b.arch = family->arch;
@@ -144,7 +149,11 @@ static puna_status build(puna_network *network, const puna_type_info *quant, con
         &b, puna_metadata_override(&source->metadata, options->overrides, source->is_folder, options->reporter, err));
     puna_hparams_read(&b, family, &hp);
     source->head_size = (size_t)hp.head_dim;
+    b.embeds = options->pooling || family->is_encoder || puna_has_pooling(&b);
+    if (source->is_folder && !b.quant && puna_builder_ok(&b)) b.quant = folder_type(family, options->reporter);
     if (puna_builder_ok(&b)) build_graph(&b, family);
+    if (puna_builder_ok(&b) && b.embeds) network->pooling = puna_pooling_read(&b, options->pooling);
+    PUNA_BUILD(&b, puna_source_check_all_claimed(source, err));
     if (!puna_builder_ok(&b)) {
         puna_error_prefix(err, "%s", source->path);
         return b.status;
@@ -166,12 +175,7 @@ static puna_status build(puna_network *network, const puna_type_info *quant, con
 
 static puna_status load(puna_network *network, const char *path, const puna_network_options *options, puna_error *err) {
     PUNA_TRY(puna_source_open(path, &network->source, err));
-    const bool by_default = network->source->is_folder && !options->quant;
-    PUNA_TRY(build(network, by_default ? puna_type_of(PUNA_Q8_0) : options->quant, options, err));
-    if (by_default)
-        puna_log(options->reporter, PUNA_LOG_INFO,
-                 "safetensors load as Q8_0 by default; --quant (f32, bf16, q4_0...) picks another type");
-    return PUNA_OK;
+    return build(network, options, err);
 }
 
 puna_status puna_network_open(const char *path, const puna_network_options *options, puna_network **out,

@@ -3,11 +3,13 @@
 
 #include "format/key_override.h"
 #include "graph/graph.h"
+#include "model/pooling.h"
 
 typedef struct {
-    const puna_type_info *quant; /* NULL: a GGUF's own types, Q8_0 for safetensors */
+    const puna_type_info *quant; /* NULL: a GGUF's own types, Q8_0 for safetensors, F16 for an encoder's */
     const puna_reporter *reporter;
     puna_key_overrides overrides;
+    const char *pooling; /* as in puna_model_options */
 } puna_network_options;
 
 typedef struct {
@@ -20,11 +22,14 @@ typedef struct {
     char description[96]; /* "llama 1.2B Q4_K_M" */
     int layers;
     bool is_causal;
+    puna_pooling pooling;
     size_t vocab_size;       /* rows of logits */
     int32_t trained_context; /* positive */
     int32_t max_context;     /* the size of a learned position table, else INT32_MAX */
     uint64_t parameters, weight_bytes;
 } puna_network;
+
+static inline bool puna_network_embeds(const puna_network *network) { return network->pooling.size > 0; }
 
 /* Checks every key and shape. Reads vectors but no matrix. */
 puna_status puna_network_open(const char *path, const puna_network_options *options, puna_network **out,

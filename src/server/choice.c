@@ -171,6 +171,7 @@ void puna_choice_mark_sent(puna_choice *choice) {
 }
 
 void puna_choice_clear(puna_choice *choice) {
+    puna_free(choice->embedding);
     drop_scores(choice);
     puna_free(choice->scores);
     puna_chat_turn_free(choice->turn);

@@ -15,10 +15,14 @@ puna_exchange *puna_exchanges_pop(puna_exchanges *queue, puna_link link) {
 
 static puna_style style_of(const puna_exchange *x) { return x->route ? x->route->style : PUNA_STYLE_EVENTS; }
 
-puna_status puna_reply(puna_exchange *x, json_t *value) {
+puna_buf *puna_reply_begin(puna_exchange *x) {
     x->status = 200;
     x->content_type = "application/json; charset=utf-8";
-    puna_value_write(value, &x->pending);
+    return &x->pending;
+}
+
+puna_status puna_reply(puna_exchange *x, json_t *value) {
+    puna_value_write(value, puna_reply_begin(x));
     json_decref(value);
     return PUNA_OK;
 }

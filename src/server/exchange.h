@@ -68,6 +68,8 @@ struct puna_exchange {
     struct puna_connection *connection; /* the HTTP thread's */
 };
 
+/* For a reply whose JSON the caller writes. */
+puna_buf *puna_reply_begin(puna_exchange *x);
 /* These take the value, and a NULL one stands for a lack of memory. */
 puna_status puna_reply(puna_exchange *x, json_t *value);
 void puna_stream_begin(puna_exchange *x);

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/system.h"
+#include "engine/embedding.h"
 
 static puna_status read_piece(const puna_model *model, const json_t *value, unsigned flags, puna_tokens *out,
                               puna_error *err) {
@@ -28,7 +29,15 @@ puna_status puna_tokens_read(const puna_model *model, const json_t *value, unsig
     return PUNA_OK;
 }
 
+static puna_status check_generates(const puna_exchange *x, puna_error *err) {
+    const puna_network *network = x->server->served.model->network;
+    if (!puna_network_embeds(network)) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "this server's model generates no text; use it through %s",
+                     network->pooling.kind == PUNA_POOL_RANK ? "/v1/rerank" : "/v1/embeddings");
+}
+
 static puna_status create(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err) {
+    if (!dialect->embedded) PUNA_TRY(check_generates(x, err));
     puna_job *job = x->job = request ? puna_malloc(1, sizeof *job) : NULL;
     if (!job) return puna_fail_memory(err);
     *job = (puna_job){.exchange = x,
@@ -36,6 +45,7 @@ static puna_status create(puna_exchange *x, const puna_dialect *dialect, json_t 
                       .request = json_incref(request),
                       .created = time(NULL),
                       .received_ns = puna_now_ns()};
+    if (dialect->embedded) return PUNA_OK;
     puna_buf_printf(&job->id, "%s%016llx%016llx", dialect->id_prefix, (unsigned long long)puna_random_seed(),
                     (unsigned long long)puna_random_seed());
     return job->id.failed ? puna_fail_memory(err) : puna_job_read_settings(job, err);
@@ -43,7 +53,7 @@ static puna_status create(puna_exchange *x, const puna_dialect *dialect, json_t 
 
 static puna_status create_choices(puna_job *job, size_t n_prompts, puna_error *err) {
     const size_t count = n_prompts * (size_t)job->copies;
-    if (count > PUNA_MAX_CHOICES)
+    if (count > PUNA_MAX_CHOICES && !job->dialect->embedded)
         return puna_fail(err, PUNA_ERR_LIMIT, "\"prompt\" and \"n\" ask for %zu replies, but the limit is %d", count,
                          PUNA_MAX_CHOICES);
     job->choices = puna_malloc(count, sizeof *job->choices);
@@ -129,6 +139,7 @@ puna_status puna_chat_begin(puna_exchange *x, json_t *request, puna_chat_turn **
     const puna_model *model = server->served.model;
     *out = NULL;
     if (!request) return puna_fail_memory(err);
+    PUNA_TRY(check_generates(x, err));
     if (!model->chat_template) return puna_fail_with(x, 501, err, "%s", model->template_error.message);
     PUNA_TRY(puna_field_each(request, "messages", refuse_media, NULL, err));
     puna_chat_settings settings = server->config->chat;
@@ -213,7 +224,7 @@ static puna_status read_prompt(const puna_model *model, const json_t *value, pun
     return status;
 }
 
-static bool is_list_of_prompts(const json_t *value) {
+bool puna_is_list_of_prompts(const json_t *value) {
     for (size_t i = 0; i < json_array_size(value); i++)
         if (json_is_number(json_array_get(value, i))) return false;
     return json_array_size(value) > 0;
@@ -223,7 +234,7 @@ puna_status puna_job_for_text(puna_exchange *x, const puna_dialect *dialect, jso
     PUNA_TRY(create(x, dialect, request, err));
     puna_job *job = x->job;
     const json_t *given = puna_field(request, "prompt");
-    const bool is_list = is_list_of_prompts(given);
+    const bool is_list = puna_is_list_of_prompts(given);
     const size_t count = is_list ? json_array_size(given) : 1;
     PUNA_TRY(create_choices(job, count, err));
     job->prompts = puna_arena_alloc(&job->arena, count, sizeof *job->prompts);
@@ -238,6 +249,47 @@ puna_status puna_job_for_text(puna_exchange *x, const puna_dialect *dialect, jso
     for (size_t i = 0; i < job->n_choices; i++)
         PUNA_TRY(set_prompt(&job->choices[i], job->prompts[i / (size_t)job->copies], err));
     return has_schema(request) ? read_schema(job, err) : read_gbnf(job, err);
+}
+
+/* ---- Inputs to embed or rank ---- */
+
+puna_status puna_job_for_inputs(puna_exchange *x, const puna_dialect *dialect, json_t *request, size_t count,
+                                puna_error *err) {
+    if (count > PUNA_MAX_INPUTS)
+        return puna_fail(err, PUNA_ERR_LIMIT, "the request has %zu inputs, but the limit is %d; send them in parts",
+                         count, PUNA_MAX_INPUTS);
+    PUNA_TRY(create(x, dialect, request, err));
+    puna_job *job = x->job;
+    job->copies = 1;
+    job->options = (puna_request_options)PUNA_REQUEST_OPTIONS_INIT;
+    job->options.reuse_prefix = x->server->served.options.reuse_prefix;
+    job->sampling = puna_sampling_defaults;
+    PUNA_TRY(create_choices(job, count, err));
+    job->prompts = puna_arena_alloc(&job->arena, count, sizeof *job->prompts);
+    for (; job->prompts && job->n_prompts < count; job->n_prompts++)
+        if (!(job->prompts[job->n_prompts] = puna_calloc(1, sizeof **job->prompts))) break;
+    return job->n_prompts == count ? PUNA_OK : puna_fail_memory(err);
+}
+
+puna_status puna_job_check_inputs(puna_job *job, puna_error *err) {
+    puna_exchange *x = job->exchange;
+    const puna_pooling *pooling = &x->server->served.model->network->pooling;
+    size_t values = 0;
+    for (size_t i = 0; i < job->n_choices; i++) {
+        puna_prompt *prompt = job->prompts[i];
+        if (job->vectors.truncates) puna_prompt_truncate(prompt, (size_t)x->server->context);
+        const size_t tokens = prompt->tokens.count;
+        if (tokens == 0) return puna_fail(err, PUNA_ERR_ARGUMENT, "input %zu is empty", i);
+        if (set_prompt(&job->choices[i], prompt, NULL) != PUNA_OK)
+            return puna_fail(err, PUNA_ERR_LIMIT,
+                             "input %zu (%zu tokens) exceeds the available context size (%d tokens); shorten it, or "
+                             "set \"truncate\"",
+                             i, tokens, x->server->context);
+        values += (size_t)pooling->size * (pooling->kind == PUNA_POOL_NONE ? tokens : 1);
+    }
+    if (values <= PUNA_MAX_VALUES) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_LIMIT, "the reply would have %zu numbers, but the limit is %d; send fewer inputs",
+                     values, PUNA_MAX_VALUES);
 }
 
 void puna_job_free(puna_job *job) {

@@ -7,7 +7,9 @@
 #include "server/state.h"
 
 enum {
-    PUNA_MAX_CHOICES = 256, /* prompts times n */
+    PUNA_MAX_CHOICES = 256,    /* prompts times n */
+    PUNA_MAX_INPUTS = 4096,    /* to embed or rank */
+    PUNA_MAX_VALUES = 1 << 24, /* in all their results */
     PUNA_MAX_STOPS = 256,
     PUNA_MAX_STOP_BYTES = 1024,
     PUNA_MAX_HELD_SCORES = 1 << 18 /* log-probabilities that wait for one reply or event */
@@ -56,6 +58,9 @@ typedef struct {
     double prompt_seconds, generation_seconds;
     int64_t prompt_done_ns;
 
+    float *embedding; /* in place of a reply, if the model embeds */
+    size_t embedding_length;
+
     bool has_echoed;    /* for the dialect */
     size_t text_offset; /* likewise */
 } puna_choice;
@@ -96,6 +101,8 @@ typedef struct {
     json_t *(*whole)(puna_job *job, const puna_delta *deltas);
     bool shows_progress;
     bool streams_calls; /* in pieces */
+    /* In place of all those, if the model embeds. It writes the reply itself. */
+    void (*embedded)(puna_job *job);
 } puna_dialect;
 
 struct puna_job {
@@ -123,6 +130,10 @@ struct puna_job {
     puna_choice *choices;
     size_t n_choices, n_running, held_scores;
     puna_logprobs prompt_logprobs;
+    struct {
+        int32_t norm, dimensions; /* the second is zero for all */
+        bool is_base64, truncates;
+    } vectors;
     bool has_begun, has_failed;
     puna_job *previous, *next; /* among those in the engine */
 
@@ -142,6 +153,10 @@ struct puna_job {
 puna_status puna_job_for_chat(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err);
 /* From "prompt": text, tokens, a mix of both, or a list of such. */
 puna_status puna_job_for_text(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err);
+/* With a choice for each input, and its prompt empty. Once those are filled, call the next function. */
+puna_status puna_job_for_inputs(puna_exchange *x, const puna_dialect *dialect, json_t *request, size_t count,
+                                puna_error *err);
+puna_status puna_job_check_inputs(puna_job *job, puna_error *err);
 void puna_job_free(puna_job *job);
 
 /* The prompt of a chat request, with no job. The caller frees the turn. */
@@ -149,6 +164,8 @@ puna_status puna_chat_begin(puna_exchange *x, json_t *request, puna_chat_turn **
 /* Replies with {"input_tokens": N}. */
 puna_status puna_chat_count_tokens(puna_exchange *x, json_t *request, puna_error *err);
 
+/* As against a list that is one prompt, with token ids in it. */
+bool puna_is_list_of_prompts(const json_t *value);
 /* Appends the tokens of text, of ids, or of a list of both. PUNA_ADD_SPECIAL acts on text that comes first. */
 puna_status puna_tokens_read(const puna_model *model, const json_t *value, unsigned flags, puna_tokens *out,
                              puna_error *err);

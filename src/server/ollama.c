@@ -23,6 +23,7 @@ static const puna_chat_format *format_of(const puna_model *model) {
 }
 
 static json_t *describe_capabilities(const puna_model *model) {
+    if (puna_network_embeds(model->network)) return json_pack("[s]", "embedding");
     const puna_chat_format *format = format_of(model);
     return json_pack("[s, s*, s*, s*]", "completion", format ? "tools" : NULL,
                      format && format->reply.reasoning_start.length ? "thinking" : NULL,

@@ -6,7 +6,6 @@
 #define POST(route_path, function) .path = (route_path), .method = PUNA_POST, .handler = (function)
 #define MISSING(route_path, feature) .path = (route_path), .method = PUNA_POST, .missing = (feature)
 
-static const char embeddings[] = "computing embeddings", reranking[] = "reranking";
 static const char managing[] = "managing several models";
 
 /* A path that ends in a slash stands for all below it. */
@@ -45,15 +44,16 @@ static const puna_route routes[] = {
     {GET("/api/ps", puna_ollama_tags), .style = PUNA_STYLE_OLLAMA},
     {GET("/api/version", puna_ollama_version), .style = PUNA_STYLE_OLLAMA},
 
-    {MISSING("/embedding", embeddings)},
-    {MISSING("/embeddings", embeddings)},
-    {MISSING("/v1/embeddings", embeddings)},
-    {MISSING("/api/embed", embeddings), .style = PUNA_STYLE_OLLAMA},
-    {MISSING("/api/embeddings", embeddings), .style = PUNA_STYLE_OLLAMA},
-    {MISSING("/rerank", reranking)},
-    {MISSING("/reranking", reranking)},
-    {MISSING("/v1/rerank", reranking)},
-    {MISSING("/v1/reranking", reranking)},
+    {POST("/embedding", puna_embeddings_native)},
+    {POST("/embeddings", puna_embeddings_native)},
+    {POST("/v1/embeddings", puna_embeddings_openai)},
+    {POST("/api/embed", puna_embeddings_ollama), .style = PUNA_STYLE_OLLAMA},
+    {POST("/api/embeddings", puna_embeddings_ollama_single), .style = PUNA_STYLE_OLLAMA},
+    {POST("/rerank", puna_rerank)},
+    {POST("/reranking", puna_rerank)},
+    {POST("/v1/rerank", puna_rerank)},
+    {POST("/v1/reranking", puna_rerank)},
+
     {MISSING("/v1/audio/", "audio")},
     {MISSING("/lora-adapters", "applying LoRA adapters")},
     {MISSING("/slots/", "saving, restoring or erasing a slot")},

@@ -1,4 +1,6 @@
 /* The engine's thread: submits jobs, and turns the engine's events into their replies. */
+#include <string.h>
+
 #include "base/system.h"
 #include "server/job.h"
 
@@ -69,7 +71,9 @@ static void note_history(const runner *r) {
 
 /* ---- Jobs ---- */
 
-static bool may_shift(const puna_job *job) { return job->exchange->server->config->shifts_context && !job->grammar; }
+static bool may_shift(const puna_job *job) {
+    return job->exchange->server->config->shifts_context && !job->grammar && !job->dialect->embedded;
+}
 
 static puna_status submit(runner *r, puna_choice *choice, const puna_prompt *prompt, const puna_grammar *grammar,
                           puna_error *err) {
@@ -106,7 +110,7 @@ static void reply_whole(puna_job *job) {
 }
 
 static void conclude(runner *r, puna_job *job) {
-    if (!job->has_failed && !job->is_stream) reply_whole(job);
+    if (!job->has_failed && !job->is_stream) (job->dialect->embedded ? job->dialect->embedded : reply_whole)(job);
     if (!job->has_failed && job->is_stream && job->dialect->end) job->dialect->end(job);
     const puna_choice *first = &job->choices[0];
     puna_log(&r->server->reporter, PUNA_LOG_DEBUG, "%s: %d prompt tokens (%d cached), %zu generated, %.3f s%s",
@@ -214,6 +218,13 @@ static puna_status on_end(runner *r, puna_choice *choice, const puna_event *even
         if (is_unrestricted || puna_engine_history(r->engine)->failure.status != PUNA_OK)
             choice->job->exchange->error_status = 500;
         return puna_fail(err, event->error->status, "%s", event->error->message);
+    }
+    if (event->embedding) {
+        choice->embedding = puna_malloc(event->embedding_length, sizeof *choice->embedding);
+        if (!choice->embedding) return puna_fail_memory(err);
+        choice->embedding_length = event->embedding_length;
+        memcpy(choice->embedding, event->embedding, event->embedding_length * sizeof *choice->embedding);
+        return PUNA_OK;
     }
     if (event->reason == PUNA_END_CANCELLED && choice->is_over_budget)
         PUNA_TRY(resume_after_reasoning(r, choice, err));

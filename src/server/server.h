@@ -34,6 +34,7 @@ typedef struct {
     bool has_page, has_slots, has_metrics;
     bool shifts_context, shows_control_tokens, infills_suffix_first;
     int32_t kept_tokens; /* by a shift; -1: the prompt */
+    int32_t norm;        /* of embeddings, as puna_normalize takes it */
     int llama_build;
     puna_chat_settings chat;
     const puna_reporter *reporter; /* called by one thread at a time */

@@ -192,6 +192,35 @@ static void write_real(double number, puna_buf *out) {
     if (!strpbrk(text, ".e")) puna_buf_add_text(out, ".0");
 }
 
+enum { FLOAT_TEXT = 24 };
+
+/* Returns the end of the text. The C library takes ten times as long, which a GPU would wait for. */
+static char *spell_float(float value, char *at) {
+    double scaled = fabs(value);
+    if (scaled < 1e-7 || scaled >= 1e8)
+        return at + snprintf(at, FLOAT_TEXT, value == 0 ? "%.1f" : "%.8e", (double)value);
+    int decimals = 0, count = 0;
+    for (; scaled < 1e8; decimals++) scaled *= 10;
+    char digits[FLOAT_TEXT];
+    for (uint32_t rest = (uint32_t)lrint(scaled); rest || count <= decimals; rest /= 10)
+        digits[count++] = (char)('0' + rest % 10);
+    if (value < 0) *at++ = '-';
+    while (count > 0) {
+        if (count == decimals) *at++ = '.';
+        *at++ = digits[--count];
+    }
+    while (at[-1] == '0' && at[-2] != '.') at--;
+    return at;
+}
+
+void puna_floats_write(const float *values, size_t count, char separator, puna_buf *out) {
+    for (size_t i = 0; i < count; i++) {
+        char text[FLOAT_TEXT + 1] = {separator};
+        const char *start = text + (i == 0), *end = spell_float(values[i], text + 1);
+        puna_buf_add(out, start, (size_t)(end - start));
+    }
+}
+
 static void write_scalar(const json_t *value, puna_buf *out) {
     if (!value)
         out->failed = true;

@@ -48,5 +48,8 @@ json_t *puna_value_bytes(puna_str bytes);
 /* The shortest decimal that gives this float. JSON has no infinity, so that becomes the largest float. */
 json_t *puna_value_float(float number);
 
+/* Finite ones, with `separator` between them. Each has the nine digits that give it back, and takes little time. */
+void puna_floats_write(const float *values, size_t count, char separator, puna_buf *out);
+
 /* Compact, and with no more digits than a number needs. */
 void puna_value_write(const json_t *value, puna_buf *out);

@@ -26,6 +26,9 @@ typedef struct {
     size_t count, capacity;
 } puna_tokens;
 
+/* What PUNA_ADD_SPECIAL puts after a text. The ids belong to the tokenizer. */
+puna_tokens puna_tokenizer_closing(const puna_tokenizer *tokenizer);
+
 typedef struct {
     size_t start, end;
 } puna_span;

@@ -152,6 +152,11 @@ size_t puna_tokenizer_size(const puna_tokenizer *tokenizer) { return tokenizer->
 puna_token puna_tokenizer_bos(const puna_tokenizer *tokenizer) { return tokenizer->bos; }
 puna_token puna_tokenizer_eos(const puna_tokenizer *tokenizer) { return tokenizer->eos; }
 
+puna_tokens puna_tokenizer_closing(const puna_tokenizer *tokenizer) {
+    const puna_affix *after = &tokenizer->after;
+    return (puna_tokens){.ids = (puna_token *)after->ids, .count = after->ids[0] < 0 ? 0 : after->count};
+}
+
 const puna_token *puna_tokenizer_stops(const puna_tokenizer *tokenizer, size_t *count) {
     *count = tokenizer->n_stops;
     return tokenizer->stops;

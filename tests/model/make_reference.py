@@ -1,4 +1,7 @@
-"""make_reference.py [TABLE...] remakes families/TABLE.npz from transformers. Needs PyTorch."""
+"""make_reference.py [TABLE...] remakes families/TABLE.npz, or for `encoders` encoders.npz, from transformers.
+
+Needs PyTorch.
+"""
 
 import itertools
 import json
@@ -9,13 +12,15 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.numpy import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 from transformers.utils import logging
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from model.files import write_folder
 from model.variants import EOS, FAMILIES, KEPT_ROWS, NEW_TOKENS, PROMPT_TOKENS, TABLES, VOCAB, noise, seeded
+
+from model import encoders
 
 # A choice of token or of experts must win by this many standard deviations, so that rounding cannot change it.
 MARGIN = 0.12
@@ -96,11 +101,52 @@ def arrays_for(name, variant):
     }
 
 
+def embedding_of(variant, model, tokens):
+    """The hidden states, and what sentence-transformers makes of them."""
+    hidden = model(torch.tensor([tokens.ids])).last_hidden_state[0].numpy()
+    rows = np.vstack([hidden, {"mean": hidden.mean(0), "cls": hidden[0], "lasttoken": hidden[-1]}[variant.pooling]])
+    for dense in encoders.dense_weights(variant):
+        rows = rows @ dense["linear.weight"].T
+        rows = np.tanh(rows + dense["linear.bias"]) if "linear.bias" in dense else rows
+    return rows[:-1], rows[-1]
+
+
+def scores_of(variant, model, tokenizer, pair):
+    if variant.pooling == "yes":
+        ids = tokenizer.encode(encoders.QUESTION.format(*pair), add_special_tokens=False).ids
+        answers = [tokenizer.token_to_id(word) for word in ("yes", "no")]
+        return model(torch.tensor([ids])).logits[0, -1, answers].softmax(0).numpy()
+    tokens = tokenizer.encode(*pair)
+    types = {"token_type_ids": torch.tensor([tokens.type_ids])} if variant.config["model_type"] == "bert" else {}
+    return model(torch.tensor([tokens.ids]), **types).logits[0].numpy()
+
+
+def arrays_for_encoder(name, variant):
+    kind = {"rank": AutoModelForSequenceClassification, "yes": AutoModelForCausalLM}.get(variant.pooling, AutoModel)
+    tokenizer = encoders.tokenizer_of(variant.config)
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        tensors = tensors_of(variant.config, Path(folder), kind)
+        model = load(variant.config, seeded(tensors), Path(folder), kind)
+        arrays = {"tensors": json.dumps(tensors).encode()}
+        if variant.ranks:
+            arrays["results"] = [scores_of(variant, model, tokenizer, pair) for pair in encoders.PAIRS]
+        else:
+            found = [embedding_of(variant, model, tokenizer.encode(text)) for text in encoders.TEXTS]
+            arrays["results"] = np.float16([pooled for _, pooled in found])
+            arrays["rows"] = np.float16(found[0][0][encoders.KEPT_ROWS])
+    return {f"{name}.{part}": np.array(array) for part, array in arrays.items()}
+
+
 def main():
     torch.set_num_threads(1)
     logging.disable_progress_bar()
-    for table in sys.argv[1:] or TABLES:
+    for table in sys.argv[1:] or [*TABLES, "encoders"]:
         arrays = {}
+        if table == "encoders":
+            for name, variant in encoders.ENCODERS.items():
+                arrays |= arrays_for_encoder(name, variant)
+            np.savez_compressed(encoders.REFERENCES, **arrays)
+            continue
         for name, variant in TABLES[table].items():
             arrays |= arrays_for(name, variant)
         np.savez_compressed(FAMILIES / f"{table}.npz", **arrays)

@@ -215,5 +215,5 @@ def test_ollama_describes_the_model(llama, server):
     assert shown.capabilities == ["completion", "tools", "thinking", "insert"]
     assert (shown.modelinfo["llama.context_length"], shown.modelinfo["llama.embedding_length"]) == (65536, 320)
     assert server.call("/api/version")["version"].count(".") == 2
-    with pytest.raises(ollama.ResponseError, match="embeddings is not implemented"):
+    with pytest.raises(ollama.ResponseError, match="start this one with --embeddings"):
         llama.embed(model="m", input="a")

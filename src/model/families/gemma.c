@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "model/encoder.h"
+
 void puna_gemma_read(puna_builder *b, puna_hparams *hp) {
     hp->embedding_scale = sqrtf((float)hp->n_embd);
     hp->logit_cap = (float)puna_key_float(b, "final_logit_softcapping", hp->logit_cap, 0, PUNA_MOST_FACTOR);
@@ -119,6 +121,37 @@ void puna_gemma3_configure(puna_config c) {
     configure_with(c, &defaults);
 }
 
+/* ---- EmbeddingGemma: the same, with attention in both directions ---- */
+
+static void embedding_read(puna_builder *b, puna_hparams *hp) {
+    puna_gemma3_read(b, hp);
+    hp->window = puna_two_sided_window(hp->window);
+}
+
+static void embedding_configure(puna_config c) {
+    puna_gemma3_configure(c);
+    puna_config_drop(c, "use_bidirectional_attention");
+    puna_config_drop(c, "is_causal");
+}
+
+const puna_family puna_family_gemma_embedding = {
+    .arch = "gemma-embedding",
+    .norm = PUNA_NORM_RMS,
+    .pairing = PUNA_ROPE_HALVES,
+    .is_encoder = true,
+    .window_period = 6,
+    .read = embedding_read,
+    .layer = puna_gemma3_layer,
+    .configure = embedding_configure,
+    .recipes = {puna_gemma_recipes, puna_decoder_recipes},
+};
+
+static const puna_family *gemma3_variant(puna_config c) {
+    extern const puna_family puna_family_gemma3;
+    const bool is_encoder = puna_config_bool(c, "use_bidirectional_attention", false);
+    return is_encoder ? &puna_family_gemma_embedding : &puna_family_gemma3;
+}
+
 const puna_family puna_family_gemma3 = {
     .arch = "gemma3",
     .norm = PUNA_NORM_RMS,
@@ -127,6 +160,7 @@ const puna_family puna_family_gemma3 = {
     .read = puna_gemma3_read,
     .layer = puna_gemma3_layer,
     .model_types = {"gemma3_text", "gemma3"},
+    .variant = gemma3_variant,
     .configure = puna_gemma3_configure,
     .recipes = {puna_gemma_recipes, puna_decoder_recipes},
 };
