@@ -15,20 +15,23 @@ struct puna_tensor_encoder {
 puna_status puna_importance_means(const puna_importance *importance, const puna_tensor *tensor, size_t matrix,
                                   float *means, puna_error *err) {
     const puna_importance_entry *entry = puna_importance_find(importance, tensor->name);
-    const size_t cols = tensor->cols, size = entry ? entry->cols * entry->matrices : cols;
+    const size_t cols = tensor->cols;
+    for (size_t c = 0; c < cols; c++) means[c] = 1;
+    if (!entry) return PUNA_OK;
+    const size_t size = entry->cols * entry->matrices;
     if (size != cols && (size != cols * tensor->count || (entry->matrices > 1 && entry->cols != cols)))
         return puna_fail(
             err, PUNA_ERR_ARGUMENT,
             "the importance file has %zu values for '%s', which has %zu inputs; it was made for another model", size,
             tensor->name, cols * tensor->count);
     const size_t first = size == cols ? 0 : matrix * cols;
-    const double count = entry ? entry->counts[first / entry->cols] : 0;
+    const double count = entry->counts[first / entry->cols];
     double mean = 0;
     for (size_t c = 0; count > 0 && c < cols; c++) mean += entry->squares[first + c] / count / (double)cols;
     /* An expert that saw few tokens is trusted less: it counts as having seen some more, alike in every column. */
     const double prior = tensor->count > 1 ? 8 : 0;
-    for (size_t c = 0; c < cols; c++)
-        means[c] = mean > 0 ? (float)((entry->squares[first + c] + prior * mean) / (count + prior)) : 1;
+    for (size_t c = 0; mean > 0 && c < cols; c++)
+        means[c] = (float)((entry->squares[first + c] + prior * mean) / (count + prior));
     return PUNA_OK;
 }
 

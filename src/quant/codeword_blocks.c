@@ -11,7 +11,7 @@ void puna_expand_run(const puna_scheme *scheme, const uint16_t *codes, int signs
     const uint32_t ranks =
         scheme->book->words[codes[0]] | (bits == 4 ? (uint32_t)scheme->book->words[codes[1]] << 16 : 0);
     for (int i = 0; i < PUNA_RUN; i++) {
-        const int value = values[ranks >> bits * i & ((1u << bits) - 1)];
+        const int value = (int)values[ranks >> bits * i & ((1u << bits) - 1)];
         q[i] = (float)(scheme->shift_weights ? 8 * value + 1 - 2 * signs : value * (1 - 2 * (signs >> i & 1)));
     }
 }
@@ -20,7 +20,8 @@ static float *expand(float *weights, const puna_scheme *scheme, const puna_field
     const float unit = puna_f16_to_f32(f->scale) * scheme->book_unit;
     const int codes_per_run = PUNA_RUN / scheme->book->width, runs_per_group = scheme->group / PUNA_RUN;
     for (int r = 0; r < RUNS; r++, weights += PUNA_RUN) {
-        const float scale = unit * (float)(2 * f->group_scales[r / runs_per_group] + 1);
+        const int g = r / runs_per_group;
+        const float scale = unit * (float)(2 * f->group_scales[g] + 1);
         puna_expand_run(scheme, f->codes + r * codes_per_run, f->signs[r], weights);
         for (int i = 0; i < PUNA_RUN; i++) weights[i] *= scale;
     }

@@ -84,7 +84,7 @@ void puna_encode_rows(const puna_type_info *type, void *blocks, const float *wei
         puna_grid_init(&s.grid, scheme);
     const size_t row_bytes = puna_row_bytes(type->type, cols);
     uint8_t *first = memset(blocks, 0, rows * row_bytes);
-    float costs[PUNA_LARGEST_BLOCK];
+    float costs[PUNA_LARGEST_BLOCK] = {0};
     puna_fields f = {0};
     for (size_t col = 0; col < cols; col += type->block_weights, first += type->block_bytes) {
         if (importance || !col) costs_of(costs, importance ? importance + col : NULL, scheme->block);

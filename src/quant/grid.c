@@ -3,13 +3,11 @@
 
 #include "quant/search.h"
 
-#define EACH_TRIAL(t) for (int t = 0; t < PUNA_TRIALS; t++)
-
 void puna_grid_init(puna_grid *grid, const puna_scheme *scheme) {
     grid->scheme = scheme;
     for (int level = 0; scheme->table && level < 16; level++) {
         /* A level reaches halfway to its neighbours. Of equal values the first is used. */
-        const int value = scheme->table[level];
+        const int value = (int)scheme->table[level];
         int from = 2 * scheme->lowest, to = 2 * scheme->highest + 1;
         for (int other = 0; other < 16; other++) {
             const int halfway = value + scheme->table[other];
@@ -35,12 +33,12 @@ static inline __attribute__((always_inline)) void fit(const puna_grid *grid, pun
     float inverse[PUNA_TRIALS], total = 0;
     float q[PUNA_TRIALS] = {0}, qq[PUNA_TRIALS] = {0}, m[PUNA_TRIALS] = {0}, mq[PUNA_TRIALS] = {0},
           mm[PUNA_TRIALS] = {0};
-    EACH_TRIAL(t) inverse[t] = 1 / trials->scale[t];
+    for (int t = 0; t < PUNA_TRIALS; t++) inverse[t] = 1 / trials->scale[t];
     for (int i = 0; i < scheme->group; i++) {
         const float x = group.weights[i], cost = group.costs[i];
         total += cost;
 #pragma GCC unroll 2
-        EACH_TRIAL(t) {
+        for (int t = 0; t < PUNA_TRIALS; t++) {
             const float exact = (offsets ? x - trials->offset[t] : x) * inverse[t];
             const float level =
                 table ? grid->value[table_index(exact, lowest, highest)] : puna_round_within(exact, lowest, highest);
@@ -52,7 +50,7 @@ static inline __attribute__((always_inline)) void fit(const puna_grid *grid, pun
         }
     }
     trials->total = total;
-    EACH_TRIAL(t) {
+    for (int t = 0; t < PUNA_TRIALS; t++) {
         /* Equal levels leave the line undetermined; the small terms then keep it where it is. */
         const float mean = q[t] / total, spread = qq[t] * (offsets ? 1.00001f : 1) - mean * q[t] + 1e-30f;
         const float a = (mq[t] - mean * m[t]) / spread, b = m[t] / total - mean * a, scale = trials->scale[t];
@@ -97,16 +95,16 @@ static void try_scales(const puna_grid *grid, puna_group group, float low, float
     if (scheme->highest <= 2) {
         /* With so few levels, much is best cut off. The first trial keeps ternary weights as they are. */
         const float first = scheme->highest == 1 ? fabsf(peak) : peak;
-        EACH_TRIAL(t) trials->scale[t] = first / (1 + (float)t * (0.1f + 0.01f * (float)t));
+        for (int t = 0; t < PUNA_TRIALS; t++) trials->scale[t] = first / (1 + (float)t * (0.1f + 0.01f * (float)t));
     } else if (scheme->table) {
-        EACH_TRIAL(t)
-        trials->scale[t] =
-            peak / ((lowest + (highest - lowest) * (float)(t >> 3)) * (1 + 0.055f * (float)((t & 7) - 3)));
+        for (int t = 0; t < PUNA_TRIALS; t++)
+            trials->scale[t] =
+                peak / ((lowest + (highest - lowest) * (float)(t >> 3)) * (1 + 0.055f * (float)((t & 7) - 3)));
     } else {
         const float step = 0.14f - 0.012f * lowest, past_the_end = 2 - 32 / lowest;
-        EACH_TRIAL(t) trials->scale[t] = peak / (lowest + step * ((float)t - past_the_end));
+        for (int t = 0; t < PUNA_TRIALS; t++) trials->scale[t] = peak / (lowest + step * ((float)t - past_the_end));
     }
-    EACH_TRIAL(t) trials->offset[t] = 0;
+    for (int t = 0; t < PUNA_TRIALS; t++) trials->offset[t] = 0;
     (scheme->table ? fit_table : fit_scales)(grid, group, trials);
 }
 
@@ -116,7 +114,7 @@ static void try_lines(const puna_grid *grid, puna_group group, float low, float 
     if (scheme->highest_scale) low = puna_smaller(low, 0); /* the offsets of groups have one sign */
     const float range = puna_larger(high - low, SMALLEST_RANGE), highest = (float)scheme->highest;
     const float step = scheme->highest > 3 ? 0.45f : 0.35f, first = scheme->highest > 3 ? -2 : -1;
-    EACH_TRIAL(t) {
+    for (int t = 0; t < PUNA_TRIALS; t++) {
         const float below = step * (first + (float)(t >> 2)), above = step * (first + (float)(t & 3));
         trials->scale[t] = range / (highest + below + above);
         trials->offset[t] = low + below * trials->scale[t];

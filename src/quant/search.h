@@ -55,7 +55,7 @@ typedef struct {
 } puna_lattice;
 
 void puna_lattice_init(puna_lattice *lattice, const puna_scheme *scheme);
-/* Both write the codes and signs of group `g`; the second starts from those of the first, and writes q too. */
+/* Both take the codes of group `g` as a first guess, and replace them and its signs. The second writes q too. */
 void puna_lattice_try(const puna_lattice *lattice, puna_group group, int g, puna_fields *fields, puna_trials *trials);
 void puna_lattice_round(const puna_lattice *lattice, puna_group group, float scale, int g, puna_fields *fields,
                         float *q);

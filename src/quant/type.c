@@ -60,7 +60,7 @@ static void decode_i32(float *values, const void *blocks, size_t count) {
 }
 
 const puna_type_info *puna_type_of(uint32_t id) {
-    static const puna_type_info integers = {PUNA_I32, "I32", 1, 4, decode_i32, NULL, PUNA_I32};
+    static const puna_type_info integers = {PUNA_I32, "I32", 1, 4, decode_i32, NULL, PUNA_I32, NULL};
     if (id == PUNA_I32) return &integers;
     for (size_t i = 0; i < PUNA_COUNT(types); i++)
         if (types[i].type == id) return &types[i];
