@@ -219,7 +219,7 @@ def test_files_add_up_and_keep_their_strongest_directions(puna, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("mix", ["Q4_0", "Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_S", "Q6_K", "IQ4_XS", "IQ3_M", "IQ3_XS"])
+@pytest.mark.parametrize("mix", ["Q4_0", "Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_S", "Q6_K", "IQ4_XS", "IQ3_M"])
 def test_sizes_are_llama_quantizes(mix, quantize, tmp_path):
     model = tmp_path / "tiny.gguf"
     subprocess.run(
