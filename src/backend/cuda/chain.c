@@ -87,6 +87,18 @@ static puna_cuda_attention_stage attention_of(const puna_cuda *cuda, size_t inde
                                        .partials = take_floats(partials, partial_floats(cuda->plan, index))};
 }
 
+/* For NORM, ELEMENTWISE and SELECT_ROWS. */
+static puna_cuda_columns_stage columns_of(const puna_cuda *cuda, const puna_op *op) {
+    puna_cuda_columns_stage stage = {.out_width = (int)cuda->plan->graph->shapes[op->out].width,
+                                     .group = op->kind == PUNA_OP_NORM ? op->columns.group : 0,
+                                     .second = cuda->values[op->second].exchange,
+                                     .residual = cuda->values[op->residual].exchange};
+    if (op->kind == PUNA_OP_ELEMENTWISE) stage.op = op->elementwise;
+    stage.op.spread = PUNA_MAX(stage.op.spread, 1);
+    stage.op.in_scale = puna_scale_of(stage.op.in_scale), stage.op.scale = puna_scale_of(stage.op.scale);
+    return stage;
+}
+
 /* Returns how many stages the op has; none if a chain cannot run it. ROPE_STORE's stage does the attention too. */
 static int describe_op(const puna_cuda *cuda, size_t index, float **partials, puna_cuda_stage stages[OP_STAGES]) {
     const puna_op *op = &cuda->plan->graph->ops[index];
@@ -99,13 +111,15 @@ static int describe_op(const puna_cuda *cuda, size_t index, float **partials, pu
                              .out = own->exchange,
                              .product = {.n_parts = own->n_parts}};
     memcpy(first.product.parts, own->parts, sizeof own->parts);
-    if (!first.in || (op->residual && !residual) || puna_cuda_gates_apart(op, own)) return 0;
+    for (int i = 0; i < own->n_parts; i++) first.product.is_scaled |= puna_cuda_is_scaled(&own->parts[i]);
+    if (!first.in || (op->residual && !residual) || (op->second && !routes) || puna_cuda_gates_apart(op, own)) return 0;
     puna_cuda_stage last = first;
     switch (op->kind) {
     case PUNA_OP_SELECT_ROWS:
     case PUNA_OP_NORM:
-        if (op->residual || op->columns.count || op->columns.group) return 0;
-        last.kind = PUNA_CUDA_STAGE_NORM;
+    case PUNA_OP_ELEMENTWISE:
+        if (op->kind == PUNA_OP_NORM && op->columns.count && op->columns.count != first.width) return 0;
+        last.kind = PUNA_CUDA_STAGE_COLUMNS, last.columns = columns_of(cuda, op);
         break;
     case PUNA_OP_MATMUL:
         last.product.gating = (puna_cuda_gating){op->matmul.act, op->matmul.limit}, last.product.residual = residual;
@@ -117,12 +131,13 @@ static int describe_op(const puna_cuda *cuda, size_t index, float **partials, pu
         op++;
         break;
     case PUNA_OP_ROUTE:
-        if (op->second || !puna_cuda_routes_plainly(&op->route)) return 0;
+        if (op->second || op->route.groups > 1) return 0;
         last = (puna_cuda_stage){.kind = PUNA_CUDA_STAGE_ROUTE,
                                  .width = (int)op->route.router->rows,
                                  .in = first.out,
                                  .used = op->route.used,
-                                 .normalize = op->route.normalize};
+                                 .route = {own->route, puna_cuda_routes_plainly(&op->route)}};
+        last.route.op.scale = puna_scale_of(op->route.scale);
         break;
     case PUNA_OP_EXPERTS:
         first.kind = PUNA_CUDA_STAGE_TO_EXPERTS, first.used = op->experts.used;
@@ -190,6 +205,7 @@ size_t puna_cuda_launch_chain(puna_cuda *cuda, size_t first_op, size_t end_op) {
                                  .run = cuda->batch.runs.at,
                                  .page_tables = cuda->batch.runs.page_tables};
     size_t index = first_op;
+    bool has_weights_or_pages = false; /* or else plain kernels are quicker to start */
     while (index < end_op && cuda->ops[index].n_stages) {
         const puna_op *op = &cuda->plan->graph->ops[index];
         const size_t next = index + (op->kind == PUNA_OP_ROPE_STORE ? 2 : 1);
@@ -197,11 +213,13 @@ size_t puna_cuda_launch_chain(puna_cuda *cuda, size_t first_op, size_t end_op) {
         if (!import_value(cuda, op->in, &args) || !import_value(cuda, op->residual, &args) ||
             !import_value(cuda, op->routes, &args))
             break;
+        has_weights_or_pages |= cuda->ops[index].n_parts || op->kind == PUNA_OP_ROPE_STORE;
         args.n_stages += cuda->ops[index].n_stages;
         args.exchange_end = cuda->ops[next - 1].exchange_end;
         index = next;
     }
+    if (!has_weights_or_pages) return 0;
     args.end_op = (int)index;
-    if (index > first_op) puna_cuda_chain(&cuda->queue, &args);
+    puna_cuda_chain(&cuda->queue, &args);
     return index - first_op;
 }

@@ -116,6 +116,7 @@ static void place_parts(walk *w, const puna_matmul_op *op, puna_cuda_op *out) {
         out->parts[i].matrix = place_matrix(w, linears[i].weight, merged ? linears[1].weight : NULL);
         out->parts[i].bias = place_vector(w, linears[i].bias, biases);
         out->parts[i].up_bias = merged ? place_vector(w, linears[1].bias, biases) : NULL;
+        out->parts[i].scale = linears[i].scale, out->parts[i].up_scale = merged ? linears[1].scale : 0;
         out->parts[i].first_output = output;
         output += (int)rows;
     }
@@ -148,14 +149,27 @@ static void place_experts(walk *w, const puna_experts_op *op, size_t tokens, pun
     w->into_experts = true;
     place_product(w, op->gate ? &gated : &alone, slots, out);
     w->into_experts = false;
+    const float *up_scales = place_vector(w, op->up_scales, op->up->count);
+    if (op->gate) out->parts[0].expert_scales = place_vector(w, op->gate_scales, op->up->count);
+    puna_cuda_part *last = &out->parts[out->n_parts - 1];
+    *(last->matrix.gated ? &last->up_expert_scales : &last->expert_scales) = up_scales;
     out->down.matrix = place_matrix(w, op->down, NULL);
     out->down.bias = place_vector(w, op->down_bias, op->down->count * op->down->rows);
     AT_LEAST(w->needs.produced, panel_halves(slots, op->down->cols));
     AT_LEAST(w->needs.wide, slots * PUNA_ROUND_UP(op->down->rows, 2));
-    if (!op->gate || out->n_parts == 2 || op->gate_bias || op->up_bias || !puna_cuda_is_bounded(op->act))
+    /* While measuring, the part's vectors are all NULL. */
+    const bool has_vectors = op->gate_bias || op->up_bias || op->gate_scales || op->up_scales;
+    if (has_vectors || !puna_cuda_can_give_panels(out->parts, op->act))
         AT_LEAST(w->needs.narrow, slots * op->down->cols);
     AT_LEAST(w->needs.choices, choices);
     AT_LEAST(w->needs.spans, choices + op->up->count);
+}
+
+static void place_heads(walk *w, const puna_tensor *weights, size_t tokens, puna_cuda_op *out) {
+    const size_t slots = weights->count * PUNA_ROUND_UP(tokens, SLOT_GROUP);
+    place_parts(w, &(puna_matmul_op){.parts = {{.weight = weights}}, .n_parts = 1}, out);
+    AT_LEAST(w->needs.slots, slots);
+    AT_LEAST(w->needs.filled, panel_halves(slots, weights->cols));
 }
 
 static puna_cuda_cache place_cache(walk *w, size_t index, puna_cache_layer at) {
@@ -246,6 +260,7 @@ static void place_op(walk *w, size_t index, puna_cuda_op *out) {
         AT_LEAST(w->needs.wide, (size_t)w->plan->limits.tokens * op->embed.table->cols);
         break;
     case PUNA_OP_MATMUL: place_product(w, &op->matmul, rows, out); break;
+    case PUNA_OP_HEAD_MATMUL: place_heads(w, op->head_matmul.weights, rows, out); break;
     case PUNA_OP_ROPE_STORE:
         place_rope(w, &op->rope_store, &out->cache, &out->rope_store);
         AT_LEAST(w->needs.wide, (size_t)w->plan->limits.runs * width);

@@ -125,6 +125,19 @@ static void matmul(launch *l) {
     if (to_panels) l->in_panels = l->op->out;
 }
 
+static void head_matmul(const launch *l) {
+    const int heads = (int)l->op->head_matmul.weights->count;
+    const puna_cuda_operands io = operands_of(l);
+    const puna_cuda_gemm_args args = {.in =
+                                          panels_for(l->cuda->work.filled, heads * PUNA_ROUND_UP(io.rows, SLOT_GROUP)),
+                                      .tokens = io.rows,
+                                      .product = product_of(l, PLAIN, io.out, io.out_width),
+                                      .span_slots = puna_cuda_gemm_span(l->queue, io.rows),
+                                      .heads = heads};
+    puna_cuda_fill_head_panels(l->queue, &io, &args);
+    puna_cuda_gemm(l->queue, &args, NULL);
+}
+
 /* ---- Experts ---- */
 
 static void route(launch *l) {
@@ -337,6 +350,7 @@ static void launch_op(launch *l) {
     case PUNA_OP_NORM: norm(l); break;
     case PUNA_OP_ELEMENTWISE: puna_cuda_elementwise(l->queue, &io, &op->elementwise); break;
     case PUNA_OP_MATMUL: matmul(l); break;
+    case PUNA_OP_HEAD_MATMUL: head_matmul(l); break;
     case PUNA_OP_ROPE_STORE: rope_store(l); break;
     case PUNA_OP_ATTENTION: attention(l, NULL); break;
     case PUNA_OP_INDEX: index_entries(l); break;
@@ -399,8 +413,6 @@ puna_status puna_cuda_check_op(const puna_cuda_queue *queue, const puna_graph *g
                              puna_type_of(tensors[i]->type)->name);
     if (op->kind == PUNA_OP_CANDIDATES && graph->shapes[op->in].width > MOST_LOGITS)
         return puna_fail(err, PUNA_ERR_UNSUPPORTED, "CUDA picks from at most %d logits", MOST_LOGITS);
-    if (op->kind == PUNA_OP_HEAD_MATMUL)
-        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "no CUDA kernel computes %s", puna_op_name(op->kind));
     const int state_rows = op->kind == PUNA_OP_SCAN    ? op->scan.state_size
                            : op->kind == PUNA_OP_DELTA ? op->delta.key_size
                                                        : 0;

@@ -50,7 +50,7 @@ struct Guide {
     }
 
     DEVICE void close_task() {
-        controls().task_slots[next_task.index].filled.arrive();
+        controls().task_slots[next_task.index].filled.arrive_by_lanes();
         next_task.advance();
     }
 
@@ -84,6 +84,11 @@ struct Guide {
     /* ---- Experts ---- */
 
     template <int PER_LANE> DEVICE Choice choose(const puna_cuda_stage &route) const {
+        const puna_route_op &op = route.route.op;
+        float biases[PER_LANE] = {};
+#pragma unroll
+        for (int i = 0; i < PER_LANE; i++)
+            if (op.selection_bias) biases[i] = op.selection_bias[min(i * WARP + lane, route.width - 1)];
         Pending<1> logits[PER_LANE];
         poll([&] {
             uint32_t highest = 0;
@@ -93,7 +98,9 @@ struct Guide {
                     max(highest, logits[i].start(route.in + exchange_index(min(i * WARP + lane, route.width - 1))));
             return warp_max(highest);
         });
-        return choose_experts<PER_LANE>(route.width, route.used, route.normalize, [&](int i) { return logits[i][0]; });
+        const auto logit = [&](int i) { return logits[i][0]; };
+        if (route.route.is_plain) return choose_experts<PER_LANE>(route.width, route.used, op.normalize, logit);
+        return choose_by_scores(op, route.width, logit, biases);
     }
 
     DEVICE void hold(const float *vector, Choice choice) {
@@ -190,6 +197,13 @@ struct Guide {
             multiply(first, min(TASK_STRIPS, end - first), first == begin);
     }
 
+    /* Stages start at different blocks, so that those which follow each other overlap. */
+    DEVICE void columns(int index) {
+        const int first = (blockIdx.x + index) % gridDim.x * WORKER_THREADS;
+        for (int col = first; col < stage.columns.out_width; col += gridDim.x * WORKER_THREADS)
+            open_task(COLUMNS).first_col = col, close_task();
+    }
+
     /* ---- Attention ---- */
 
     DEVICE void attention(const puna_cuda_run &run) {
@@ -248,9 +262,7 @@ struct Guide {
             sync_warp();
             if (stage.kind != PUNA_CUDA_STAGE_TO_EXPERTS) settle_routes();
             switch (stage.kind) {
-            case PUNA_CUDA_STAGE_NORM:
-                if (blockIdx.x == index % gridDim.x) open_task(NORM), close_task();
-                break;
+            case PUNA_CUDA_STAGE_COLUMNS: columns(index); break;
             case PUNA_CUDA_STAGE_ROUTE: copy_stage(controls().guides_route), owes_routes = true; break;
             case PUNA_CUDA_STAGE_ATTENTION: attention(run); break;
             default: product(); break;
@@ -279,7 +291,7 @@ DEVICE void work(const Args &args, const Plan &plan) {
         else if (job == MERGE)
             run_merge(task);
         else
-            run_norm(worker, task.stage);
+            run_columns(worker, task);
         /* Also keeps workers from polling for the next input, which would delay those that have yet to write it. */
         sync_workers();
         slot.emptied.arrive();
@@ -294,7 +306,7 @@ __global__ void __launch_bounds__(WORKER_THREADS + WARP, 1)
     Controls &shared = controls();
     if (threadIdx.x < plan.n_chunks)
         ChunkCursor{plan.chunks_offset + (int)threadIdx.x * plan.chunk_stride}.slot().init();
-    if (threadIdx.x < MAX_TASKS) shared.task_slots[threadIdx.x].init();
+    if (threadIdx.x < MAX_TASKS) shared.task_slots[threadIdx.x].init_for_task();
     for (int i = threadIdx.x; i < sizeof shared.sums / sizeof(float2); i += blockDim.x) ((float2 *)shared.sums)[i] = {};
     __syncthreads();
     if (warp_id() < WORKERS) {
@@ -338,7 +350,12 @@ Plan make_plan(const puna_cuda_queue &queue, puna_cuda_chain_room room) {
 bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *stage, puna_cuda_chain_room *room) {
     puna_cuda_chain_room wider = *room;
     if (stage->kind == PUNA_CUDA_STAGE_ROUTE) return stage->width <= PUNA_CUDA_CHAIN_EXPERTS;
-    if (stage->width % PUNA_CUDA_CHAIN_WIDTH_STEP) return false;
+    if (stage->kind == PUNA_CUDA_STAGE_COLUMNS) {
+        const int group = stage->columns.group;
+        if (group && (group % WARP || WORKER_THREADS % group || stage->norm.kind != PUNA_NORM_RMS)) return false;
+    }
+    const bool reads_pieces = stage->kind != PUNA_CUDA_STAGE_COLUMNS || stage->norm.kind != PUNA_NORM_NONE;
+    if (reads_pieces && stage->width % PUNA_CUDA_CHAIN_WIDTH_STEP) return false;
     if (stage->kind == PUNA_CUDA_STAGE_ATTENTION) {
         const puna_cuda_cache &cache = stage->attention.cache;
         if (cache.head_size % PUNA_CUDA_CHAIN_WIDTH_STEP) return false;
@@ -346,7 +363,7 @@ bool puna_cuda_chain_admit(const puna_cuda_queue *queue, const puna_cuda_stage *
             if (norm.kind == PUNA_NORM_LAYER || norm.bias) return false;
         wider.work_bytes = max(wider.work_bytes, AttentionArea(cache.head_size).bytes());
         wider.chunk_bytes = max(wider.chunk_bytes, max(cache.side_bytes[0], cache.side_bytes[1]));
-    } else if (stage->kind != PUNA_CUDA_STAGE_NORM) {
+    } else if (stage->kind != PUNA_CUDA_STAGE_COLUMNS) {
         for (int i = 0; i < stage->product.n_parts; i++)
             wider.work_bytes =
                 max(wider.work_bytes, input_bytes(*stage) + stage->product.parts[i].matrix.codebook_bytes);

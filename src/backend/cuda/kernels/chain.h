@@ -9,7 +9,7 @@ extern "C" {
 
 /* A stage reads and writes vectors in the exchange. There a float with all bits set has yet to be written. */
 typedef enum {
-    PUNA_CUDA_STAGE_NORM, /* with no norm, a copy */
+    PUNA_CUDA_STAGE_COLUMNS, /* a norm, a function of each element, or a copy */
     PUNA_CUDA_STAGE_PRODUCT,
     PUNA_CUDA_STAGE_TO_EXPERTS,   /* gives a weighted vector for each expert in `routes`, padded to whole tiles */
     PUNA_CUDA_STAGE_FROM_EXPERTS, /* takes such vectors, and gives the sum of their products */
@@ -30,7 +30,20 @@ typedef struct {
     int n_parts;
     puna_cuda_gating gating;
     const float *residual, *routes; /* may be NULL */
+    bool is_scaled;                 /* some part is */
 } puna_cuda_product_stage;
+
+typedef struct {
+    int out_width;
+    int group;                      /* as in puna_norm_op */
+    puna_elementwise_op op;         /* follows the norm. No scale or spread is zero */
+    const float *second, *residual; /* may be NULL */
+} puna_cuda_columns_stage;
+
+typedef struct {
+    puna_route_op op; /* with its vectors on the device, a scale that is not zero, and no groups */
+    bool is_plain;    /* see puna_cuda_routes_plainly */
+} puna_cuda_route_stage;
 
 typedef struct {
     puna_norm q_norm, k_norm;
@@ -51,10 +64,11 @@ typedef struct __attribute__((aligned(16))) {
     float *scratch;  /* also gets the result, if that outlives the chain */
     int last_reader; /* of the result: the index of an op */
     int used;        /* experts */
-    bool normalize;  /* ROUTE */
     union {
         puna_cuda_product_stage product;
         puna_cuda_attention_stage attention;
+        puna_cuda_columns_stage columns;
+        puna_cuda_route_stage route;
     };
 } puna_cuda_stage;
 

@@ -82,7 +82,7 @@ struct alignas(16) Strip {
     int first_output, choice;
 };
 
-enum Job { MULTIPLY, NORM, ATTEND, MERGE, LEAVE };
+enum Job { MULTIPLY, COLUMNS, ATTEND, MERGE, LEAVE };
 
 /* A block's share of a stage, or some of that. */
 struct Task {
@@ -93,6 +93,8 @@ struct Task {
     int n_segments, n_strips;
     Segment segments[PUNA_MAX_PARTS];
     Strip strips[TASK_STRIPS];
+
+    int first_col;
 
     int kv_head, first_head, heads, first_panel, panels;
     int split, splits, first_page, end_page, cache_index;
@@ -113,6 +115,7 @@ struct alignas(128) Slot {
     Gate filled, emptied;
 
     DEVICE void init() { filled.init(1), emptied.init(WORKERS); }
+    DEVICE void init_for_task() { filled.init_for_lanes(), emptied.init(WORKERS); }
     DEVICE uint8_t *chunk() { return (uint8_t *)(this + 1); }
 };
 
@@ -169,11 +172,11 @@ struct Worker {
         chunk.advance(plan);
     }
 
-    /* Over all workers. */
-    DEVICE float sum(float value) const {
+    /* Over the workers, in teams of a power of two. */
+    DEVICE float sum(float value, int team = WORKERS) const {
         sync_workers();
         controls().squares[warp] = lanes_sum(value);
         sync_workers();
-        return lanes_sum<WORKERS>(controls().squares[lane % WORKERS]);
+        return lanes_sum<WORKERS>((lane % WORKERS ^ warp) < team ? controls().squares[lane % WORKERS] : 0);
     }
 };

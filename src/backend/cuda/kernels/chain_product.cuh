@@ -6,7 +6,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/chain_block.cuh"
-#include "backend/cuda/kernels/formats.cuh"
+#include "backend/cuda/kernels/product.cuh"
 
 struct alignas(16) InputGroup {
     float unit, sum, half_sums[2];
@@ -57,16 +57,28 @@ struct MeasuredNorm {
     }
 };
 
-DEVICE void run_norm(const Worker &worker, const puna_cuda_stage &stage) {
-    const MeasuredNorm normed(worker, stage);
-    for (int col = thread_id() * PIECE; col < stage.width; col += PASS_COLS) {
-        const Pending<PIECE> in = receive<PIECE>(stage.in, col);
-        float x[PIECE];
-#pragma unroll
-        for (int i = 0; i < PIECE; i++) x[i] = normed(col + i, in[i]);
-#pragma unroll
-        for (int i = 0; i < PIECE; i++) put_result(stage, col + i, x[i]);
+/* A worker's thread takes one column. All that does not depend on the input is read before waiting for that. */
+DEVICE void run_columns(const Worker &worker, const Task &task) {
+    const puna_cuda_stage &stage = task.stage;
+    const puna_cuda_columns_stage &own = stage.columns;
+    const int wanted = task.first_col + thread_id(), col = min(wanted, own.out_width - 1);
+    const float gain = stage.norm.gain ? stage.norm.gain[col] : 1, bias = stage.norm.bias ? stage.norm.bias[col] : 0;
+    const float *residual_at = own.residual + exchange_index(col);
+    const float *second_at = own.second + exchange_index(own.op.second_first + col);
+    Pending<1> residual = {}, second = {{__float_as_uint(1)}};
+    if (own.residual) residual.start(residual_at);
+    if (own.second) second.start(second_at);
+
+    float mean = 0, scale = 1;
+    if (!own.group) {
+        const MeasuredNorm measured(worker, stage);
+        mean = measured.mean, scale = measured.scale;
     }
+    const float x = receive<1>(stage.in, own.op.first + col / own.op.spread)[0];
+    if (own.group) scale = rsqrtf(__fdividef(worker.sum(x * x, own.group / WARP), own.group) + stage.norm.eps);
+    const float y = own.op.scale * Activation(own.op.act)(own.op.in_scale * ((x - mean) * scale * gain + bias));
+    residual.finish(residual_at), second.finish(second_at);
+    if (wanted == col) put_result(stage, col, y * second[0] + residual[0]);
 }
 
 /* By a whole warp. A NaN makes its group's unit NaN. */
@@ -296,7 +308,7 @@ DEVICE void multiply_segment(Worker &worker, const Segment segment, const uint8_
                 multiply_plain<T>(item, inputs, lane, x, totals);
             k += WORKERS;
             if (k < segment.row_items) continue;
-            const float before = *sum;
+            const float before = t < 2 ? *sum : 0;
             float total = (t % 2 ? totals[1] : totals[0]) + from_partner(t % 2 ? totals[0] : totals[1], 1);
             total += from_partner(total, 2);
             if (t < 2) *sum = before + total * unit;
@@ -372,6 +384,9 @@ struct Output {
         float x =
             sum_sixteen(sums, worker.lane) * (is_scaled_last(stage.norm) ? rsqrtf(mean_square + stage.norm.eps) : 1) +
             bias;
+        const Strip &strip = task.strips[strip_of(worker)];
+        if (const puna_cuda_part &own = stage.product.parts[strip.part]; stage.product.is_scaled)
+            x *= scale_of(own, controls().experts[strip.choice], gated && worker.lane & 2);
         float2 pair = {x, gated ? from_partner(x, 2) : 1};
         if (gated && activation.alters_pairs()) pair = activation.altered(pair);
         x = activation(pair.x) * (pair.y * weight);

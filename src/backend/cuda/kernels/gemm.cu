@@ -186,6 +186,12 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1)
         span = {from_lane(own.expert, 0), from_lane(own.first_slot, 0), from_lane(own.slots, 0)};
         if (span.slots == 0) return;
     }
+    int head_slot = 0; /* the head's first */
+    if (args.heads) {
+        const int head_spans = plan.n_spans / args.heads, head = index / head_spans, token = index % head_spans * SPAN;
+        head_slot = head * (args.in.slots / args.heads);
+        span = {head, head_slot + token, min(SPAN, args.tokens - token)};
+    }
 
     const Share share = share_of_block(args.product, blockIdx.y, plan.warps);
     const puna_cuda_part &part = args.product.parts[share.part];
@@ -218,12 +224,13 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1)
     const int first = 2 * (lane_id() % 4);
     Results<SPAN / 4> results = {{},
                                  strip * STRIP_PAIRS + lane_id() / 4,
-                                 span.first_slot + first,
+                                 span.first_slot - head_slot + first,
                                  span.slots - first,
                                  pipeline.control().units + first};
 #pragma unroll
     for (int i = 0; i < SPAN / 4; i++) results.sums[i] = {sums[i / 2][i % 2], sums[i / 2][2 + i % 2]};
-    if (plan.splits == 1) return emit(args.product, part, span.expert, results);
+    const int first_output = args.heads ? span.expert * (args.product.out_width / args.heads) : part.first_output;
+    if (plan.splits == 1) return emit(args.product, part, span.expert, first_output, results);
     float2 *partial =
         partial_sums(args, plan, split, results.first_slot) + share.strips_before * STRIP_PAIRS + results.pair;
     results.each([&](float2 sum, int token) { partial[token * plan.pairs] = sum; });
@@ -243,7 +250,31 @@ __global__ void add_splits_kernel(const __grid_constant__ puna_cuda_gemm_args ar
         const float2 sum = partial_sums(args, plan, split, slot)[pair];
         results.sums[0].x += sum.x, results.sums[0].y += sum.y;
     }
-    emit(args.product, args.product.parts[share.part], 0, results);
+    const puna_cuda_part &part = args.product.parts[share.part];
+    emit(args.product, part, 0, part.first_output, results);
+}
+
+/* A warp takes one head of one token. */
+__global__ void fill_head_panels_kernel(puna_cuda_operands io, int heads, int rows, int cols, puna_cuda_panels out) {
+    admit_next();
+    const int token = blockIdx.x, head = blockIdx.y * (blockDim.x / WARP) + threadIdx.x / WARP, lane = lane_id();
+    const int in_size = io.in_width / heads, slot = head * (out.slots / heads) + token;
+    const float *in = io.in + (size_t)token * io.in_width + head * in_size;
+    await_inputs();
+    if (head >= heads) return;
+    float largest = 0;
+#pragma unroll 4
+    for (int col = lane; col < cols; col += WARP) largest = fmaxf(largest, fabsf(in[col]));
+    const float unit = unit_for(lanes_max(largest)), inverse = 1 / unit;
+    const auto scaled = [&](int col) { return col < cols ? in[col] * inverse : 0; };
+#pragma unroll 2
+    for (int place = 2 * lane; place < PUNA_ROUND_UP(cols, PUNA_CUDA_TILE_COLS); place += 2 * WARP) {
+        const int col = column_at_place(place);
+        *(uint32_t *)panel_element(out, slot, place) = pack_halves(scaled(col), scaled(col + 1));
+    }
+    if (lane == 0) out.units[slot] = unit;
+    float *rest = io.out + (size_t)token * io.out_width + head * (io.out_width / heads) + rows;
+    for (int i = lane; cols + i < in_size; i += WARP) rest[i] = in[cols + i];
 }
 
 /* ---- Planning ---- */
@@ -258,7 +289,7 @@ int stages_within(const Plan &plan, int span, size_t bytes) {
 
 /* Enough blocks to fill the device, each with a few tiles to itself. */
 int choose_splits(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args, const Plan &plan, int blocks) {
-    if (args.spans) return 1;
+    if (args.spans || args.heads) return 1;
     const int wanted = queue.processors * (args.span_slots < MAX_SPAN ? 2 : 1) / blocks;
     const size_t room = PUNA_CUDA_PARTIAL_FLOATS / ((size_t)args.tokens * plan.pairs * 2);
     return max(1, min(min(wanted, (int)room), tiles_across(args.product.parts[0].matrix.cols) / 2));
@@ -268,7 +299,8 @@ int choose_splits(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args,
 bool is_plain_sum(const puna_cuda_product &product) {
     for (int i = 0; i < product.n_parts; i++) {
         const puna_cuda_part &part = product.parts[i];
-        if (part.matrix.gated || (product.n_parts > 1 && (part.bias || part.matrix.rows % PUNA_CUDA_STRIP_ROWS)))
+        if (part.matrix.gated || puna_cuda_is_scaled(&part) ||
+            (product.n_parts > 1 && (part.bias || part.matrix.rows % PUNA_CUDA_STRIP_ROWS)))
             return false;
     }
     return product.gating.act == PUNA_ACT_NONE;
@@ -282,12 +314,13 @@ Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
         plan.weight_bytes = max(plan.weight_bytes, spans_of(matrix).bytes(stage_tiles(span)));
         plan.codebook_bytes = max(plan.codebook_bytes, (int)matrix.codebook_bytes);
     }
-    plan.n_spans = args.spans ? args.n_spans : ceil_div(args.tokens, span);
+    plan.n_spans = args.spans ? args.n_spans : max(args.heads, 1) * ceil_div(args.tokens, span);
     plan.pairs = count_blocks(args.product, 1) * STRIP_PAIRS;
 
     /* Larger blocks read the tokens fewer times. */
     plan.warps = MAX_WARPS;
-    const bool plenty = count_blocks(args.product, MAX_WARPS) * plan.n_spans * 100 >= queue.processors * 70;
+    const bool plenty = count_blocks(args.product, MAX_WARPS) * plan.n_spans * 100 >= queue.processors * 70 &&
+                        plan.pairs > MAX_WARPS / 2 * STRIP_PAIRS;
     if (span < MAX_SPAN || !plenty || stages_within(plan, span, queue.shared_bytes) < 3) plan.warps /= 2;
 
     const int blocks = count_blocks(args.product, plan.warps) * plan.n_spans;
@@ -300,6 +333,13 @@ Plan make_plan(const puna_cuda_queue &queue, const puna_cuda_gemm_args &args) {
 }
 
 } // namespace
+
+void puna_cuda_fill_head_panels(puna_cuda_queue *queue, const puna_cuda_operands *io, const puna_cuda_gemm_args *args) {
+    constexpr int WARPS = 8;
+    const puna_cuda_matrix &matrix = args->product.parts[0].matrix;
+    launch(queue, fill_head_panels_kernel, {dim3(io->rows, ceil_div(args->heads, WARPS)), WARPS * WARP}, *io,
+           args->heads, matrix.rows, matrix.cols, args->in);
+}
 
 int puna_cuda_gemm_span(const puna_cuda_queue *queue, int tokens) {
     if (queue->shared_bytes <= 64 << 10) return MAX_SPAN / 2; /* two tiles of F16 for each warp would not fit */

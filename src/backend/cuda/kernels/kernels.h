@@ -155,9 +155,15 @@ void puna_cuda_fill_panels(puna_cuda_queue *queue, const puna_cuda_rows *in, con
 
 typedef struct {
     puna_cuda_matrix matrix;
-    const float *bias, *up_bias; /* [expert][row]; may be NULL */
+    const float *bias, *up_bias;                   /* [expert][row]; may be NULL */
+    const float *expert_scales, *up_expert_scales; /* may be NULL */
+    float scale, up_scale;                         /* as in puna_linear */
     int first_output;
 } puna_cuda_part;
+
+PUNA_CUDA_INLINE bool puna_cuda_is_scaled(const puna_cuda_part *part) {
+    return part->scale != 0 || part->up_scale != 0 || part->expert_scales || part->up_expert_scales;
+}
 
 /* What to multiply by, and what to do with the result. */
 typedef struct {
@@ -170,14 +176,10 @@ typedef struct {
     puna_cuda_panels out_panels; /* if set, takes the place of `out` */
 } puna_cuda_product;
 
-/* Whether act(gate) * up is never larger than gate * up. */
-static inline bool puna_cuda_is_bounded(puna_activation act) {
-    return act != PUNA_ACT_RELU_SQUARED && act != PUNA_ACT_SIGMOID && act != PUNA_ACT_GPT_OSS;
-}
-
-/* Whether a product without a residual may have `out_panels`. */
+/* Whether a product without a residual may have `out_panels`: it must be no larger than that of gate and up rows. */
 static inline bool puna_cuda_can_give_panels(const puna_cuda_part *part, puna_activation act) {
-    return part->matrix.gated && !part->bias && !part->up_bias && puna_cuda_is_bounded(act);
+    return part->matrix.gated && !part->bias && !part->up_bias && !puna_cuda_is_scaled(part) &&
+           act != PUNA_ACT_RELU_SQUARED && act != PUNA_ACT_SIGMOID && act != PUNA_ACT_GPT_OSS;
 }
 
 /* Consecutive slots that one block multiplies by one expert. */
@@ -194,8 +196,12 @@ typedef struct {
     puna_cuda_product product;
     const puna_cuda_span *spans; /* NULL: the tokens in order */
     int n_spans, span_slots;
+    int heads; /* if not zero: each has its own matrix, an equal share of the slots, and of the columns of `out` */
     float *partials;
 } puna_cuda_gemm_args;
+
+/* For a product with `heads`: the first `matrix.cols` elements of each head go to the panels, and the rest to `out`. */
+void puna_cuda_fill_head_panels(puna_cuda_queue *queue, const puna_cuda_operands *io, const puna_cuda_gemm_args *args);
 
 /* The tokens that one block should take, where a matrix has about `tokens` of them. */
 int puna_cuda_gemm_span(const puna_cuda_queue *queue, int tokens);

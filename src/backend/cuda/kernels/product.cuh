@@ -81,8 +81,15 @@ DEVICE void store_gated_panels(const puna_cuda_panels &panels, const puna_cuda_m
         results.each([&](float2 sum, int token) { panels.units[results.first_slot + token] = sum.y; });
 }
 
+DEVICE float scale_of(const puna_cuda_part &part, int expert, bool is_up) {
+    const float *by_expert = is_up ? part.up_expert_scales : part.expert_scales;
+    const float scale = by_expert ? by_expert[expert] : is_up ? part.up_scale : part.scale;
+    return by_expert || scale != 0 ? scale : 1;
+}
+
 template <int COUNT>
-DEVICE void emit(const puna_cuda_product &product, const puna_cuda_part &part, int expert, Results<COUNT> &results) {
+DEVICE void emit(const puna_cuda_product &product, const puna_cuda_part &part, int expert, int first_output,
+                 Results<COUNT> &results) {
     const bool gated = part.matrix.gated;
     const int row = gated ? column_at_place(results.pair) : 2 * results.pair;
     const bool two = !gated && row + 1 < part.matrix.rows;
@@ -94,6 +101,10 @@ DEVICE void emit(const puna_cuda_product &product, const puna_cuda_part &part, i
     results.each([&](float2 &sum, int token) {
         sum = {sum.x * results.units[token] + bias.x, sum.y * results.units[token] + bias.y};
     });
+    if (puna_cuda_is_scaled(&part)) {
+        const float2 scales = {scale_of(part, expert, false), scale_of(part, expert, gated)};
+        results.each([&](float2 &sum, int) { sum.x *= scales.x, sum.y *= scales.y; });
+    }
     const Activation activation(product.gating);
     if (gated && activation.alters_pairs()) results.each([&](float2 &sum, int) { sum = activation.altered(sum); });
     activation.with_function([&](auto activate) {
@@ -105,5 +116,5 @@ DEVICE void emit(const puna_cuda_product &product, const puna_cuda_part &part, i
     if (product.out_panels.halves)
         store_gated_panels(product.out_panels, part.matrix, results);
     else
-        store_floats(product, results, part.first_output + row, two);
+        store_floats(product, results, first_output + row, two);
 }

@@ -253,6 +253,23 @@ struct Gate {
 #endif
     }
 
+    /* For a gate that one warp opens, lane by lane. That is slower, but racecheck can then follow the lanes' stores. */
+    DEVICE void init_for_lanes() {
+#if __CUDA_ARCH__ >= 900
+        init(WARP);
+#else
+        init(1);
+#endif
+    }
+
+    DEVICE void arrive_by_lanes() {
+#if __CUDA_ARCH__ >= 900
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+#else
+        arrive();
+#endif
+    }
+
     /* Returns once the gate has opened `round` + 1 times. */
     DEVICE void wait(int round) {
 #if __CUDA_ARCH__ >= 800
