@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import synth_families
 import synth_model
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -61,11 +62,23 @@ TYPES = {
     "IQ2_XXS": (285, 9370),
     "IQ1_S": (294, 9850),
 }
-for kind, (generating, reading) in TYPES.items():
-    TESTS += [
-        Test(f"llama-8b {kind}", "tg128", GENERATE, generating, round(1.2 * generating)),
-        Test(f"llama-8b {kind}", "pp512", SHORT_PROMPT, reading, round(1.4 * reading)),
-    ]
+# The same for other families, to be beaten by 1.3 times.
+FAMILIES = {
+    "gemma3-4b Q4_K_M": (293, 12849),
+    "qwen35-9b Q4_K_M": (217, 7970),
+    "qwen35-35b Q4_K_M": (238, 5008),
+    "gpt-oss-20b MXFP4": (343, 9867),
+    "deepseek2-lite Q4_K_M": (311, 10450),
+}
+
+
+def beating(model: str, llama_cpp: tuple[int, int], margins: tuple[float, float]) -> list[Test]:
+    kinds = zip(("tg128", "pp512"), (GENERATE, SHORT_PROMPT), llama_cpp, margins, strict=True)
+    return [Test(model, name, command, figure, round(margin * figure)) for name, command, figure, margin in kinds]
+
+
+TESTS += [test for kind, figures in TYPES.items() for test in beating(f"llama-8b {kind}", figures, (1.2, 1.4))]
+TESTS += [test for model, figures in FAMILIES.items() for test in beating(model, figures, (1.3, 1.3))]
 
 
 def model_path(folder: Path, model: str) -> Path:
@@ -73,7 +86,8 @@ def model_path(folder: Path, model: str) -> Path:
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         shape, mix = model.split()
-        synth_model.write(f"{path}.part", shape, mix, 0)
+        writer = synth_model if shape in synth_model.SHAPES else synth_families
+        writer.write(f"{path}.part", shape, mix, 0)
         os.rename(f"{path}.part", path)
     return path
 
@@ -119,7 +133,7 @@ def check_families(args: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=lambda text: Path(text).resolve(), default=ROOT / "build")
-    parser.add_argument("--models", type=Path, default=ROOT / "build-models", help="for the synthetic models (67 GB)")
+    parser.add_argument("--models", type=Path, default=ROOT / "build-models", help="for the synthetic models (120 GB)")
     parser.add_argument("--device", default="CUDA0")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--only", default="", help="time only tests with this in 'MODEL TEST', such as 'Q4_K_M pp'")
