@@ -24,6 +24,7 @@ static puna_cache *create_cache(const puna_engine *engine) {
 }
 
 static void settle_weights(const puna_engine *engine) {
+    if (engine->layout.fit.keep_mapped) return; /* locking would read in more than RAM holds */
     const puna_catalog *catalog = &engine->model->network->source->catalog;
     for (size_t i = 0; engine->layout.load_mode == PUNA_LOAD_UNCACHED && i < catalog->n_files; i++)
         puna_file_uncache(catalog->files[i]);

@@ -5,7 +5,7 @@
 #include "engine/model.h"
 #include "grammar/grammar.h"
 
-/* How weights come into host memory. All but the first refuse a model that does not fit there. */
+/* How weights come into host memory. A model that does not fit there gets the first, whatever was asked. */
 typedef enum {
     PUNA_LOAD_AUTO,    /* read into memory, or used from the mapped file if RAM is short */
     PUNA_LOAD_READ,    /* read into memory */

@@ -180,8 +180,7 @@ static puna_demand plan_fit(void *user, const puna_fit *fit) {
     const puna_footprint gpu = plan_side(p, PUNA_SIDE_GPU, false);
     for (size_t i = 0; i < p->placer.graph->n_ops; i++)
         p->sites[i] = p->sites[i] == PUNA_RUNS_HERE ? PUNA_RUNS_ELSEWHERE : PUNA_RUNS_HERE;
-    const bool keep_mapped = fit->keep_mapped && layout->load_mode == PUNA_LOAD_AUTO;
-    return (puna_demand){.gpu = gpu, .host = plan_side(p, PUNA_SIDE_HOST, keep_mapped)};
+    return (puna_demand){.gpu = gpu, .host = plan_side(p, PUNA_SIDE_HOST, fit->keep_mapped)};
 }
 
 static bool has_experts(const puna_graph *graph) {
@@ -224,10 +223,7 @@ static puna_status fit_and_plan(planner *p, const puna_placement_options *placem
     const puna_fit_problem problem = pose_problem(p, placement);
     layout->wish = problem.wish;
     const puna_status status = puna_fit_solve(&problem, &layout->fit, err);
-    layout->fit.keep_mapped &= layout->load_mode == PUNA_LOAD_AUTO;
     if (status == PUNA_OK) layout->demand = plan_fit(p, &layout->fit);
-    if (status != PUNA_OK && layout->load_mode != PUNA_LOAD_AUTO)
-        puna_error_advise(err, "--load-mode auto also lets weights stay in their files");
     return p->out_of_memory ? puna_fail_memory(err) : status;
 }
 

@@ -27,6 +27,9 @@ static void report_memory(const puna_layout *layout, const puna_network *network
         puna_log(reporter, PUNA_LOG_WARNING,
                  "only %s of RAM is free, so weights stay in their files where they can, which is slower",
                  puna_size(layout->host_free).text);
+    if (layout->fit.keep_mapped && layout->load_mode != PUNA_LOAD_AUTO)
+        puna_log(reporter, PUNA_LOG_WARNING,
+                 "ignoring --no-mmap, --mlock and --direct-io, which need the weights in RAM");
 }
 
 static void report_placement(const puna_layout *layout, const puna_reporter *reporter) {
