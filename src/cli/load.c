@@ -55,9 +55,7 @@ static puna_status read_template(const puna_args *args, puna_buf *out, puna_erro
     else
         puna_buf_add_text(out, source.text);
     if (out->failed) return puna_fail_memory(err);
-    if (source.is_reference && !strchr(puna_buf_str(out).data, '{'))
-        return puna_fail(err, PUNA_ERR_ARGUMENT, "%.200s holds no Jinja", source.text);
-    return PUNA_OK;
+    return source.is_reference ? puna_text_check_jinja(source.text, out, err) : PUNA_OK;
 }
 
 /* The loader takes a bad key for damage. If the model loads with its own keys, the cure is another. */

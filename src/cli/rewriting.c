@@ -28,6 +28,7 @@ static puna_status set_template(const puna_args *args, puna_metadata *keys, puna
     puna_buf source = {0};
     puna_jinja *parsed = NULL;
     puna_status status = puna_text_read(args->tool.template_file, &args->console->reporter, &source, err);
+    if (status == PUNA_OK) status = puna_text_check_jinja(args->tool.template_file, &source, err);
     if (status == PUNA_OK && (status = puna_jinja_parse(puna_buf_str(&source), &parsed, err)) != PUNA_OK)
         puna_error_prefix(err, "%s", args->tool.template_file);
     if (status == PUNA_OK && !puna_metadata_set_text(keys, "tokenizer.chat_template", puna_buf_str(&source)))

@@ -147,11 +147,11 @@ static puna_status parse_reply(const inputs *in, const puna_chat_template *chat_
 }
 
 static puna_status derive(const inputs *in, puna_error *err) {
+    PUNA_TRY(puna_text_check_jinja(in->args->operand, &in->source, err));
     const puna_chat_template_origin origin = {.override = puna_buf_str(&in->source).data,
                                               .special_tokens = in->variables};
     puna_chat_template *chat_template;
     puna_status status = puna_chat_template_load(&origin, &chat_template, err);
-    if (status == PUNA_OK && !chat_template) status = puna_fail(err, PUNA_ERR_FORMAT, "the template is empty");
     if (status != PUNA_OK) puna_error_prefix(err, "%s", in->args->operand);
     if (status == PUNA_OK && in->args->template.explain) {
         puna_buf text = {0};

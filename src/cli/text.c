@@ -86,6 +86,11 @@ puna_status puna_text_read(const char *path, const puna_reporter *reporter, puna
     return status;
 }
 
+puna_status puna_text_check_jinja(const char *path, const puna_buf *text, puna_error *err) {
+    if (strchr(puna_buf_str(text).data, '{')) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "%.200s holds no Jinja; name a file with a chat template", path);
+}
+
 /* Returns how many bytes at the start of `text` stand for the one in `*byte`. */
 static size_t read_escape(const char *text, char *byte) {
     static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";

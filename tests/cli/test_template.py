@@ -49,7 +49,9 @@ def test_files_as_people_save_them(template, encode):
         ("a", [], [], "vars.json: expected a JSON object"),
         ("a", {}, ["--now", "2025-02-29"], "--now"),
         ("a", {}, ["third"], "unexpected argument"),
-        ("a", {}, ["--parse", "-"], '"messages"'),
+        ("{{ a }}", {}, ["--parse", "-"], '"messages"'),
+        ("chatml", {}, ["--explain"], "chat.jinja holds no Jinja"),
+        ("", {}, ["--explain"], "chat.jinja holds no Jinja"),
     ],
 )
 def test_errors(template, source, variables, args, words):

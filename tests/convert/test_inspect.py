@@ -76,3 +76,9 @@ def test_shards_of_a_file_with_its_own_alignment(puna, odd_file, tmp_path):
 def test_bad_edits(puna, odd_file, tmp_path, args, words):
     assert words in refusal(puna, "inspect", odd_file, tmp_path / "new.gguf", *args)
     assert not (tmp_path / "new.gguf").exists()
+
+
+def test_an_empty_template_is_refused(puna, model, tmp_path):
+    (tmp_path / "t.jinja").touch()
+    flags = ["--chat-template-file", tmp_path / "t.jinja"]
+    assert "holds no Jinja" in refusal(puna, "inspect", model, tmp_path / "new.gguf", *flags)
