@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -22,6 +23,16 @@ struct puna_draft_file {
 
 static puna_status fail(const puna_draft_file *file, puna_error *err) {
     return puna_fail(err, PUNA_ERR_IO, "cannot write %s: %s", file->path, strerror(errno));
+}
+
+puna_status puna_check_disk_room(const char *path, uint64_t size, puna_error *err) {
+    char folder[PATH_MAX];
+    const char *slash = strrchr(path, '/'); /* the name itself may be a link to another disk, which gets replaced */
+    snprintf(folder, sizeof folder, "%.*s", slash ? (int)(slash - path + 1) : 0, path);
+    const uint64_t room = puna_disk_free_bytes(folder);
+    if (size <= room) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_IO, "%s needs %s, but its disk has %s free; make room or choose another", path,
+                     puna_size(size).text, puna_size(room).text);
 }
 
 /* Where the system allows, the draft has no name, so that even a kill leaves nothing behind. */
@@ -48,10 +59,7 @@ static puna_status start(puna_draft_file *file, const char *path, uint64_t size,
     if (!exists && errno != ENOENT) return fail(file, err);
     if (!*(slash ? slash + 1 : path) || (exists && !S_ISREG(old.st_mode)))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "cannot write '%s', which is not a regular file; name one", path);
-    const uint64_t room = puna_disk_free_bytes(file->folder);
-    if (size > room)
-        return puna_fail(err, PUNA_ERR_IO, "%s needs %s, but its disk has %s free; make room or choose another", path,
-                         puna_size(size).text, puna_size(room).text);
+    PUNA_TRY(puna_check_disk_room(path, size, err));
     open_draft(file);
     if (file->handle < 0 || ftruncate(file->handle, (off_t)size) != 0) return fail(file, err);
     if (exists) (void)fchmod(file->handle, old.st_mode & 0777);
@@ -69,6 +77,13 @@ puna_status puna_draft_file_create(const char *path, uint64_t size, puna_draft_f
     else
         puna_draft_file_close(file);
     return status;
+}
+
+puna_status puna_check_writable(const char *path, puna_error *err) {
+    puna_draft_file *trial;
+    PUNA_TRY(puna_draft_file_create(path, 0, &trial, err));
+    puna_draft_file_close(trial);
+    return PUNA_OK;
 }
 
 puna_status puna_draft_file_write(puna_draft_file *file, uint64_t offset, const void *bytes, size_t length,

@@ -18,5 +18,9 @@ puna_status puna_draft_file_publish(puna_draft_file *file, puna_error *err);
 /* Leaves nothing of a file that was not published. NULL does nothing. */
 void puna_draft_file_close(puna_draft_file *file);
 
+/* For finding out before a long job. Neither changes anything. */
+puna_status puna_check_writable(const char *path, puna_error *err);
+puna_status puna_check_disk_room(const char *path, uint64_t size, puna_error *err);
+
 /* Whether both exist and are one file, through whatever links. */
 bool puna_is_same_file(const char *a, const char *b);

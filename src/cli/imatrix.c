@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/score_report.h"
 #include "cli/scoring.h"
+#include "cli/words.h"
 #include "convert/calibration.h"
 #include "convert/writer.h"
 
@@ -53,13 +54,23 @@ static puna_status run_text(const puna_args *args, gathering *g, puna_error *err
     return args->tool.shows_perplexity ? puna_print_final_score(scorer, err) : PUNA_OK;
 }
 
+/* As in llama.cpp, commas separate files; but a file whose name has one is found too. */
+static puna_status add_earlier_files(const puna_args *args, const char *list, gathering *g, puna_error *err) {
+    const char separator = puna_path_kind_of(list) == PUNA_PATH_MISSING ? ',' : '\n';
+    for (puna_str name; puna_next_word(&list, separator, &name);) {
+        const char *path = puna_arena_text(args->arena, name.data, name.length);
+        if (!path) return puna_fail_memory(err);
+        PUNA_TRY(puna_check_not_file(path, g->output, err));
+        PUNA_TRY(puna_importance_read(g->importance, path, err));
+    }
+    return PUNA_OK;
+}
+
 static puna_status gather(const puna_args *args, gathering *g, puna_error *err) {
     const puna_text_list *earlier = &args->tool.earlier_files;
     PUNA_TRY(puna_check_not_file(args->model.text, g->output, err));
-    for (size_t i = 0; i < earlier->count; i++) {
-        PUNA_TRY(puna_check_not_file(earlier->items[i], g->output, err));
-        PUNA_TRY(puna_importance_read(g->importance, earlier->items[i], err));
-    }
+    PUNA_TRY(puna_check_not_model(g->output, "-o names the importance file", err));
+    for (size_t i = 0; i < earlier->count; i++) PUNA_TRY(add_earlier_files(args, earlier->items[i], g, err));
     if (args->prompt || args->prompt_file || earlier->count == 0) PUNA_TRY(run_text(args, g, err));
     PUNA_TRY(puna_importance_write(g->importance, g->output, err));
     const puna_importance_origin origin = puna_importance_origin_of(g->importance);

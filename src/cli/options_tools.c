@@ -88,7 +88,7 @@ static const puna_option tool_options[] = {
     {"-o --output --output-file", "FILE", IMATRIX, FIELD(TEXT, tool.output),
      .help = "The file to write (default: imatrix.gguf)"},
     {"--in-file", "FILE", IMATRIX, FIELD(TEXTS, tool.earlier_files),
-     .help = "Add to the sums of this file; may be repeated, and needs no text"},
+     .help = "Add to the sums of this file; may be a list or repeated, and needs no text"},
     {"--chunk --from-chunk", "N", IMATRIX, RANGE(INT, tool.first_chunk, 0, INT32_MAX),
      .help = "Skip so many chunks of the text (default: 0)"},
     {"-ofreq --output-frequency", "N", IMATRIX, RANGE(INT, tool.save_every, 1, INT32_MAX),

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/score_report.h"
 #include "cli/scoring.h"
+#include "convert/writer.h"
 
 typedef struct {
     puna_scoring_run run, base;
@@ -46,6 +47,7 @@ static puna_status prepare(const puna_args *args, measurement *m, puna_error *er
     if (!tool->logits_file) return PUNA_OK;
     m->run.scorer.saved = &m->logits;
     PUNA_TRY(puna_scoring_check_output(args, m->run.model, tool->logits_file, err));
+    PUNA_TRY(puna_check_not_model(tool->logits_file, "to compare with it, give it to --base", err));
     return puna_base_logits_create(tool->logits_file, vocab_size, &m->corpus, &m->logits, err);
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/draft_file.h"
 #include "cli/commands.h"
 #include "cli/rewriting.h"
 #include "cli/text.h"
@@ -140,8 +141,11 @@ static puna_status rewrite(const puna_args *args, request r, puna_importance *im
     PUNA_TRY(read_mix_options(args, &options, err));
     PUNA_TRY(puna_rewriting_open(args, r.input, job, err));
     job->options.path = r.output;
-    if (!tool->keep_split)
-        PUNA_TRY(puna_check_not_input(job->model.source, r.output, err)); /* before a long search for a mix */
+    if (!tool->keep_split) { /* before a long search for a mix */
+        PUNA_TRY(puna_check_not_input(job->model.source, r.output, err));
+        const bool is_stem = tool->max_size || tool->max_tensors.given || tool->empty_first;
+        if (!is_stem && !tool->dry_run) PUNA_TRY(puna_check_writable(r.output, err));
+    }
     if (tool->importance) PUNA_TRY(use_importance(tool, importance, job, err));
     PUNA_TRY(puna_rewrite_prune(&job->model, tool->pruned.items, tool->pruned.count, err));
     PUNA_TRY(choose_types(r.type, options, importance, job, err));
@@ -167,6 +171,10 @@ puna_status puna_convert_main(const puna_args *args, puna_error *err) {
     PUNA_TRY(puna_operands_end(&operands, err));
     if (!r.output || (!r.input && !args->model.text))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "name a folder (or -hf USER/REPO) and the file to write");
+    if (is_type(r.output) && isalpha((unsigned char)*r.output))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "name the file to write, and give the type as --outtype %s", r.output);
+    if (strstr(r.output, "{ftype}") || strstr(r.output, "{FTYPE}") || strstr(r.output, "{outtype}"))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "'%.200s': braces are not filled in; spell the type out", r.output);
     return run(args, r, err);
 }
 
@@ -183,15 +191,23 @@ static const char *default_output(puna_arena *arena, const char *input, const ch
     return path;
 }
 
+/* Types have numbers too, so in `Q4KM 8` a mistyped type must not pass for a file, and the threads for a type. */
+static bool names_output(puna_operands operands, bool has_size) {
+    const char *first = operands.next[0];
+    if (is_type(first)) return false;
+    if (has_size || strpbrk(first, "./") || operands.left > 2) return true;
+    return operands.left == 2 && !isdigit((unsigned char)*operands.next[1]);
+}
+
 /* IN [OUT] TYPE [THREADS] */
 puna_status puna_quantize_main(const puna_args *args, puna_error *err) {
     puna_operands operands = puna_operands_of(args);
     request r = {.input = args->model.text ? NULL : puna_operand_take(&operands)};
     if (!r.input && !args->model.text) return fail_mix(NULL, err);
-    if (operands.left && !is_type(*operands.next) && (operands.left > 1 || args->tool.size))
-        r.output = puna_operand_take(&operands);
+    if (operands.left && names_output(operands, args->tool.size)) r.output = puna_operand_take(&operands);
     r.type = puna_operand_take(&operands);
     if (!r.type && !args->tool.size) return fail_mix(NULL, err);
+    if (r.type && !is_type(r.type)) return fail_mix(r.type, err);
 
     puna_args with_threads = *args;
     const char *threads = puna_operand_take(&operands);
@@ -199,8 +215,9 @@ puna_status puna_quantize_main(const puna_args *args, puna_error *err) {
         char *end;
         const long count = strtol(threads, &end, 10);
         if (!isdigit((unsigned char)*threads) || *end || count > PUNA_MAX_THREADS)
-            return puna_fail(err, PUNA_ERR_ARGUMENT, "'%.200s' is not a number of threads up to %d", threads,
-                             PUNA_MAX_THREADS);
+            return puna_fail(err, PUNA_ERR_ARGUMENT,
+                             "'%.200s' is not a number of threads up to %d; the order is IN [OUT] TYPE [THREADS]",
+                             threads, PUNA_MAX_THREADS);
         with_threads.threads.value = (int32_t)count;
     }
     PUNA_TRY(puna_operands_end(&operands, err));

@@ -61,8 +61,5 @@ puna_status puna_scoring_check_output(const puna_args *args, const puna_model *m
                                       puna_error *err) {
     PUNA_TRY(puna_check_not_file(args->prompt_file, path, err));
     PUNA_TRY(puna_check_not_input(model->network->source, path, err));
-    puna_draft_file *trial;
-    PUNA_TRY(puna_draft_file_create(path, 0, &trial, err));
-    puna_draft_file_close(trial);
-    return PUNA_OK;
+    return puna_check_writable(path, err);
 }

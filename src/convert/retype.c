@@ -1,6 +1,7 @@
 #include "convert/retype.h"
 
 #include "convert/writer.h"
+#include "format/gguf.h"
 
 enum { QUANTIZATION_VERSION = 2 };
 
@@ -12,13 +13,16 @@ static puna_status record_type(puna_metadata *keys, uint32_t file_type, puna_err
 }
 
 static puna_status leave_room_for_header(puna_rewrite *model, uint64_t *bytes, puna_error *err) {
-    uint64_t header;
+    uint64_t header, alignment;
     PUNA_TRY(record_type(model->keys, 0, err));
     PUNA_TRY(puna_rewrite_header_size(model, &header, err));
     if (header >= *bytes)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "the model's keys alone take %s; allow a larger size",
                          puna_size(header).text);
-    *bytes -= header;
+    /* A mix pads each tensor to the usual alignment, and a file may ask for more. */
+    PUNA_TRY(puna_gguf_alignment(model->keys, &alignment, err));
+    const uint64_t padding = model->n_tensors * (PUNA_MAX(alignment, PUNA_GGUF_ALIGNMENT) - PUNA_GGUF_ALIGNMENT);
+    *bytes -= PUNA_MIN(header + padding, *bytes);
     return PUNA_OK;
 }
 

@@ -39,6 +39,15 @@ puna_status puna_check_not_input(const puna_source *source, const char *path, pu
                : PUNA_OK;
 }
 
+puna_status puna_check_not_model(const char *path, const char *cure, puna_error *err) {
+    puna_gguf *old;
+    if (puna_path_kind_of(path) != PUNA_PATH_FILE || puna_gguf_open(path, &old, NULL) != PUNA_OK) return PUNA_OK;
+    const bool is_model = puna_metadata_has(puna_gguf_metadata(old), "general.architecture");
+    puna_gguf_close(old);
+    return is_model ? puna_fail(err, PUNA_ERR_ARGUMENT, "%s is a model, which would be written over; %s", path, cure)
+                    : PUNA_OK;
+}
+
 /* ---- Files ---- */
 
 typedef struct {
@@ -106,10 +115,14 @@ static puna_status write_files(puna_rewrite *model, const puna_write_options *op
                                puna_error *err) {
     puna_write_progress progress = {0};
     for (size_t i = 0; i < model->n_tensors; i++) progress.total += puna_gguf_entry_bytes(&model->tensors[i].entry);
+    uint64_t size = 0;
     for (size_t i = 0; i < count; i++) {
         files[i].first = i ? files[i - 1].first + files[i - 1].count : 0;
         PUNA_TRY(start_file(model, options, i, &files[i], err));
+        size += files[i].size;
     }
+    /* A draft takes no room until it is written, so shards that each fit may not fit together. */
+    if (count > 1 && !options->is_dry_run) PUNA_TRY(puna_check_disk_room(options->path, size, err));
     for (size_t i = 0; i < count && !options->is_dry_run; i++) {
         for (size_t t = files[i].first; t < files[i].first + files[i].count; t++)
             PUNA_TRY(puna_write_tensor(&model->tensors[t], files[i].draft, options, &progress, err));

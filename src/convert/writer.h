@@ -25,3 +25,5 @@ puna_status puna_rewrite_header_size(const puna_rewrite *model, uint64_t *size, 
 puna_status puna_check_not_input(const puna_source *source, const char *path, puna_error *err);
 /* The same for one file, which may be NULL. */
 puna_status puna_check_not_file(const char *input, const char *path, puna_error *err);
+/* For outputs of other kinds, which never take a model's place. `cure` ends the message. */
+puna_status puna_check_not_model(const char *path, const char *cure, puna_error *err);

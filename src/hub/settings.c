@@ -40,7 +40,9 @@ static puna_status read_reference(puna_lookup *lookup, const char *given) {
     const char *rest = name + name_length + (name[name_length] == '/');
     if (!is_name(user, user_length) || !is_name(name, name_length) || (*rest && *rest != ':'))
         return puna_fail(lookup->err, PUNA_ERR_ARGUMENT,
-                         "'%.200s' is not of the form user/repo or user/repo:quant; for a local model use -m", given);
+                         "'%.200s' is not of the form user/repo or user/repo:quant, as on the Hugging Face hub; to run "
+                         "a local model use -m",
+                         given);
     lookup->repo = puna_lookup_text(lookup, "%.*s/%.*s", (int)user_length, user, (int)name_length, name);
     lookup->folder = puna_lookup_text(lookup, "models--%.*s--%.*s", (int)user_length, user, (int)name_length, name);
     if (*rest && rest[1] && !puna_str_is_nocase(puna_str_of(rest), ":latest")) lookup->tag = rest + 1;

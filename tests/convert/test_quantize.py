@@ -29,6 +29,23 @@ def test_size_counts_the_whole_file(puna, model, tmp_path):
     assert 330_000 < (tmp_path / "q.gguf").stat().st_size <= 350_000
 
 
+def test_size_counts_a_larger_alignment(puna, model, tmp_path):
+    puna("quantize", model, tmp_path / "q.gguf", "--size", "420k", "--override-kv", "general.alignment=int:4096")
+    assert 330_000 < (tmp_path / "q.gguf").stat().st_size <= 420_000
+
+
+def test_a_type_is_not_taken_for_a_file(puna, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "'Q4KM' is not one of the types" in refusal(puna, "quantize", model, "Q4KM", 8)
+    assert "and --size or a type" in refusal(puna, "quantize", model, "out.gguf")
+    assert "the order is" in refusal(puna, "quantize", model, "Q4_0", "out.gguf")
+    assert "--outtype q8_0" in refusal(puna, "convert", model, "q8_0")
+    assert "not filled in" in refusal(puna, "convert", model, "m-{ftype}.gguf")
+    assert list(tmp_path.iterdir()) == [model]
+    puna("quantize", model, "out", "Q8_0")
+    assert (tmp_path / "out").exists()
+
+
 def test_prune_layers(puna, model, tmp_path):
     puna("quantize", "--prune-layers", 0, model, tmp_path / "q.gguf", "COPY")
     kept = {name.replace("blk.1", "blk.0"): t for name, t in contents_of(model).items() if "blk.0" not in name}

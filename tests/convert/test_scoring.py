@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from conftest import runner
 from convert.kit import TEXT, model_of, refusal, tensors_of, values_of
 from model.files import write_folder
 from model.variants import VARIANTS
@@ -57,6 +58,28 @@ def test_refusals(puna, model, text):
             assert "overwrite the input" in refusal(puna, command, "-m", model, "-f", text, *SMALL, flag, target)
 
 
+def test_no_model_is_written_over(puna, file_of, model, text):
+    before, run = model.read_bytes(), ["-m", file_of("llama", "q4_0"), "-f", text, *SMALL]
+    assert "give it to --base" in refusal(puna, "perplexity", *run, "--kl-divergence-base", model)
+    assert "is a model" in refusal(puna, "imatrix", *run, "-o", model)
+    assert model.read_bytes() == before
+    for _ in range(2):
+        puna("imatrix", *run, "-o", model.with_name("imatrix.gguf"))
+
+
+def test_called_by_llama_names(build, puna, model, text, tmp_path):
+    for name in ("perplexity", "imatrix", "gguf-split"):
+        (tmp_path / f"llama-{name}").symlink_to(build / "puna")
+    run = ["-m", model, "-f", text, *SMALL]
+    expected = figure(puna("perplexity", *run).out, "PPL")
+    assert figure(runner(tmp_path / "llama-perplexity")(*run).out, "PPL") == expected
+    assert figure(runner(tmp_path / "llama-imatrix")(*run, "-o", tmp_path / "i").out, "PPL") == pytest.approx(
+        expected, 1e-3
+    )
+    runner(tmp_path / "llama-gguf-split")("--split", "--split-max-tensors", 15, model, tmp_path / "s")
+    assert len(tensors_of(tmp_path / "s-00001-of-00002.gguf")) == 15
+
+
 def normed(rows, gain, config):
     return rows / np.sqrt((rows**2).mean(-1, keepdims=True) + config["rms_norm_eps"]) * gain
 
@@ -96,6 +119,8 @@ def test_importance_files_add_up(puna, model, text, tmp_path):
     whole = gather("whole", *run, "--save-frequency", 2)
     gather("last", *run, "--chunk", 2, "--chunks", 1)
     joined = gather("joined", "--in-file", tmp_path / "whole.at_2", "--in-file", tmp_path / "last")
+    gather("listed", "--in-file", f"{tmp_path / 'whole.at_2'},{tmp_path / 'last'}")
+    assert (tmp_path / "listed").read_bytes() == (tmp_path / "joined").read_bytes()
     for name, tensor in whole.items():
         if name.endswith((".in_sum2", ".counts")):
             np.testing.assert_allclose(joined[name].data, tensor.data, rtol=1e-5)

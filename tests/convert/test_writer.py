@@ -1,6 +1,7 @@
 """What every tool that writes GGUF promises: the input and the old output survive anything."""
 
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -67,6 +68,38 @@ def test_a_failed_write_leaves_the_old_file(build, model, tmp_path):
     done = subprocess.run(command, preexec_fn=limit_size, capture_output=True, text=True)
     assert done.returncode == 1 and f"cannot write {out}" in done.stderr
     assert out.read_text() == "old" and set(tmp_path.iterdir()) == {model, out}
+
+
+def in_own_mounts(script, *args):
+    """Runs a shell script where what it mounts is its own."""
+    command = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*command, "mount -t tmpfs x /mnt"], capture_output=True).returncode
+    ):
+        pytest.skip("this system does not let a process mount")
+    return subprocess.run([*command, script, "sh", *map(str, args)], capture_output=True, text=True)
+
+
+def test_a_small_disk_is_refused_before_writing(build, model):
+    script = """mount -t tmpfs -o size=800k x /mnt && echo old >/mnt/m.gguf
+        "$1" split --merge "$2" /mnt/m.gguf
+        "$1" split --split-max-tensors 4 "$2" /mnt/m
+        ls -A /mnt; cat /mnt/m.gguf"""
+    done = in_own_mounts(script, build / "puna", model)
+    assert done.stderr.count("make room") == 2 and done.stdout == "m.gguf\nold\n"
+
+
+def test_drafts_that_need_a_name(build, model, tmp_path):
+    """With /proc/self/fd hidden, a file without a name could not be given one."""
+    script = """mount -t tmpfs x /proc/$$/fd && exec "$@" """
+    out = tmp_path / "out.gguf"
+    done = in_own_mounts(script, build / "puna", "split", "--merge", model, out)
+    assert done.returncode == 0 and out.read_bytes() == model.read_bytes(), done.stderr
+    damaged = tmp_path / "nan.gguf"
+    damaged.write_bytes(model.read_bytes()[:-64] + b"\xff" * 64)
+    assert "NaN" in in_own_mounts(script, build / "puna", "quantize", damaged, out, "Q8_0").stderr
+    assert out.read_bytes() == model.read_bytes() and set(tmp_path.iterdir()) == {model, out, damaged}
 
 
 def test_a_kill_leaves_the_old_file(build, tmp_path):
