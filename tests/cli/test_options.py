@@ -168,7 +168,7 @@ def test_manual_has_every_flag(puna):
     ],
 )
 @pytest.mark.parametrize("shell", ["bash", "fish"])
-def test_completions(puna, shell, line, expected):
+def test_completions(puna, tmp_path, shell, line, expected):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
     words = ["puna", *line.split()]
@@ -177,8 +177,9 @@ def test_completions(puna, shell, line, expected):
         ' printf "%s\\n" "${COMPREPLY[@]}"',
         "fish": f"complete -C 'puna {line}'",
     }
-    script = puna("completions", shell).out + queries[shell]
-    done = subprocess.run([shell, "-c", script], capture_output=True, text=True, check=True)
+    script = tmp_path / "script"  # too long for an argument
+    script.write_text(puna("completions", shell).out + queries[shell])
+    done = subprocess.run([shell, script], capture_output=True, text=True, check=True)
     assert [line.split()[0] for line in done.stdout.splitlines()] == expected.split()
 
 
