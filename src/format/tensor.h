@@ -18,10 +18,10 @@ struct puna_tensor {
     /* The canonical bytes, if a mapped file holds them as they are; else NULL. Touching them makes them
      * resident, so whoever keeps a copy calls `read` instead. */
     const void *mapped;
-    size_t mapped_gap; /* bytes there from the end of one matrix to the start of the next */
     /* Writes the slice in canonical form, converting as needed. Safe from any thread. */
     puna_status (*read)(const puna_tensor *tensor, puna_slice slice, void *into, puna_error *err);
     const void *origin; /* for `read` */
+    size_t mapped_gap;  /* bytes in `mapped` from the end of one matrix to the start of the next */
 };
 
 static inline size_t puna_tensor_bytes(const puna_tensor *t) {
