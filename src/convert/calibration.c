@@ -78,8 +78,15 @@ static puna_status read_one_matrix(const puna_tensor *tensor, puna_slice slice, 
 
 static puna_linear take_expert(one_matrix *m, const puna_tensor *stack, const float *biases, const float *scales,
                                size_t expert) {
-    *m = (one_matrix){
-        {stack->name, stack->type, stack->cols, stack->rows, 1, NULL, read_one_matrix, m}, stack, expert * stack->rows};
+    *m = (one_matrix){.tensor = {.name = stack->name,
+                                 .type = stack->type,
+                                 .cols = stack->cols,
+                                 .rows = stack->rows,
+                                 .count = 1,
+                                 .read = read_one_matrix,
+                                 .origin = m},
+                      .stack = stack,
+                      .first_row = expert * stack->rows};
     return (puna_linear){&m->tensor, biases ? biases + m->first_row : NULL, scales ? scales[expert] : 1};
 }
 
