@@ -143,11 +143,10 @@ static void place_product(walk *w, const puna_matmul_op *op, size_t slots, puna_
 
 static void place_experts(walk *w, const puna_experts_op *op, size_t tokens, puna_cuda_op *out) {
     const size_t choices = tokens * (size_t)op->used, slots = puna_cuda_expert_slots((int)choices, (int)op->up->count);
-    const puna_linear gate = {op->gate, op->gate_bias}, up = {op->up, op->up_bias};
-    const puna_matmul_op gated = {.parts = {gate, up}, .n_parts = 2, .gated = true},
-                         alone = {.parts = {up}, .n_parts = 1};
+    puna_matmul_op inward = {.parts = {{op->gate, op->gate_bias}}, .n_parts = op->gate ? 2 : 1, .gated = op->gate};
+    inward.parts[inward.n_parts - 1].weight = op->up, inward.parts[inward.n_parts - 1].bias = op->up_bias;
     w->into_experts = true;
-    place_product(w, op->gate ? &gated : &alone, slots, out);
+    place_product(w, &inward, slots, out);
     w->into_experts = false;
     const float *up_scales = place_vector(w, op->up_scales, op->up->count);
     if (op->gate) out->parts[0].expert_scales = place_vector(w, op->gate_scales, op->up->count);

@@ -11,7 +11,7 @@ enum { PADDING = 32, SMALLEST_RANGE = 33 << 20 };
 /* Reading a tensor again for each prompt would take longer than sending it, above all if it has to be converted. */
 static puna_status hold(puna_cuda *cuda, puna_cuda_load *load, puna_error *err) {
     const puna_tensor *tensor = load->tensor;
-    load->held = tensor->mapped;
+    load->held = tensor->mapped_gap ? NULL : tensor->mapped;
     if (load->held) return PUNA_OK;
     uint8_t *bytes = puna_arena_alloc(&cuda->held, puna_tensor_bytes(tensor), 1);
     if (!bytes) return puna_fail_memory(err);
