@@ -170,6 +170,10 @@ static puna_status build(puna_network *network, const puna_network_options *opti
     network->parameters = b.parameters;
     network->weight_bytes = b.weight_bytes;
     describe(network, &b);
+    if (network->pooling.kind == PUNA_POOL_RANK && network->pooling.n_layers == 1 && strcmp(b.arch, "bert") == 0)
+        puna_log(options->reporter, PUNA_LOG_WARNING,
+                 "the classifier has one layer of BERT's two, so its scores may be wrong; llama.cpp's converter drops "
+                 "the pooler, and 'puna convert' keeps it");
     return PUNA_OK;
 }
 

@@ -47,8 +47,27 @@ static void reply(puna_job *job) {
     puna_reply(job->exchange, results);
 }
 
-/* The query is tokenized again with each document, so a long one must be refused before the others. */
+/* The query is tokenized again with each document, and is never cut. */
+static puna_status check_query(puna_job *job, puna_error *err) {
+    const puna_server *server = job->exchange->server;
+    const puna_str query = puna_field_text(job->request, "query");
+    if (query.length > PUNA_MAX_BODY_BYTES / job->n_prompts)
+        return puna_fail(err, PUNA_ERR_LIMIT,
+                         "\"query\", once for each document, makes over %d MiB; send fewer documents",
+                         PUNA_MAX_BODY_BYTES >> 20);
+    puna_prompt alone = {0};
+    const puna_status status = puna_prompt_of_pair(server->served.model, query, puna_str_of(""), &alone, err);
+    const size_t tokens = alone.tokens.count;
+    puna_prompt_clear(&alone);
+    if (status != PUNA_OK || tokens <= (size_t)server->context) return status;
+    job->exchange->prompt_too_long = tokens;
+    return puna_fail(err, PUNA_ERR_LIMIT,
+                     "\"query\" (%zu tokens) exceeds the available context size (%d tokens); shorten it", tokens,
+                     server->context);
+}
+
 static puna_status read_pairs(puna_job *job, puna_error *err) {
+    PUNA_TRY(check_query(job, err));
     const json_t *body = job->request;
     const puna_server *server = job->exchange->server;
     for (size_t i = 0; i < job->n_prompts; i++) {
@@ -58,8 +77,6 @@ static puna_status read_pairs(puna_job *job, puna_error *err) {
         puna_prompt *prompt = job->prompts[i];
         PUNA_TRY(puna_prompt_of_pair(server->served.model, puna_field_text(body, "query"), puna_json_str(document),
                                      prompt, err));
-        if (job->vectors.truncates) puna_prompt_truncate(prompt, (size_t)server->context);
-        if (prompt->tokens.count > (size_t)server->context) break;
     }
     return puna_job_check_inputs(job, err);
 }

@@ -20,6 +20,7 @@ WIDTH, POSITIONS = 128, 96
 TEXTS = [" ".join(f"w{int(abs(x) * 1000) % 200}" for x in noise(f"text {n}", (n,))) for n in (73, 1, 9)]
 PAIRS = [(TEXTS[2], TEXTS[1]), (TEXTS[1], TEXTS[2]), ("w3 w4", TEXTS[0])]
 KEPT_ROWS = [0, 1, 19, 40, 63, 64, 72]
+FILLS = {"query.bias": (0, 1.5)}
 # As on the model card of Qwen3's rerankers.
 QUESTION = (
     "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
@@ -149,7 +150,7 @@ def stored(name, part):
 
 @functools.cache
 def weights_of(name):
-    return seeded(json.loads(stored(name, "tensors").item()))
+    return seeded(json.loads(stored(name, "tensors").item()), FILLS)
 
 
 def write_encoder(parent, name, changes=None, weights=None):

@@ -126,7 +126,7 @@ def arrays_for_encoder(name, variant):
     tokenizer = encoders.tokenizer_of(variant.config)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         tensors = tensors_of(variant.config, Path(folder), kind)
-        model = load(variant.config, seeded(tensors), Path(folder), kind)
+        model = load(variant.config, seeded(tensors, encoders.FILLS), Path(folder), kind)
         arrays = {"tensors": json.dumps(tensors).encode()}
         if variant.ranks:
             arrays["results"] = [scores_of(variant, model, tokenizer, pair) for pair in encoders.PAIRS]

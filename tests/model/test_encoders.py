@@ -15,6 +15,7 @@ from model.encoders import (
     KEPT_ROWS,
     PAIRS,
     POSITIONS,
+    QUESTION,
     TEXTS,
     WIDTH,
     embed,
@@ -112,6 +113,14 @@ def test_a_folder_as_the_first_berts_were_saved(puna, tmp_path):
     assert encoder_error(puna, "bert", folder) < TOLERANCE
 
 
+def test_a_classifier_without_its_pooler_is_warned_of(puna, tmp_path):
+    weights = {name: array for name, array in weights_of("bert-classifier").items() if "pooler" not in name}
+    assert (
+        "drops the pooler"
+        in puna("embed", "-m", write_encoder(tmp_path, "bert-classifier", weights=weights), "-p", "w1").err
+    )
+
+
 def test_an_encoder_loads_as_f16(puna, encoder_folder):
     run = functools.partial(embed, puna, encoder_folder("bert"), TEXTS)
     np.testing.assert_array_equal(run(), run("--quant", "f16"))
@@ -164,10 +173,13 @@ def llama_server(model):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", [name for name, v in ENCODERS.items() if v.in_llama_cpp and v.pooling != "yes"])
+@pytest.mark.parametrize("name", [name for name, v in ENCODERS.items() if v.in_llama_cpp])
 def test_llama_cpp_reads_the_converted_file_the_same_way(name, puna, encoder_folder, tmp_path):
     tokenizer, want = tokenizer_of(ENCODERS[name].config), stored(name, "results")
-    tokens = [tokenizer.encode(*([text] if isinstance(text, str) else text)).ids for text in inputs_of(name)]
+    if ENCODERS[name].pooling == "yes":
+        tokens = [tokenizer.encode(QUESTION.format(*pair), add_special_tokens=False).ids for pair in PAIRS]
+    else:
+        tokens = [tokenizer.encode(*([text] if isinstance(text, str) else text)).ids for text in inputs_of(name)]
     with llama_server(convert(puna, encoder_folder(name), tmp_path / "m.gguf")) as compute:
         assert worst_error(compute(tokens)[:, : want.shape[1]], want) < GPU_TOLERANCE
 
