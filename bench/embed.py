@@ -1,6 +1,6 @@
 """Sentences embedded per second through /v1/embeddings, by servers that take turns on the same file.
 
-    bench/embed.py model.gguf "build/puna serve -t 2" "llama-server -t 2 -np 16 -b 2048 -ub 512"
+    bench/embed.py model.gguf "build/puna serve -t 2" "llama-server -t 2 -np 16 -kvu"
 
 The sentences are seeded, have 5 to 30 words, and are never sent twice to one server.
 """
