@@ -118,6 +118,7 @@ static void check_delta(puna_suite *suite) {
          40,
          {.heads = 2, .key_heads = 2, .key_size = 128, .value_size = 128, .decay_by_element = true}},
         {"small", 130, {.heads = 4, .key_heads = 2, .key_size = 16, .value_size = 16, .decay_by_element = true}},
+        {"large-keys", 21, {.heads = 1, .key_heads = 1, .key_size = 192, .value_size = 24, .decay_by_element = true}},
         {"odd", 33, {.heads = 3, .key_heads = 1, .key_size = 10, .value_size = 45}},
     };
     puna_suite_variant(suite, "delta", NULL);

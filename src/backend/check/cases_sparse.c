@@ -12,7 +12,7 @@ typedef struct {
     bool sinks;
 } sparse_case;
 
-static const puna_scene_run runs[] = {{700, 1}, {0, 1}, {120, 21}, {0, 9}, {254, 1}};
+static const puna_scene_run runs[] = {{1100, 1}, {0, 1}, {120, 21}, {0, 9}, {254, 1}};
 
 static puna_value input(puna_scene *scene, int width) {
     return puna_scene_input(scene, (puna_shape){(size_t)width, PUNA_ROWS_TOKENS}, PUNA_FILL_NORMAL);
@@ -79,6 +79,7 @@ void puna_check_sparse(puna_suite *suite) {
         {"compressed", PUNA_F16, 64, 128, 128, 4, 32, 0, false},
         {"one-head-ties", PUNA_F32, 1, 32, 32, 1, 130, 0, false},
         {"Q8_0", PUNA_Q8_0, 7, 64, 64, 2, 61, 0, false},
+        {"Q5_1", PUNA_Q5_1, 40, 96, 96, 1, 300, 0, false},
     };
     static const sparse_case attentions[] = {
         {"listed", PUNA_F16, 20, 576, 512, 1, 70, 0, false},
@@ -87,6 +88,8 @@ void puna_check_sparse(puna_suite *suite) {
         {"window-and-all", PUNA_F16, 5, 32, 32, 128, 0, 7, true},
         {"Q8_0", PUNA_Q8_0, 4, 96, 64, 4, 0, 20, false},
         {"Q4_0", PUNA_Q4_0, 4, 64, 64, 1, 9, 0, false},
+        {"long-list", PUNA_F16, 3, 64, 64, 1, 300, 0, false},
+        {"long-stride", PUNA_Q5_1, 3, 96, 96, 128, 0, 7, false},
     };
     puna_suite_variant(suite, "index", NULL);
     for (const sparse_case *c = indexes; c < indexes + PUNA_COUNT(indexes); c++)
