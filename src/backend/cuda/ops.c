@@ -17,7 +17,8 @@ typedef struct {
     /* Values that the op before did not leave in scratch, but in `wide`, in `produced`, or as terms. */
     puna_value in_wide, in_panels, in_terms;
     puna_cuda_terms terms;
-    puna_cuda_rows sums; /* where the terms are to go */
+    puna_cuda_rows sums;       /* where the terms are to go */
+    const puna_op *filled_for; /* whose normed input `filled` holds; may be NULL */
 } launch;
 
 static void look_at(launch *l, const puna_op *op) {
@@ -86,6 +87,11 @@ static puna_cuda_product product_of(const launch *l, puna_cuda_gating gating, fl
     return product;
 }
 
+static bool has_same_input(const puna_op *a, const puna_op *b) {
+    return a && a->in == b->in && a->norm.kind == b->norm.kind && a->norm.eps == b->norm.eps &&
+           a->norm.gain == b->norm.gain && a->norm.bias == b->norm.bias;
+}
+
 static void multiply(launch *l, const puna_cuda_product *product, puna_cuda_terms *left) {
     const puna_cuda_workspace *work = &l->cuda->work;
     const bool is_ready = l->in_panels == l->op->in;
@@ -96,8 +102,9 @@ static void multiply(launch *l, const puna_cuda_product *product, puna_cuda_term
                                       .partials = work->partials};
     if (l->in_terms)
         puna_cuda_add_terms(l->queue, &l->terms, &l->in, &args.in);
-    else if (!is_ready)
+    else if (!is_ready && !has_same_input(l->filled_for, l->op))
         puna_cuda_fill_panels(l->queue, &l->in, NULL, 1, &args.in);
+    if (!is_ready) l->filled_for = l->op;
     drop_terms(l);
     puna_cuda_gemm(l->queue, &args, left);
 }
@@ -125,7 +132,7 @@ static void matmul(launch *l) {
     if (to_panels) l->in_panels = l->op->out;
 }
 
-static void head_matmul(const launch *l) {
+static void head_matmul(launch *l) {
     const int heads = (int)l->op->head_matmul.weights->count;
     const puna_cuda_operands io = operands_of(l);
     const puna_cuda_gemm_args args = {.in =
@@ -134,6 +141,7 @@ static void head_matmul(const launch *l) {
                                       .product = product_of(l, PLAIN, io.out, io.out_width),
                                       .span_slots = puna_cuda_gemm_span(l->queue, io.rows),
                                       .heads = heads};
+    l->filled_for = NULL;
     puna_cuda_fill_head_panels(l->queue, &io, &args);
     puna_cuda_gemm(l->queue, &args, NULL);
 }
@@ -165,6 +173,7 @@ static void experts(launch *l) {
                                          .n_spans = PUNA_MIN(choices, choices / span + n_experts),
                                          .span_slots = span};
     const puna_cuda_panels filled = panels_for(work->filled, slots), gated = panels_for(work->produced, slots);
+    l->filled_for = NULL;
     puna_cuda_group_by_expert(l->queue, &grouping);
     puna_cuda_fill_panels(l->queue, &l->in, work->slots, op->used, &filled);
 
@@ -312,12 +321,28 @@ static void embed(const launch *l) {
                                             puna_scale_of(l->op->embed.scale)});
 }
 
-static void norm(const launch *l) {
+static bool norms_whole_rows(const puna_op *op) {
+    return op->kind == PUNA_OP_NORM && !op->columns.count && !op->columns.group;
+}
+
+static void norm(launch *l) {
     const puna_cuda_operands io = operands_of(l);
-    if (l->op->columns.count || l->op->columns.group)
+    if (!norms_whole_rows(l->op)) {
         puna_cuda_norm_columns(l->queue, &io, &l->op->columns, &l->own->norm);
-    else
-        puna_cuda_norm(l->queue, &l->in, io.residual, io.out);
+        return;
+    }
+    puna_cuda_norm_args args = {.terms = l->terms,
+                                .in = l->in,
+                                .out = {.data = io.out, .rows = io.rows, .width = io.out_width},
+                                .residual = io.residual};
+    const puna_op *next = l->op + 1;
+    if (next < l->end && next->kind == PUNA_OP_MATMUL && next->in == l->op->out) {
+        args.out.norm = l->own[1].norm;
+        args.panels = panels_for(l->cuda->work.filled, io.rows);
+        l->filled_for = next;
+    }
+    drop_terms(l);
+    puna_cuda_norm(l->queue, &args);
 }
 
 static void recur(const launch *l) {
@@ -372,6 +397,8 @@ static void launch_op(launch *l) {
 static bool takes_terms(const launch *l) {
     const puna_op *op = l->op;
     if (op->in != l->in_terms || !l->in.rows) return false;
+    /* A norm writes as it adds, and its result may lie where the other inputs of the op before did. */
+    if (norms_whole_rows(op)) return !l->terms.residual && !l->terms.slots;
     return op->kind == PUNA_OP_MATMUL || op->kind == PUNA_OP_ROUTE ||
            (op->kind == PUNA_OP_ROPE_STORE && op->in == l->in_wide);
 }

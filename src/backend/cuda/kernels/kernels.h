@@ -134,7 +134,15 @@ typedef struct {
 void puna_cuda_embed(puna_cuda_queue *queue, const puna_cuda_embed_args *args);
 void puna_cuda_select_rows(puna_cuda_queue *queue, const float *in, const int32_t *chosen, int rows, int width,
                            float *out);
-void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, const float *residual, float *out);
+
+typedef struct {
+    puna_cuda_terms terms; /* if there are any, they are first added up into `in` */
+    puna_cuda_rows in, out;
+    const float *residual;   /* may be NULL */
+    puna_cuda_panels panels; /* unless zeroed, gets `out` under its own norm */
+} puna_cuda_norm_args;
+
+void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_norm_args *args);
 /* As in puna_matmul_op. */
 typedef struct {
     puna_activation act;

@@ -125,18 +125,22 @@ struct Row {
     }
 };
 
-__global__ void __launch_bounds__(THREADS)
-    norm_kernel(const __grid_constant__ puna_cuda_rows in, const float *residual, float *out) {
-    Row row(in);
-    row.load();
+template <bool ADDS_TERMS>
+__global__ void __launch_bounds__(THREADS, ADDS_TERMS ? 1 : 2)
+    norm_kernel(const __grid_constant__ puna_cuda_norm_args args) {
+    Row row(args.in), result(args.out);
+    ADDS_TERMS ? row.add_up(args.terms) : row.load();
+    const float *residual = args.residual ? args.residual + (size_t)blockIdx.x * row.width : nullptr;
+    result.first = Piece::load(residual, row.first_place, row.width);
     row.measure();
-    const size_t start = (size_t)blockIdx.x * in.width;
     row.each_normed([&](int place, Piece x) {
-        Piece before = Piece::load(residual ? residual + start : nullptr, place, in.width);
+        Piece before = place == row.first_place ? result.first : Piece::load(residual, place, row.width);
 #pragma unroll
         for (int i = 0; i < 8; i++) x[i] += before[i];
-        x.store(out + start, place, in.width);
+        x.store(result.data, place, row.width);
+        if (place == row.first_place) result.first = x;
     });
+    if (args.panels.halves) result.fill_panels(nullptr, 1, args.panels);
 }
 
 __global__ void __launch_bounds__(THREADS, 2)
@@ -180,8 +184,8 @@ Grid block_per_row(const puna_cuda_rows &in) {
 
 } // namespace
 
-void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_rows *in, const float *residual, float *out) {
-    launch(queue, norm_kernel, block_per_row(*in), *in, residual, out);
+void puna_cuda_norm(puna_cuda_queue *queue, const puna_cuda_norm_args *args) {
+    launch(queue, args->terms.count ? norm_kernel<true> : norm_kernel<false>, block_per_row(args->in), *args);
 }
 
 void puna_cuda_fill_panels(puna_cuda_queue *queue, const puna_cuda_rows *in, const int32_t *slots, int copies,
