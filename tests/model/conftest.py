@@ -35,9 +35,9 @@ def pytest_terminal_summary(terminalreporter):
 def logits(tool):
     """A row for each token of the prompt, and for each greedy token but the last."""
 
-    def run(model, prompt, device="none", quant="-", new_tokens=1, allow_warnings=False, flags=()):
+    def run(model, prompt, device="none", quant="-", new_tokens=1, flags=()):
         done = tool("logits")(*flags, model, device, quant, new_tokens, *prompt)
-        assert allow_warnings or "warning" not in done.err, done.err  # such as ops that left the device
+        assert "warning" not in done.err, done.err  # such as ops that left the device
         return np.frombuffer(done.stdout, np.float32).reshape(len(prompt) + new_tokens - 1, -1)
 
     return run

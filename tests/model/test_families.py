@@ -15,7 +15,7 @@ from model import llama_cpp
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_logits_match_transformers(name, device, is_gpu, folder_of, error_of, record_property):
-    error = error_of(name, folder_of(name), device=device, allow_warnings=is_gpu and not VARIANTS[name].fits_gpu)
+    error = error_of(name, folder_of(name), device=device)
     record_property("family_error", ((name, device), float(error)))
     assert error < (GPU_TOLERANCE if is_gpu else TOLERANCE)
 

@@ -36,8 +36,6 @@ class Variant:
     twin: dict | None = None
     # A pattern for the vectors that cannot move the logits much.
     inert: str = "^$"
-    # Whether a GPU runs all of its ops.
-    fits_gpu: bool = True
 
 
 def decoder(model_type, **settings):

@@ -10,7 +10,6 @@ VARIANTS = {
         decoder(
             "llama", hidden_size=90, intermediate_size=77, num_attention_heads=5, num_key_value_heads=1, head_dim=18
         ),
-        fits_gpu=False,
     ),
     "llama-linear": Variant(
         decoder("llama", rope_scaling={"type": "linear", "factor": 4.0}), {"scaling": {"rope_scaling": None}}
