@@ -131,6 +131,17 @@ static void mark_stripping_tokens(source s) {
     }
 }
 
+/* Many older files type the marks around a turn as ordinary tokens, so that no reply would ever end. */
+static void mark_turn_tokens(puna_draft *d) {
+    static const char *const marks[] = {"<start_of_turn>", "<end_of_turn>", "<|im_start|>",        "<|im_end|>",
+                                        "<|eot_id|>",      "<|eom_id|>",    "<|start_header_id|>", "<|end_header_id|>",
+                                        "<|end|>",         "<|endoftext|>", "<|end_of_text|>"};
+    for (size_t i = 0; i < PUNA_COUNT(marks) && d->status == PUNA_OK; i++) {
+        const puna_token token = puna_vocabulary_find(d->t, marks[i]);
+        if (token >= 0 && !d->t->traits[token]) d->t->traits[token] = PUNA_TOKEN_ADDED | PUNA_TOKEN_CONTROL;
+    }
+}
+
 static void read_stops(source s) {
     static const char *const keys[] = {KEY "eot_token_id", KEY "eom_token_id", KEY "fim_pad_token_id",
                                        KEY "fim_rep_token_id", KEY "fim_sep_token_id"};
@@ -312,6 +323,7 @@ static void build(source s) {
     t->bos = read_token(s, KEY "bos_token_id", k->bos);
     t->eos = read_token(s, KEY "eos_token_id", k->eos);
     t->unknown = read_token(s, KEY "unknown_token_id", k->unknown);
+    mark_turn_tokens(s.d);
     mark_stripping_tokens(s);
     read_stops(s);
     read_suppressed(s);

@@ -70,6 +70,8 @@ void puna_draft_byte_fallback(puna_draft *d) {
 static const char *const turn_ends[] = {
     "<|eot_id|>",
     "<|eom_id|>",
+    "<|eot|>",
+    "<|eom|>",
     "<|end_of_text|>",
     "<|im_end|>",
     "<|endoftext|>",
@@ -95,8 +97,9 @@ static const char *const turn_ends[] = {
     "<|file_sep|>",
 };
 
-/* In Harmony <|end|> closes one message of a turn, and in Gemma </s> is an HTML tag. */
+/* In Harmony <|end|> closes one message of a turn, as <|eom|> does outside Llama 4. In Gemma </s> is an HTML tag. */
 static bool means_something_else(const puna_tokenizer *t, puna_token token) {
+    if (puna_str_is(t->spellings[token], "<|eom|>")) return puna_vocabulary_find(t, "<|header_start|>") < 0;
     if (puna_str_is(t->spellings[token], "<|end|>"))
         return puna_vocabulary_find(t, "<|call|>") >= 0 || puna_vocabulary_find(t, "<|calls|>") >= 0;
     return puna_str_is(t->spellings[token], "</s>") && puna_vocabulary_find(t, "<eos>") >= 0;

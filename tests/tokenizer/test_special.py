@@ -61,6 +61,9 @@ def test_space_after_a_control_token(driver, tmp_path, name, after_end):
     [
         ({"x": kit.CONTROL, "<|eot_id|>": kit.CONTROL, "<|im_end|>": kit.USER_DEFINED}, [259, 260]),
         ({"</s>": kit.NORMAL}, []),
+        ({"<start_of_turn>": kit.NORMAL, "<end_of_turn>": kit.NORMAL}, [259]),
+        ({"<|header_start|>": kit.CONTROL, "<|eom|>": kit.CONTROL, "<|eot|>": kit.CONTROL}, [259, 260]),
+        ({"<|message|>": kit.CONTROL, "<|eom|>": kit.CONTROL, "<|eot|>": kit.CONTROL}, [260]),
         ({"</s>": kit.USER_DEFINED, "<eos>": kit.CONTROL}, [259]),
         ({"<|end|>": kit.CONTROL}, [258]),
         ({"<|end|>": kit.CONTROL, "<|call|>": kit.CONTROL, "<|return|>": kit.CONTROL}, [259, 260]),
