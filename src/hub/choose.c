@@ -174,6 +174,13 @@ static puna_status choose_indexed_shards(puna_lookup *lookup) {
     return status;
 }
 
+static puna_status choose_tokenizer(puna_lookup *lookup) {
+    puna_hub_file *usual, *ranks = NULL;
+    PUNA_TRY(puna_remote_describe(lookup, "tokenizer.json", &usual));
+    if (!usual) PUNA_TRY(puna_remote_describe(lookup, "tiktoken.model", &ranks));
+    return choose_file(lookup, ranks ? "tiktoken.model" : "tokenizer.json", true);
+}
+
 /* The weights come last: a snapshot that has them lacks none of the optional files, whose absence would go unseen. */
 static puna_status choose_folder(puna_lookup *lookup, bool is_sharded, puna_hub_choice *out) {
     static const char *const optional[] = {"generation_config.json",    "tokenizer_config.json",
@@ -185,7 +192,7 @@ static puna_status choose_folder(puna_lookup *lookup, bool is_sharded, puna_hub_
                                            "3_Dense/model.safetensors"};
     if (lookup->tag) PUNA_TRY(read_quant(lookup, out));
     PUNA_TRY(choose_file(lookup, "config.json", true));
-    PUNA_TRY(choose_file(lookup, "tokenizer.json", true));
+    PUNA_TRY(choose_tokenizer(lookup));
     for (size_t i = 0; i < PUNA_COUNT(optional); i++) PUNA_TRY(choose_file(lookup, optional[i], false));
     return is_sharded ? choose_indexed_shards(lookup) : choose_file(lookup, WEIGHTS, true);
 }

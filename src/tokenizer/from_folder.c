@@ -1,6 +1,7 @@
 /* Builds a tokenizer from the files of a Hugging Face folder. */
 #include "base/file.h"
 #include "tokenizer/json_parts.h"
+#include "tokenizer/tiktoken.h"
 
 /* Where files disagree, the earlier one counts. */
 typedef enum {
@@ -61,12 +62,12 @@ static bool is_hybrid_dna(const model_folder *f) {
 }
 
 static void load_files(model_folder *f) {
-    for (size_t i = 0; i < N_FILES && f->d->status == PUNA_OK; i++) {
+    if (f->d->status == PUNA_OK)
+        f->d->status = puna_folder_tables_load(f->path, &f->tables, &f->files[TOKENIZER], f->d->err);
+    for (size_t i = TOKENIZER_CONFIG; i < N_FILES && f->d->status == PUNA_OK; i++) {
         if (i == DNA_CONFIG && !is_hybrid_dna(f)) continue;
         char *path = find_file(f, file_names[i]);
-        if (path)
-            f->d->status = i == TOKENIZER ? puna_json_tables_load(path, &f->tables, &f->files[i], f->d->err)
-                                          : puna_json_load(path, &f->files[i], f->d->err);
+        if (path) f->d->status = puna_json_load(path, &f->files[i], f->d->err);
         puna_free(path);
     }
     if (is_hybrid_dna(f) && !f->files[DNA_CONFIG])

@@ -165,16 +165,20 @@ int32_t puna_byte_level_character(uint8_t byte) {
     return byte == 0xad ? 0x143 : byte;
 }
 
-static void to_byte_level(puna_encoder *e, const puna_step *step, puna_str text) {
-    uint8_t *spelled = puna_encoder_scratch(e, 0, text.length, 2);
-    if (!spelled) return;
+size_t puna_byte_level_spell(puna_str text, uint8_t *spelled) {
     size_t length = 0;
     for (size_t i = 0; i < text.length; i++) {
         const int32_t character = puna_byte_level_character((uint8_t)text.data[i]);
         if (character >= 0x80) spelled[length++] = (uint8_t)(0xc0 | character >> 6);
         spelled[length++] = (uint8_t)(character < 0x80 ? character : 0x80 | (character & 0x3f));
     }
-    puna_buf_add(puna_encoder_buffer(e, step), spelled, length);
+    return length;
+}
+
+static void to_byte_level(puna_encoder *e, const puna_step *step, puna_str text) {
+    uint8_t *spelled = puna_encoder_scratch(e, 0, text.length, 2);
+    if (!spelled) return;
+    puna_buf_add(puna_encoder_buffer(e, step), spelled, puna_byte_level_spell(text, spelled));
     puna_encoder_pass_buffer(e, step);
 }
 

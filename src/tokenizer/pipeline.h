@@ -212,6 +212,8 @@ void puna_chain_bert(puna_draft *d, unsigned options);
 /* Spells each byte in GPT-2's printable alphabet. */
 void puna_chain_byte_level(puna_draft *d);
 int32_t puna_byte_level_character(uint8_t byte);
+/* Writes those characters, at most two bytes for each of the text, and returns their length. */
+size_t puna_byte_level_spell(puna_str text, uint8_t *spelled);
 /* SentencePiece's table of replacements, applied as SentencePiece does or, `by_grapheme`, as tokenizer.json means. */
 void puna_chain_charsmap(puna_draft *d, puna_str table, bool by_grapheme);
 

@@ -7,6 +7,7 @@
 #include "tokenizer/json_parts.h"
 #include "tokenizer/likeness.h"
 #include "tokenizer/presets.h"
+#include "tokenizer/tiktoken.h"
 
 #define KEY "tokenizer.ggml."
 
@@ -60,11 +61,11 @@ static puna_str join(exporter *x, puna_str a, const char *between, puna_str b) {
 
 /* ---- The folder ---- */
 
-static void load_json(exporter *x, const char *name, json_t **out, puna_json_tables *tables) {
+static void load_json(exporter *x, const char *name, json_t **out) {
     char *path = puna_format("%s/%s", x->request->folder, name);
     check(x, path);
     if (x->status == PUNA_OK && puna_path_kind_of(path) != PUNA_PATH_MISSING)
-        x->status = tables ? puna_json_tables_load(path, tables, out, x->err) : puna_json_load(path, out, x->err);
+        x->status = puna_json_load(path, out, x->err);
     puna_free(path);
 }
 
@@ -88,12 +89,12 @@ static const json_t *normalizer(const exporter *x, const char *type) {
 static void read_folder(exporter *x) {
     puna_json_tables tables = {0};
     x->status = puna_tokenizer_from_folder(x->request->folder, &x->t, x->err);
-    load_json(x, "tokenizer.json", &x->json, &tables);
+    if (x->status == PUNA_OK) x->status = puna_folder_tables_load(x->request->folder, &tables, &x->json, x->err);
     x->n_merges = tables.n_merges + json_array_size(model_member(x, "merges"));
     puna_json_tables_free(&tables);
-    load_json(x, "tokenizer_config.json", &x->config, NULL);
+    load_json(x, "tokenizer_config.json", &x->config);
     if (x->status != PUNA_OK) return;
-    if (x->t->notation.dna) load_json(x, "dna_config.json", &x->dna_config, NULL);
+    if (x->t->notation.dna) load_json(x, "dna_config.json", &x->dna_config);
     if (!model_member(x, "merges"))
         x->kind = x->t->scores ? UNIGRAM : WORDPIECE;
     else if (x->t->notation.byte_level)
