@@ -8,7 +8,7 @@
 
 #define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
-enum { ROPE_FLAGS = 8, MOST_OVERRIDES = PUNA_MAX_LIST + ROPE_FLAGS };
+enum { ROPE_FLAGS = 9, MOST_OVERRIDES = PUNA_MAX_LIST + ROPE_FLAGS };
 
 typedef struct {
     puna_key_override *items;
@@ -97,6 +97,8 @@ static void add_rope(gathering *g, const puna_args *args) {
     if (args->rope.original_context.value > 0)
         add_arch_key(g, "rope.scaling.original_context_length", PUNA_KEY_I64)->value.integer =
             args->rope.original_context.value;
+    if (args->context.value > 0) /* picks LongRoPE's factors */
+        add_arch_key(g, "rope.scaling.context_in_use", PUNA_KEY_I64)->value.integer = args->context.value;
     if (args->rope.scaling)
         add_arch_key(g, "rope.scaling.type", PUNA_KEY_STRING)->value.text = puna_str_of(args->rope.scaling);
 }

@@ -64,7 +64,8 @@ static const float *read_divisors(puna_builder *b, int pairs, const char **name)
         return NULL;
     const float *for_long = puna_vector(s, "rope_factors_long", pairs),
                 *for_short = puna_vector(s, "rope_factors_short", pairs);
-    const bool is_long = b->hp->n_context > read_original_context(b);
+    const bool is_long =
+        puna_key_int(b, "rope.scaling.context_in_use", b->hp->n_context, 1, INT32_MAX) > read_original_context(b);
     *name = is_long ? "rope_factors_long" : "rope_factors_short";
     return is_long ? for_long : for_short;
 }

@@ -4,7 +4,7 @@ import math
 
 import pytest
 from model.files import write_folder, write_gguf
-from model.variants import TUNED_YARN, YARN, decoder, weights_of
+from model.variants import TUNED_YARN, VARIANTS, YARN, decoder, weights_of
 
 LINEAR = {"rope_scaling": {"type": "linear", "factor": 4.0}}
 YARN_FLAGS = "--rope-scaling yarn --rope-scale 8 --rope-freq-base 1000 --yarn-orig-ctx 32"
@@ -91,3 +91,15 @@ def test_bad_overrides_are_explained(reply, models, form, key, message):
 def test_batch_threads_change_no_token(reply, models, threads):
     done = reply(models[1], threads)
     assert done.stdout == reply(models[1]).stdout and f"prompts and batches: {threads[-1]}" in done.err
+
+
+def test_a_short_context_takes_longropes_short_factors(reply, tmp_path):
+    def model(name, long, short):
+        rope = {"type": "longrope", "long_factor": [long] * 24, "short_factor": [short] * 24}
+        config = VARIANTS["phi3-longrope"].config | {"rope_scaling": rope, "original_max_position_embeddings": 128}
+        return write_folder(tmp_path / name, config, weights_of("phi3-longrope"))
+
+    both = model("both", 9.0, 1.0)
+    short, long = reply(model("short", 1.0, 1.0)).stdout, reply(model("long", 9.0, 9.0)).stdout
+    assert short != long
+    assert [reply(both, flags).stdout for flags in ("-c 128", "-c 129", "")] == [short, long, long]
