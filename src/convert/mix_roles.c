@@ -20,7 +20,8 @@ static bool is_kept(const puna_tensor *t) {
         "_norm.",         "ffn_gate_inp",   "tid2eid",     "conv1d",   ".conv.",
         "position_embd",  "pos_embd",       "token_types", "rel_pos",  "attn_rel_b",
         "patch_embd",     "patch_merger",   "altup",       "laurel",   "per_layer_model_proj",
-        "indexer.k_proj", "indexer.q_proj", "sam.ne",      "codebook", "code_embd"};
+        "indexer.k_proj", "indexer.q_proj", "sam.ne",      "codebook", "code_embd",
+        "indexer.proj",   "_ape.",          "_fn."};
     const puna_str name = puna_str_of(t->name);
     if (t->rows * t->count < 2 || !t->cols || !puna_str_ends(name, "weight")) return true;
     for (size_t i = 0; i < PUNA_COUNT(parts); i++)

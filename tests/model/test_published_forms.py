@@ -2,7 +2,9 @@
 
 import json
 
+import gguf
 import numpy as np
+import pytest
 from model.files import write_folder
 from model.variants import VARIANTS, VOCAB, decoder, decoder_weights, noise, reference_of, weights_of
 
@@ -46,3 +48,25 @@ def test_carbon_is_a_llama_that_reads_dna(puna, tmp_path):
         flags = ["--quant", "f32", "--raw", "-n", 8, "--temp", 0, "-t", 1, "-dev", "none"]
         replies.append(puna("run", "-m", model, "-p", prompt, *flags).out)
     assert replies[0] == replies[1] and sum(map(replies[0].count, "ACGT")) >= 24 and "\ue000" not in replies[0]
+
+
+@pytest.mark.parametrize("name", ["qwen35", "gemma3"])
+def test_a_context_shift_goes_on_as_a_new_prompt_would(name, folder_of, puna):
+    """A bias keeps the model to capitals, so that its text gives the same tokens again."""
+    prompt = "".join(chr(ord("A") + i * 7 % 26) for i in range(60))
+    ids = json.loads(puna("tokenize", "-m", folder_of(name), "-p", prompt, "--ids").out)
+    assert len(ids) == len(prompt)
+    flags = ["-m", folder_of(name), "-dev", "none", "-t", 1, "--raw", "--temp", 0, "-c", 64]
+    flags += ["-l", ",".join(f"{token}+99" for token in set(ids))]
+    made = puna("run", *flags, "-p", prompt, "-n", 20, "--context-shift", "--keep", 10).out.strip()
+    assert len(made) == 20
+    assert puna("run", *flags, "-p", prompt[:10] + (prompt + made[:4])[37:], "-n", 16).out.strip() == made[4:]
+
+
+@pytest.mark.parametrize("name", ["deepseek4", "deepseek32", "kimi-linear", "gemma4-experts-keys-as-values"])
+def test_quantize_leaves_in_floats_what_loading_does(name, converted, network, puna, tmp_path):
+    puna("quantize", converted(name), tmp_path / "q.gguf", "Q8_0", 1)
+    loaded = network(converted(name), "q8_0")["tensors"]
+    tensors = gguf.GGUFReader(tmp_path / "q.gguf").tensors
+    quantised = [tensor.name for tensor in tensors if tensor.tensor_type.name in ("Q8_0", "F16")]
+    assert quantised and not [name for name in quantised if loaded.get(name, {"type": "F32"})["type"] == "F32"]
