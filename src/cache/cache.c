@@ -51,15 +51,14 @@ void puna_cache_describe(const puna_cache *cache, const puna_sequence *sequence,
 /* ---- Sharing ---- */
 
 typedef struct {
-    const puna_prefix_node *node; /* in which it ends */
+    puna_prefix_node *node; /* in which it ends */
     int32_t length;
     int32_t known;                             /* tokens that the tree has, usable or not */
     int32_t whole_from[PUNA_MAX_CACHE_GROUPS]; /* by table: the page after the last that was evicted */
 } match;
 
 /* A prefix is usable if its next token sees no evicted page, and if there is a state for it. */
-static void consider(const puna_cache *cache, const puna_prefix_node *node, int32_t start, int32_t common,
-                     match *best) {
+static void consider(const puna_cache *cache, puna_prefix_node *node, int32_t start, int32_t common, match *best) {
     best->known = PUNA_MAX(best->known, start + common);
     if (puna_cache_is_recurrent(cache))
         common = node->pages[PUNA_STATE_POOL] >= 0 && node->state_after <= common ? node->state_after : 0;
@@ -76,7 +75,7 @@ static match find_prefix(const puna_cache *cache, const puna_token *tokens, int3
     match best = {0};
     const puna_prefix_node *whole = &cache->tree.root;
     for (int32_t start = 0; whole; start += PUNA_PAGE_TOKENS) {
-        const puna_prefix_node *child = whole->first_child;
+        puna_prefix_node *child = whole->first_child;
         for (whole = NULL; child; child = child->next_sibling) {
             const int32_t common = puna_prefix_common(child, tokens + start, count - start);
             consider(cache, child, start, common, &best);
@@ -113,9 +112,17 @@ int32_t puna_cache_reuse(puna_cache *cache, puna_sequence *sequence, const puna_
     start_sequence(cache, sequence, found.length, node->pages[PUNA_STATE_POOL]);
     for (int32_t i = sequence->n_pages - 1; i >= 0; i--, node = node->parent)
         for (int t = 0; t < cache->n_tables; t++) share_page(cache, sequence, t, i, node->pages[t]);
+    puna_cache_keep_turn_window(cache, found.node);
     puna_cache_keep_window(cache, sequence, found.length);
     puna_cache_keep_state(cache, sequence, tokens, true);
     return found.known;
+}
+
+void puna_cache_mark_turn(puna_cache *cache, const puna_token *tokens, int32_t count) {
+    const match found = find_prefix(cache, tokens, count);
+    if (!found.node) return;
+    found.node->turn_start = found.length;
+    puna_cache_stamp(cache, PUNA_STATE_POOL, found.node->pages[PUNA_STATE_POOL], true);
 }
 
 void puna_cache_publish(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens) {

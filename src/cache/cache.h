@@ -56,6 +56,9 @@ void puna_cache_keep_window(puna_cache *cache, const puna_sequence *sequence, in
 /* Publishes the sequence with a checkpoint of its recurrent state, if it has one. Of two checkpoints in one page of
  * tokens the earlier stays. One that is not lasting is only passing, and the first to go. */
 void puna_cache_keep_state(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens, bool is_lasting);
+/* Says that the reply to a user starts after these tokens. The user's next message may drop all reasoning from there
+ * on, so the checkpoint that serves them outlasts those of any number of tool calls. */
+void puna_cache_mark_turn(puna_cache *cache, const puna_token *tokens, int32_t count);
 /* Empties the prefix tree. */
 void puna_cache_forget(puna_cache *cache);
 

@@ -2,7 +2,10 @@
 #include "base/alloc.h"
 #include "cache/state.h"
 
-enum { NEVER_THINNED = 2 }; /* the latest states of a text */
+enum {
+    NEVER_THINNED = 2, /* the latest states of a text */
+    RECENT = 3,        /* the lasting ones at its end, and where its reply and its last message start */
+};
 
 void puna_cache_stamp(puna_cache *cache, int pool, int32_t page, bool is_lasting) {
     if (page < 0) return;
@@ -30,16 +33,35 @@ static int64_t gap_before(const puna_cache *cache, const puna_prefix_node *node)
     return gap;
 }
 
+/* Where the latest turn of the text that ends in `node` started; NULL if that is unknown. */
+static const puna_prefix_node *latest_turn(const puna_prefix_node *node) {
+    while (node && !node->turn_start) node = node->parent;
+    return node;
+}
+
+void puna_cache_keep_turn_window(puna_cache *cache, const puna_prefix_node *last) {
+    const puna_prefix_node *turn = latest_turn(last);
+    for (int t = 0; turn && t < cache->n_tables; t++) {
+        int32_t count = puna_pages_for(turn->turn_start) - puna_first_visible_page(cache, t, turn->turn_start);
+        for (const puna_prefix_node *node = turn; cache->window[t] && count-- > 0; node = node->parent)
+            puna_cache_stamp(cache, t, node->pages[t], true);
+    }
+}
+
 /* If the text that ends in `last` has too many states, drops the one that saves least, a passing one if it can. */
 static void thin_out(puna_cache *cache, puna_prefix_node *last) {
     const int32_t most = PUNA_MAX(cache->options.checkpoints, 1), spared = PUNA_MIN(most, NEVER_THINNED);
+    const puna_prefix_node *turn = latest_turn(last);
     puna_prefix_node *cheapest = NULL;
     int64_t least_cost = INT64_MAX;
-    int32_t count = 0;
+    int32_t count = 0, n_lasting = 0;
     for (puna_prefix_node *node = last; node->parent; node = node->parent) {
         const puna_page *state = state_of(cache, node);
-        if (!state || ++count <= spared) continue;
-        const int64_t cost = gap_before(cache, node) + (state->is_lasting ? INT32_MAX : 0);
+        if (!state) continue;
+        n_lasting += state->is_lasting;
+        if (++count <= spared) continue;
+        const int64_t worth = node == turn ? 3 : !state->is_lasting ? 0 : n_lasting <= RECENT ? 2 : 1;
+        const int64_t cost = worth * INT32_MAX + gap_before(cache, node);
         if (cost > least_cost) continue;
         least_cost = cost;
         cheapest = node;
@@ -47,12 +69,18 @@ static void thin_out(puna_cache *cache, puna_prefix_node *last) {
     if (count > most) puna_prefix_drop_page(&cache->tree, cheapest, PUNA_STATE_POOL);
 }
 
-/* A text that is in use keeps its lasting states: they become newer than all others, the earliest oldest. */
+/* A text that is in use keeps its lasting states: they become newer than all others, the earliest oldest. The one
+ * from which its latest turn started ranks next to the last few. */
 static void refresh(puna_cache *cache, const puna_prefix_node *last, int32_t n_nodes) {
-    uint64_t stamp = cache->clock += (uint64_t)n_nodes;
+    const puna_prefix_node *turn = latest_turn(last);
+    uint64_t stamp = cache->clock += (uint64_t)n_nodes + 1;
+    const uint64_t of_turn = stamp - RECENT;
     for (const puna_prefix_node *node = last; node->parent; node = node->parent) {
         puna_page *state = state_of(cache, node);
-        if (state && (state->is_lasting || node == last)) state->stamp = stamp--;
+        if (!state || !(state->is_lasting || node == last)) continue;
+        if (stamp == of_turn) stamp--;
+        state->stamp = node == turn ? PUNA_MAX(stamp, of_turn) : stamp;
+        stamp--;
     }
 }
 

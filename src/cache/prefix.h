@@ -15,6 +15,7 @@ struct puna_prefix_node {
     puna_prefix_node *older, *newer; /* in order of use; a parent is newer than its children */
     int32_t pages[PUNA_POOLS];       /* -1 once evicted */
     int32_t state_after;             /* how many of these tokens the state has seen, if the node has one */
+    int32_t turn_start;              /* of the checkpoint here, if a reply to a user starts from it; else zero */
     int32_t n_tokens;                /* only a full node has children */
     puna_token tokens[PUNA_PAGE_TOKENS];
 };

@@ -23,6 +23,9 @@ static inline int32_t puna_first_visible_page(const puna_cache *cache, int table
 /* Makes a page part of the newest checkpoint. It stays lasting if it was. */
 void puna_cache_stamp(puna_cache *cache, int pool, int32_t page, bool is_lasting);
 
+/* The same for the window from which the latest turn started, of the text that ends in `last`. */
+void puna_cache_keep_turn_window(puna_cache *cache, const puna_prefix_node *last);
+
 /* Makes `*page`, which a sequence holds unless it is -1, one on the devices that nothing else holds. False if pages
  * run out. */
 bool puna_cache_own_page(puna_cache *cache, int pool, int32_t *page);

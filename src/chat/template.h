@@ -28,6 +28,7 @@ struct puna_prompt {
     puna_tokens tokens;
     int32_t *boundaries; /* rising token indices at which messages start, for cache checkpoints */
     size_t n_boundaries;
+    bool opens_turn;       /* the last message is the user's */
     size_t second_text;    /* the token at which the second of a pair starts, or zero */
     size_t closing_tokens; /* that follow the last text of an input to embed */
 };
@@ -36,6 +37,8 @@ void puna_prompt_clear(puna_prompt *prompt);
 /* `variables` is as puna_prompt_from_chat describes. Fills an empty prompt. */
 puna_status puna_chat_template_apply(const puna_chat_template *chat_template, const json_t *variables, puna_prompt *out,
                                      puna_error *err);
+
+bool puna_chat_ends_with_user(const json_t *variables);
 
 /* The two halves of that, for a caller that changes the text in between. The prompt takes the text. */
 puna_status puna_chat_template_render(const puna_chat_template *chat_template, const puna_chat_format *format,

@@ -136,6 +136,7 @@ static puna_status make_prompt(puna_chat_turn *turn, puna_error *err) {
     if (status == PUNA_OK && !turn->parser.is_prefilled) status = settle_reasoning(turn, &rendered, err);
     if (status == PUNA_OK) status = puna_chat_template_tokenize(turn->chat_template, &rendered, &turn->prompt, err);
     puna_jinja_output_free(&rendered);
+    turn->prompt.opens_turn = puna_chat_ends_with_user(turn->source);
     turn->request.rules.part = turn->parser.part;
     return status;
 }
