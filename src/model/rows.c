@@ -32,9 +32,10 @@ const puna_tensor *puna_tensor_rows(puna_builder *b, const puna_tensor *whole, p
     const size_t periods = whole->rows / view->period;
     tensor->rows = view->run * (pick.stacked ? 1 : periods);
     tensor->count = whole->count * (pick.stacked ? periods : 1);
-    const bool in_one_piece = whole->mapped && periods * whole->count == 1;
-    tensor->mapped =
-        in_one_piece ? (const uint8_t *)whole->mapped + view->first * puna_row_bytes(whole->type, whole->cols) : NULL;
+    const size_t row_bytes = puna_row_bytes(whole->type, whole->cols);
+    const bool is_run_a_matrix = whole->mapped && !whole->mapped_gap && periods == 1;
+    tensor->mapped = is_run_a_matrix ? (const uint8_t *)whole->mapped + view->first * row_bytes : NULL;
+    tensor->mapped_gap = tensor->count > 1 ? (view->period - view->run) * row_bytes : 0;
     tensor->read = read_rows;
     tensor->origin = view;
     return tensor;

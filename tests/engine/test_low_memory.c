@@ -15,8 +15,7 @@ static puna_status create(const puna_model *model, uint64_t ram, puna_load_mode 
     return puna_engine_create_on(&machine, model, &options, &(puna_placement_options){.load_mode = mode}, out, err);
 }
 
-TEST(mapped_weights_give_the_same_bits_from_their_file) {
-    puna_model *model = toy_model_load(shape);
+static void compare_with_mapping(puna_model *model) {
     const uint64_t rams[] = {UINT32_MAX, model->network->weight_bytes / 2};
     toy_reply replies[2];
     for (int i = 0; i < 2; i++) {
@@ -45,6 +44,11 @@ TEST(load_modes_give_way_with_a_warning) {
         puna_engine_free(engine);
         puna_model_free(model);
     }
+}
+
+TEST(mapped_weights_give_the_same_bits_from_their_file) {
+    compare_with_mapping(toy_model_load(shape));
+    compare_with_mapping(toy_model_load((toy_shape){.wide = true, .experts = 12, .fused = true}));
 }
 
 TEST(converted_weights_that_do_not_fit_are_refused_with_the_sizes) {

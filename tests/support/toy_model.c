@@ -152,8 +152,12 @@ static void write_layer(writer *w, int layer, int width, bool is_last) {
     (w->shape.recurrent && !is_last ? write_delta_net : write_attention)(w, layer, width);
     gain(w, layer, w->shape.recurrent ? "post_attention_norm" : "ffn_norm", width, 1);
     if (experts) tensor(w, layer, "ffn_gate_inp", (int[3]){width, experts}, PUNA_F32, 0, 0.2f);
-    matrices(w, layer, experts ? "ffn_gate_exps" : "ffn_gate", width, width, experts);
-    matrices(w, layer, experts ? "ffn_up_exps" : "ffn_up", width, width, experts);
+    if (w->shape.fused) {
+        matrices(w, layer, "ffn_gate_up_exps", width, 2 * width, experts);
+    } else {
+        matrices(w, layer, experts ? "ffn_gate_exps" : "ffn_gate", width, width, experts);
+        matrices(w, layer, experts ? "ffn_up_exps" : "ffn_up", width, width, experts);
+    }
     matrices(w, layer, experts ? "ffn_down_exps" : "ffn_down", width, width, experts);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     int layers, experts;
     int window;     /* of every layer but the last */
     bool recurrent; /* Qwen3.5: every layer but the last is a gated delta net */
+    bool fused;     /* the experts' gate and up matrices are one tensor */
     bool wide;      /* wide enough for K-quants, and with a mix of weight types */
     bool outliers;  /* a channel of ffn_norm is so large that some rows, not all, get a remainder */
     bool broken;    /* every logit is NaN */
