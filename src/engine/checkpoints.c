@@ -14,6 +14,7 @@ bool puna_checkpoints_init(puna_checkpoints *c, const puna_prompt *prompt) {
         c->wanted[c->count++] = prompt->boundaries[i];
     if (c->count == 0 || c->wanted[c->count - 1] < length - PUNA_PROMPT_TAIL)
         c->wanted[c->count++] = PUNA_MAX(length - PUNA_PROMPT_TAIL / 2, 0);
+    if (prompt->opens_turn) c->turn = c->wanted[c->count - 1];
     return true;
 }
 

@@ -22,6 +22,7 @@ typedef struct {
     int32_t *wanted; /* rising token indices from which later prompts are likely to differ */
     size_t count;
     int32_t branch; /* where this one parts from those in the cache */
+    int32_t turn;   /* where the reply starts, if it answers a user */
     int32_t last;   /* the latest that was taken or resumed from */
 } puna_checkpoints;
 

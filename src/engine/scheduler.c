@@ -54,6 +54,7 @@ static void release_pages(puna_scheduler *s, puna_task *task) {
     const puna_sequence *sequence = &task->sequence;
     if (task->reuse_prefix) {
         puna_cache_publish(s->cache, sequence, task->tokens);
+        puna_cache_mark_turn(s->cache, task->tokens, task->checkpoints.turn);
         puna_cache_keep_window(s->cache, sequence, sequence->length);
         if (sequence->length > s->policy.slack) puna_cache_keep_state(s->cache, sequence, task->tokens, true);
     }
