@@ -105,10 +105,10 @@ bool puna_embedding_finish(puna_embedding *embedding, const puna_pooling *poolin
 void puna_normalize(float *values, size_t count, int32_t p) {
     enum { NEARLY_INT16_MAX = 32760 };
     double largest = 0, sum = 0;
-    for (size_t i = 0; i < count; i++) largest = PUNA_MAX(largest, fabs(values[i]));
+    for (size_t i = 0; i < count; i++) largest = PUNA_MAX(largest, fabsf(values[i]));
     if (p < 0 || largest == 0) return;
     for (size_t i = 0; p > 0 && i < count; i++) {
-        const double share = fabs(values[i]) / largest;
+        const double share = fabsf(values[i]) / largest;
         sum += p == 2 ? share * share : pow(share, p);
     }
     const double scale = (p ? 1 / pow(sum, 1.0 / p) : NEARLY_INT16_MAX) / largest;

@@ -74,7 +74,7 @@ bool puna_config_classifier(puna_config c) {
         if (copy && name.length) memcpy(copy, name.data, name.length);
         names[i] = (puna_str){copy, name.length};
     }
-    if (puna_builder_ok(c.b)) puna_set_labels(c.b, names, count);
+    if (names && puna_builder_ok(c.b)) puna_set_labels(c.b, names, count);
     return true;
 }
 

@@ -196,7 +196,7 @@ enum { FLOAT_TEXT = 24 };
 
 /* Returns the end of the text. The C library takes ten times as long, which a GPU would wait for. */
 static char *spell_float(float value, char *at) {
-    double scaled = fabs(value);
+    double scaled = fabsf(value);
     if (scaled < 1e-7 || scaled >= 1e8)
         return at + snprintf(at, FLOAT_TEXT, value == 0 ? "%.1f" : "%.8e", (double)value);
     int decimals = 0, count = 0;

@@ -74,23 +74,22 @@ static void drop_positions(puna_arrangement *a) {
     puna_arrangement_take_rows(a, unused, a->rows + unused);
 }
 
-#define RECIPE(name, stored) \
-    { (name), (stored), 0, NULL }
+/* clang-format off */
 #define EMBEDDINGS(model) \
-    RECIPE("token_embd", model ".embeddings.word_embeddings"), \
-        RECIPE("token_types", model ".embeddings.token_type_embeddings"), \
-        RECIPE("token_embd_norm", model ".embeddings.LayerNorm"), { \
-        "position_embd", model ".embeddings.position_embeddings", 0, drop_positions \
-    }
+    {"token_embd", model ".embeddings.word_embeddings", 0}, \
+    {"token_types", model ".embeddings.token_type_embeddings", 0}, \
+    {"position_embd", model ".embeddings.position_embeddings", 0, drop_positions}, \
+    {"token_embd_norm", model ".embeddings.LayerNorm", 0}
 #define LAYERS(model) \
-    RECIPE("attn_q", model ".encoder.layer.#.attention.self.query"), \
-        RECIPE("attn_k", model ".encoder.layer.#.attention.self.key"), \
-        RECIPE("attn_v", model ".encoder.layer.#.attention.self.value"), \
-        RECIPE("attn_output", model ".encoder.layer.#.attention.output.dense"), \
-        RECIPE("attn_output_norm", model ".encoder.layer.#.attention.output.LayerNorm"), \
-        RECIPE("ffn_up", model ".encoder.layer.#.intermediate.dense"), \
-        RECIPE("ffn_down", model ".encoder.layer.#.output.dense"), \
-        RECIPE("layer_output_norm", model ".encoder.layer.#.output.LayerNorm")
+    {"attn_q", model ".encoder.layer.#.attention.self.query", 0}, \
+    {"attn_k", model ".encoder.layer.#.attention.self.key", 0}, \
+    {"attn_v", model ".encoder.layer.#.attention.self.value", 0}, \
+    {"attn_output", model ".encoder.layer.#.attention.output.dense", 0}, \
+    {"attn_output_norm", model ".encoder.layer.#.attention.output.LayerNorm", 0}, \
+    {"ffn_up", model ".encoder.layer.#.intermediate.dense", 0}, \
+    {"ffn_down", model ".encoder.layer.#.output.dense", 0}, \
+    {"layer_output_norm", model ".encoder.layer.#.output.LayerNorm", 0}
+/* clang-format on */
 
 static const puna_recipe bert_recipes[] = {
     EMBEDDINGS("bert"),

@@ -55,7 +55,7 @@ static void take_answers(puna_arrangement *a) {
     a->stored_rows = (size_t)puna_arrangement_key(a, "vocab_size");
     const double rows[] = {puna_arrangement_key(a, "classifier.yes_token"),
                            puna_arrangement_key(a, "classifier.no_token")};
-    for (size_t i = 0; i < a->rows; i++) a->row_from[i] = PUNA_MIN((size_t)rows[i], a->stored_rows - 1);
+    for (size_t i = 0; i < PUNA_COUNT(rows); i++) a->row_from[i] = PUNA_MIN((size_t)rows[i], a->stored_rows - 1);
 }
 
 static const puna_recipe reranker_recipes[] = {
