@@ -134,15 +134,6 @@ void puna_cpu_name(char *name, size_t capacity) {
     snprintf(name, capacity, "%s", found ? rest + strspn(rest, " \t:") : "CPU");
 }
 
-unsigned puna_cpu_features(void) {
-    unsigned features = 0;
-#if defined(__x86_64__)
-    /* Every processor with these two has F16C, which older compilers cannot ask about. */
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) features |= PUNA_CPU_AVX2;
-#endif
-    return features;
-}
-
 puna_memory puna_host_memory(void) {
     const uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     const uint64_t available = find_number("/proc", "meminfo", "MemAvailable:", total / 1024) * 1024;

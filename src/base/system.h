@@ -21,9 +21,6 @@ typedef struct {
 puna_cgroup_limits puna_cgroup_read(const char *root);
 void puna_cpu_name(char *name, size_t capacity);
 
-enum { PUNA_CPU_AVX2 = 1 /* with FMA and F16C */ };
-unsigned puna_cpu_features(void);
-
 /* In bytes, within the cgroup's limit. `available` counts what the system could reclaim. */
 typedef struct {
     uint64_t total, available;

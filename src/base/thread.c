@@ -165,9 +165,11 @@ static void advance(puna_pool *pool, counter *watched) {
     pthread_mutex_unlock(&pool->lock);
 }
 
-void puna_pool_barrier(puna_pool *pool) {
+void puna_pool_barrier_with(puna_pool *pool, bool (*chore)(void *user), void *user) {
     const size_t round = atomic_load(&pool->round.value);
     if (atomic_fetch_add(&pool->arrived.value, 1) + 1 < (size_t)pool->threads) {
+        while (chore && atomic_load_explicit(&pool->round.value, memory_order_relaxed) == round && chore(user))
+            continue;
         wait_for_change(pool, &pool->round, round);
         return;
     }
@@ -175,6 +177,8 @@ void puna_pool_barrier(puna_pool *pool) {
     atomic_store_explicit(&pool->tickets.value, 0, memory_order_relaxed);
     advance(pool, &pool->round);
 }
+
+void puna_pool_barrier(puna_pool *pool) { puna_pool_barrier_with(pool, NULL, NULL); }
 
 size_t puna_pool_ticket(puna_pool *pool) {
     return atomic_fetch_add_explicit(&pool->tickets.value, 1, memory_order_relaxed);

@@ -38,6 +38,8 @@ int puna_pool_threads(const puna_pool *pool);
 void puna_pool_run(puna_pool *pool, void (*work)(void *user, int thread), void *user);
 /* Inside `work`: waits for all threads, and restarts the tickets. */
 void puna_pool_barrier(puna_pool *pool);
+/* The same, and while it must wait, calls `chore` until that returns false. A call should take under a microsecond. */
+void puna_pool_barrier_with(puna_pool *pool, bool (*chore)(void *user), void *user);
 /* Inside `work`: 0, 1, 2... each to one thread, for dividing tasks. */
 size_t puna_pool_ticket(puna_pool *pool);
 void puna_pool_free(puna_pool *pool);

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/half.h"
-#include "base/system.h"
+#include "base/processor.h"
 
 enum { LANES = 8 };
 

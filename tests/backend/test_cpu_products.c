@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/cpu/kernels.h"
+#include "base/processor.h"
 #include "base/system.h"
 #include "support/test.h"
 
@@ -18,6 +19,7 @@ static struct {
     _Alignas(LINE_BYTES) uint8_t packed[ROWS * ROW_BYTES];
     uint8_t expanded[PANEL_ROWS * ROW_BYTES], inputs[MOST_TOKENS][ROW_BYTES];
     float out[MOST_TOKENS][ROWS], weights[ROWS][COLS];
+    unsigned features;
     puna_kernels kernels;
     const puna_type_info *type;
     uint64_t random;
@@ -64,7 +66,15 @@ static void expand_panel(size_t panel) {
     rig.kernels.types[type].expand(rig.expanded, &piece);
 }
 
-static void multiply(size_t tokens, bool packed) {
+typedef enum { EXPANDED, PACKED, IN_BULK, WAYS } way;
+
+/* False if the table has no such kernel. */
+static bool multiply(size_t tokens, way how) {
+    const puna_type type = rig.type->type;
+    const puna_form_id form = puna_layout_of(type)->form;
+    if (how == PACKED && tokens > rig.kernels.types[type].packed_tokens) return false;
+    if (how == IN_BULK && !rig.kernels.multiply_many[form]) return false;
+    const bool packed = how != EXPANDED;
     const uint8_t *inputs[MOST_TOKENS];
     for (size_t t = 0; t < tokens; t++) inputs[t] = rig.inputs[t];
     memset(rig.out, 0, tokens * sizeof *rig.out);
@@ -76,21 +86,35 @@ static void multiply(size_t tokens, bool packed) {
                                   .tokens = tokens,
                                   .out = rig.out[0],
                                   .out_stride = ROWS};
-    if (packed) rig.kernels.types[rig.type->type].multiply_packed(&product);
-    for (size_t p = 0; !packed && p < PANELS; p++, product.out += PANEL_ROWS) {
-        expand_panel(p);
-        rig.kernels.multiply[puna_layout_of(rig.type->type)->form](&product);
+    if (how == PACKED) rig.kernels.types[type].multiply_packed(&product);
+    if (how == IN_BULK) {
+        uint8_t *scratch = puna_pages_alloc(rig.kernels.scratch_bytes, false);
+        rig.kernels.multiply_many[form](&rig.kernels, type, &product, scratch);
+        puna_pages_free(scratch, rig.kernels.scratch_bytes);
     }
+    for (size_t p = 0; how == EXPANDED && p < PANELS; p++, product.out += PANEL_ROWS) {
+        expand_panel(p);
+        rig.kernels.multiply[form](&product);
+    }
+    return true;
 }
 
 static void with_each_type(unsigned features, void (*check)(void)) {
-    rig.kernels = puna_kernels_select(features);
+    if (!puna_cpu_enable(features)) return;
+    rig.features = features;
     size_t count;
     const puna_type_info *types = puna_types(&count);
     for (rig.type = types; rig.type < types + count; rig.type++) {
+        rig.kernels = puna_kernels_select(features);
         make_weights();
         check();
     }
+}
+
+static void at_each_level(void (*check)(void)) {
+    static const unsigned additions[] = {0, PUNA_CPU_AVX_VNNI, PUNA_CPU_AVX512, PUNA_CPU_AVX512 | PUNA_CPU_AMX};
+    with_each_type(0, check);
+    for (size_t i = 0; i < PUNA_COUNT(additions); i++) with_each_type(PUNA_CPU_AVX2 | additions[i], check);
 }
 
 /* Token t is zero but in column t, so the products are the weights. */
@@ -100,7 +124,7 @@ static void check_weights(void) {
         x[t] = 127;
         set_token(t, x);
     }
-    multiply(COLS, false);
+    multiply(COLS, EXPANDED);
     const size_t together = puna_form_for(rig.type->type)->offsets ? rig.type->block_weights : 1;
     for (size_t row = 0; row < ROWS; row++)
         for (size_t first = 0; first < COLS; first += together) {
@@ -113,29 +137,28 @@ static void check_weights(void) {
         }
 }
 
-TEST(panels_hold_the_weights_of_the_file) {
-    with_each_type(0, check_weights);
-    with_each_type(puna_cpu_features(), check_weights);
-}
+TEST(panels_hold_the_weights_of_the_file) { at_each_level(check_weights); }
 
+/* The levels above AVX2 must give its bits, since they keep some of its kernels. */
 static void check_same_bits(void) {
-    enum { TOKENS = 15 };
+    enum { TOKENS = 50 };
     static float want[TOKENS][ROWS];
     for (size_t t = 0; t < TOKENS; t++) {
         float x[COLS];
         for (size_t i = 0; i < COLS; i++) x[i] = (float)(random_byte() - 128) / 37;
         set_token(t, x);
     }
-    multiply(TOKENS, false);
+    rig.kernels = puna_kernels_select(rig.features & PUNA_CPU_AVX2);
+    multiply(TOKENS, EXPANDED);
     memcpy(want, rig.out, sizeof want);
-    for (size_t tokens = 1; tokens < TOKENS; tokens++)
-        for (int packed = 0; packed <= (tokens <= rig.kernels.types[rig.type->type].packed_tokens); packed++) {
-            multiply(tokens, packed);
-            assert_memory_equal(rig.out, want, tokens * sizeof *want);
-        }
+    rig.kernels = puna_kernels_select(rig.features);
+    for (size_t tokens = 1; tokens <= TOKENS; tokens += tokens < 17 ? 1 : 11)
+        for (way how = 0; how < WAYS; how++)
+            if (multiply(tokens, how) && memcmp((void *)rig.out, (void *)want, tokens * sizeof *want) != 0)
+                fail_msg("%s differs with features %u, %zu tokens, way %d", rig.type->name, rig.features, tokens, how);
 }
 
-TEST(every_token_count_gives_the_same_bits) { with_each_type(puna_cpu_features(), check_same_bits); }
+TEST(every_token_count_gives_the_same_bits) { at_each_level(check_same_bits); }
 
 /* Reads the portable table's bytes, which are signed. Two of them, times 127, go into each 16-bit sum at each step. */
 static void check_runs(void) {

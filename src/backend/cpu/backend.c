@@ -5,13 +5,20 @@
 #include "backend/cpu/ops.h"
 #include "backend/cpu/pages.h"
 #include "backend/cpu/setup.h"
+#include "base/processor.h"
 #include "base/system.h"
 
 /* Best first. A device's index is its place here. */
 static const struct {
     const char *name;
     unsigned features;
-} levels[] = {{"avx2", PUNA_CPU_AVX2}, {"scalar", 0}};
+} levels[] = {
+    {"amx", PUNA_CPU_AVX2 | PUNA_CPU_AVX512 | PUNA_CPU_AMX},
+    {"avx512", PUNA_CPU_AVX2 | PUNA_CPU_AVX512},
+    {"avxvnni", PUNA_CPU_AVX2 | PUNA_CPU_AVX_VNNI},
+    {"avx2", PUNA_CPU_AVX2},
+    {"scalar", 0},
+};
 
 static puna_status list_devices(puna_device *devices, size_t capacity, size_t *count, puna_error *err) {
     const char *cap = puna_environment("PUNA_CPU_ISA");
@@ -19,13 +26,14 @@ static puna_status list_devices(puna_device *devices, size_t capacity, size_t *c
     while (cap && first < PUNA_COUNT(levels) && !puna_str_is_nocase(puna_str_of(cap), levels[first].name)) first++;
     *count = 0;
     if (first == PUNA_COUNT(levels))
-        return puna_fail(err, PUNA_ERR_ARGUMENT, "PUNA_CPU_ISA is '%s'; it can be avx2 or scalar", cap);
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "PUNA_CPU_ISA is '%s'; it can be amx, avx512, avxvnni, avx2 or scalar",
+                         cap);
 
     char processor[96];
     puna_cpu_name(processor, sizeof processor);
     const puna_memory memory = puna_host_memory();
     for (size_t i = first; i < PUNA_COUNT(levels) && *count < capacity; i++) {
-        if (levels[i].features & ~puna_cpu_features()) continue;
+        if (!puna_cpu_enable(levels[i].features)) continue;
         puna_device *device = &devices[(*count)++];
         *device = (puna_device){.backend = &puna_backend_cpu,
                                 .index = (int)i,
@@ -48,14 +56,17 @@ static puna_status supports(const puna_device *device, const puna_graph *graph, 
     return PUNA_OK;
 }
 
-static puna_program blank_program(const puna_plan *plan, const puna_program_options *options) {
-    return (puna_program){
-        .plan = plan, .graph = plan->graph, .threads = (size_t)PUNA_MAX(options->threads, options->batch_threads)};
+static puna_program blank_program(const puna_device *device, const puna_plan *plan,
+                                  const puna_program_options *options) {
+    return (puna_program){.plan = plan,
+                          .graph = plan->graph,
+                          .kernels = puna_kernels_select(levels[device->index].features),
+                          .floats = puna_float_kernels_select(levels[device->index].features),
+                          .threads = (size_t)PUNA_MAX(options->threads, options->batch_threads)};
 }
 
 static puna_footprint footprint(const puna_device *device, const puna_plan *plan, const puna_program_options *options) {
-    (void)device;
-    puna_program program = blank_program(plan, options);
+    puna_program program = blank_program(device, plan, options);
     puna_footprint bytes = {.weights = puna_arrange_weights(&program, options->keep_mapped),
                             .scratch = puna_arrange_memory(&program)};
     for (int group = 0; group < plan->graph->n_groups; group++) {
@@ -115,9 +126,7 @@ static puna_status create(const puna_device *device, const puna_plan *plan, cons
     *out = NULL;
     puna_program *program = puna_malloc(1, sizeof *program);
     if (!program) return puna_fail_memory(err);
-    *program = blank_program(plan, options);
-    program->kernels = puna_kernels_select(levels[device->index].features);
-    program->floats = puna_float_kernels_select(levels[device->index].features);
+    *program = blank_program(device, plan, options);
     const puna_status status = prepare(program, options, err);
     if (status == PUNA_OK)
         *out = program;
@@ -168,12 +177,14 @@ static void run_ops(void *user, int thread) {
         [PUNA_OP_CANDIDATES] = puna_cpu_candidates,
     };
     puna_program *program = user;
+    puna_look_ahead ahead = {.worker = &program->workers[thread]};
     for (size_t i = program->first_op; i < program->first_op + program->n_ops; i++) {
         const puna_op *op = &program->graph->ops[i];
-        const size_t rows = puna_value_rows(program->graph, op->out ? op->out : op->in, program->batch);
+        const size_t rows = puna_op_rows(program, op);
         if (rows == 0) continue;
         ops[op->kind](&program->workers[thread], op, rows);
-        puna_pool_barrier(program->pool);
+        ahead.after = i;
+        puna_pool_barrier_with(program->pool, puna_fetch_ahead, &ahead);
     }
 }
 

@@ -1,6 +1,6 @@
 #include "backend/cpu/float_kernels.h"
 
-#include "base/system.h"
+#include "base/processor.h"
 
 puna_float_kernels puna_float_kernels_select(unsigned features) {
     puna_float_kernels kernels = {0};
@@ -10,10 +10,9 @@ puna_float_kernels puna_float_kernels_select(unsigned features) {
     puna_add_portable_recurrences(&kernels);
     if (features & PUNA_CPU_AVX2) {
 #if defined(__x86_64__)
-        puna_add_avx2_vectors(&kernels);
         puna_add_avx2_pages(&kernels);
-        puna_add_avx2_attention(&kernels);
-        puna_add_avx2_recurrences(&kernels);
+        puna_add_avx2_floats(&kernels);
+        if (features & PUNA_CPU_AVX512) puna_add_avx512_floats(&kernels);
 #endif
     }
     return kernels;

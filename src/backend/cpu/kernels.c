@@ -1,9 +1,9 @@
 #include "backend/cpu/kernels.h"
 
-#include "base/system.h"
+#include "base/processor.h"
 
 puna_kernels puna_kernels_select(unsigned features) {
-    puna_kernels kernels = {0};
+    puna_kernels kernels = {.tile_panels = 8, .least_panels = 1};
     puna_fill_code_tables(&kernels.tables);
     puna_add_portable_expansion(&kernels);
     puna_add_portable_products(&kernels);
@@ -15,6 +15,9 @@ puna_kernels puna_kernels_select(unsigned features) {
         puna_add_avx2_packed_large(&kernels);
         puna_add_avx2_packed_tables(&kernels);
         puna_add_avx2_codebooks(&kernels);
+        if (features & PUNA_CPU_AVX_VNNI) puna_add_avxvnni_products(&kernels);
+        if (features & PUNA_CPU_AVX512) puna_add_avx512_products(&kernels);
+        if (features & PUNA_CPU_AMX) puna_add_amx_products(&kernels);
 #endif
     }
     return kernels;

@@ -42,13 +42,28 @@ typedef struct {
     size_t packed_tokens; /* the most that it takes */
 } puna_type_kernels;
 
-typedef struct {
+enum { TILE_TOKENS_MOST = 128 }; /* of a product, which may have as many remainders again */
+
+typedef struct puna_kernels puna_kernels;
+
+/* Takes packed panels, and expands them as it likes in `scratch`, which is aligned to a line. */
+typedef void puna_bulk_multiplier(const puna_kernels *kernels, puna_type type, const puna_panel_product *product,
+                                  uint8_t *scratch);
+
+struct puna_kernels {
     /* Rounds a row into the inputs of `type`, which is quantised. NaN and infinity reach the scale. */
     void (*quantize)(puna_type type, uint8_t *inputs, const float *x, size_t cols);
     puna_multiplier *multiply[PUNA_FORMS]; /* expanded weights */
     puna_type_kernels types[PUNA_TYPE_IDS];
     puna_code_tables tables;
-} puna_kernels;
+
+    puna_bulk_multiplier *multiply_many[PUNA_FORMS]; /* may be NULL */
+    size_t many_tokens;                              /* from which it is the faster */
+    size_t scratch_bytes;
+
+    /* With many tokens: the most panels of a product, and the fewest that are worth a thread's taking. */
+    size_t tile_panels, least_panels;
+};
 
 /* `features` are PUNA_CPU_* bits. */
 puna_kernels puna_kernels_select(unsigned features);
@@ -62,6 +77,10 @@ void puna_add_avx2_packed_small(puna_kernels *kernels);
 void puna_add_avx2_packed_large(puna_kernels *kernels);
 void puna_add_avx2_packed_tables(puna_kernels *kernels);
 void puna_add_avx2_codebooks(puna_kernels *kernels);
+
+void puna_add_avxvnni_products(puna_kernels *kernels);
+void puna_add_avx512_products(puna_kernels *kernels);
+void puna_add_amx_products(puna_kernels *kernels);
 
 /* Blocks smaller than this round to zero: the reciprocal of their scale could overflow. */
 #define PUNA_SMALLEST_INPUT 1e-30f

@@ -69,10 +69,16 @@ size_t puna_arrange_memory(puna_program *program) {
         float *row = carve(&from, n.row, sizeof *row), *mixer = carve(&from, n.mixer, sizeof *mixer);
         uint8_t *panel = carve(&from, n.panel, 1);
         int32_t *pairs = carve(&from, n.pairs, sizeof *pairs);
+        const size_t tile_floats = 2 * puna_tile_floats(&program->kernels);
+        float *tiles = carve(&from, 2 * tile_floats, sizeof *tiles);
+        uint8_t *scratch = carve(&from, program->kernels.scratch_bytes, 1);
         if (!program->workers) continue;
         puna_worker *worker = &program->workers[i];
         worker->program = program;
         worker->number = (int)i;
+        worker->tiles[0] = tiles;
+        worker->tiles[1] = tiles + tile_floats;
+        worker->scratch = scratch;
         worker->row = row;
         worker->mixer = mixer;
         worker->panel = panel;

@@ -22,6 +22,16 @@ void puna_norm_row(const puna_norm *norm, float *out, const float *x, size_t n);
 /* A MATMUL op's work, into `out`. */
 void puna_run_matmul(puna_worker *worker, const puna_op *op, const puna_matmul_op *matmul, size_t rows, float *out);
 
+/* Memory would lie idle while threads wait for each other, so each fetches its first weights of the next MATMUL. */
+typedef struct {
+    const puna_worker *worker;
+    size_t after, op; /* the op just done, and that MATMUL */
+    const uint8_t *weights;
+    size_t fetched, bytes;
+} puna_look_ahead;
+/* A chore for puna_pool_barrier_with. */
+bool puna_fetch_ahead(void *look_ahead);
+
 /* In floats: each worker's `mixer`, and the program's `spare`. */
 typedef struct {
     size_t own, shared;

@@ -22,19 +22,21 @@ typedef struct {
 } puna_pages;
 
 enum {
-    TILE_TOKENS_MOST = 128,
-    TILE_PANELS_LEAST = 8,
-    /* The extra panel keeps the tile's rows from sharing cache sets. */
-    TILE_FLOATS = TILE_TOKENS_MOST * (TILE_PANELS_LEAST + 1) * PANEL_ROWS,
     EXPANDED_BYTES = 21 << 10, /* leaves a third of a first-level cache to the inputs */
     OWN_INPUT_BYTES = 24 << 10,
 };
 
+/* The extra panel keeps the tile's rows from sharing cache sets. */
+static inline size_t puna_tile_floats(const puna_kernels *kernels) {
+    return TILE_TOKENS_MOST * (kernels->tile_panels + 1) * PANEL_ROWS;
+}
+
 /* What one thread has to itself. Tiles and inputs have as much room again for remainders (inputs.h). */
 typedef struct {
-    _Alignas(LINE_BYTES) float tiles[2][2 * TILE_FLOATS];
-    uint8_t expanded[EXPANDED_BYTES];
+    _Alignas(LINE_BYTES) uint8_t expanded[EXPANDED_BYTES];
     uint8_t own_inputs[2 * OWN_INPUT_BYTES];
+    float *tiles[2];
+    uint8_t *scratch;           /* for `multiply_many` */
     float *row;                 /* as wide as any op's input */
     uint8_t *panel;             /* one panel, packed or canonical */
     float *mixer;               /* see puna_attention_needs and puna_recurrence_floats */
@@ -84,6 +86,11 @@ static inline size_t puna_value_width(const puna_program *program, puna_value va
     return program->graph->shapes[value].width;
 }
 
+/* In this step. */
+static inline size_t puna_op_rows(const puna_program *program, const puna_op *op) {
+    return puna_value_rows(program->graph, op->out ? op->out : op->in, program->batch);
+}
+
 static inline const puna_matrix *puna_op_matrices(const puna_program *program, const puna_op *op) {
     return program->matrices[op - program->graph->ops];
 }
@@ -98,10 +105,13 @@ typedef struct {
 } puna_share;
 
 static inline bool puna_share_next(const puna_worker *worker, puna_share *share) {
-    for (const size_t ticket = puna_pool_ticket(worker->program->pool); share->ranges <= ticket; share->ranges++) {
+    /* A thread's first range is its own, so that all do not ask for a ticket at once. */
+    const puna_program *program = worker->program;
+    const size_t ticket = share->ranges ? program->threads + puna_pool_ticket(program->pool) : (size_t)worker->number;
+    for (; share->ranges <= ticket; share->ranges++) {
         if (share->end == share->total) return false;
         const size_t left = share->total - share->end, grain = PUNA_MAX(share->grain, 1);
-        const size_t fair = PUNA_CEIL_DIV(2 * left, 3 * worker->program->threads * grain) * grain;
+        const size_t fair = PUNA_CEIL_DIV(2 * left, 3 * program->threads * grain) * grain;
         share->begin = share->end;
         share->end += PUNA_MIN(PUNA_MIN(fair, left), share->most);
     }

@@ -37,9 +37,12 @@ static void multiply_expanded(puna_worker *worker, puna_type type, const puna_pa
 }
 
 static void multiply_panels(puna_worker *worker, puna_type type, const puna_panel_product *product) {
-    const puna_type_kernels *kernels = &worker->program->kernels.types[type];
-    if (product->tokens <= kernels->packed_tokens)
-        kernels->multiply_packed(product);
+    const puna_kernels *kernels = &worker->program->kernels;
+    puna_bulk_multiplier *multiply_many = kernels->multiply_many[puna_layout_of(type)->form];
+    if (product->tokens <= kernels->types[type].packed_tokens)
+        kernels->types[type].multiply_packed(product);
+    else if (multiply_many && product->tokens >= kernels->many_tokens)
+        multiply_many(kernels, type, product, worker->scratch);
     else
         multiply_expanded(worker, type, product);
 }

@@ -14,10 +14,12 @@ typedef struct {
 
 /* Divides panels among the threads, in ranges that fit in a tile of so many tokens. */
 static inline puna_share puna_share_panels(const puna_worker *worker, size_t panels, size_t tokens) {
+    const puna_kernels *kernels = &worker->program->kernels;
     /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a step has at least one token */
-    const size_t most = TILE_FLOATS / PANEL_ROWS / PUNA_MIN(tokens, TILE_TOKENS_MOST) - 1;
-    const bool streamed = tokens <= 2 && panels >= 2 * MEMORY_STREAMS * worker->program->threads;
-    const size_t grain = streamed ? MEMORY_STREAMS : 1;
+    const size_t most = puna_tile_floats(kernels) / PANEL_ROWS / PUNA_MIN(tokens, TILE_TOKENS_MOST) - 1;
+    const size_t each = panels / worker->program->threads;
+    size_t grain = tokens >= kernels->many_tokens ? PUNA_MAX(1, PUNA_MIN(kernels->least_panels, each / 2)) : 1;
+    if (tokens <= 2 && each >= 2 * MEMORY_STREAMS) grain = MEMORY_STREAMS;
     return (puna_share){.total = panels, .most = most / grain * grain, .grain = grain};
 }
 

@@ -1,5 +1,5 @@
 /* Rounds activations into the inputs of the integer kernels. */
-#include "backend/cpu/avx2/simd.h"
+#include "backend/cpu/x86/vector.h"
 #include "base/alloc.h"
 
 /* Sets the scale that brings the block within `largest`, and returns its reciprocal. */

@@ -54,12 +54,7 @@ PUNA_INLINE void prefetch_streams(tile_kind tile, const tile_state *state, const
 
 /* Expanded weights are in the cache, and with each group of them a few lines of the next ones are fetched. */
 PUNA_INLINE void prefetch_next_piece(tile_state *state) {
-    if (PACKED) return;
-    const uintptr_t end = state->ahead + state->ahead_step;
-    uintptr_t line = state->ahead;
-    do prefetch(line);
-    while ((line += LINE_BYTES) < end);
-    state->ahead = end;
+    if (!PACKED) prefetch_stretch(&state->ahead, state->ahead_step);
 }
 
 PUNA_INLINE void add_product(float *out, int half, __m256 a, __m256 b) {

@@ -1,18 +1,20 @@
 /* Attention over one page. Both of its products are the same kernel: a few rows times a panel of the page. */
-#include "backend/cpu/avx2/simd.h"
+#pragma once
+
 #include "backend/cpu/float_kernels.h"
+#include "backend/cpu/x86/vector.h"
 #include "base/alloc.h"
 
 #include <math.h>
 
-enum { MOST_PANELS = 4, LINES_PER_PREFETCH = 8 };
+enum { PANEL_VECTORS = PANEL_ROWS / LANES, MOST_PANELS = 4, LINES_PER_PREFETCH = 8 };
 
 #define EACH_ROW \
     UNROLL \
     for (size_t row = 0; row < tile.rows; row++)
 #define EACH_VECTOR \
     UNROLL \
-    for (size_t v = 0; v < 2 * tile.panels; v++)
+    for (size_t v = 0; v < PANEL_VECTORS * tile.panels; v++)
 
 /* What the kernel is specialised for. Every field is a constant once inlined. */
 typedef struct {
@@ -21,9 +23,9 @@ typedef struct {
     size_t rows, panels;
 } tile_kind;
 
-/* Few rows take several panels at once, so that eight sums or more are in flight. */
+/* Takes as many panels at once as the registers have sums for. */
 PUNA_INLINE tile_kind tile_of(puna_type type, bool keys, size_t rows) {
-    return (tile_kind){type, keys, rows, rows == 1 ? MOST_PANELS : rows <= 3 ? 2 : 1};
+    return (tile_kind){type, keys, rows, rows == 1 || VECTOR_REGISTERS > 16 ? MOST_PANELS : rows <= 3 ? 2 : 1};
 }
 
 typedef struct {
@@ -36,27 +38,25 @@ PUNA_INLINE pacer start_pacer(const puna_page_product *product) {
     return (pacer){(uintptr_t)product->ahead, PUNA_CEIL_DIV(bytes * LINES_PER_PREFETCH, lines)};
 }
 
-/* The scales or offsets of eight lanes of line `k`, from key slot or value element `lane` on. */
-PUNA_INLINE __m256 load_halves(tile_kind tile, const uint16_t *halves, size_t lane, size_t k) {
+/* The scales or offsets of a vector of line `k`, from key slot or value element `lane` on. */
+PUNA_INLINE vfloat load_halves(tile_kind tile, const uint16_t *halves, size_t lane, size_t k) {
     return tile.keys ? load_f16(halves + k / GROUP_COLS * PUNA_PAGE_TOKENS + lane)
-                     : _mm256_cvtph_ps(_mm_set1_epi16((int16_t)halves[lane / GROUP_COLS * PUNA_PAGE_TOKENS + k]));
+                     : repeat_f16(halves[lane / GROUP_COLS * PUNA_PAGE_TOKENS + k]);
 }
 
-PUNA_INLINE __m256 load_lanes(tile_kind tile, const uint8_t *data, const uint16_t *scales, const uint16_t *offsets,
+PUNA_INLINE vfloat load_lanes(tile_kind tile, const uint8_t *data, const uint16_t *scales, const uint16_t *offsets,
                               size_t lane, size_t k) {
-    if (tile.type == PUNA_F32) return _mm256_loadu_ps((const float *)data);
+    if (tile.type == PUNA_F32) return V(loadu_ps)((const float *)data);
     if (tile.type == PUNA_F16) return load_f16(data);
-    if (tile.type == PUNA_BF16)
-        return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)data)), 16));
-    const __m256 q = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)data)));
-    const __m256 scale = load_halves(tile, scales, lane, k);
-    return tile.type == PUNA_Q8_0 ? _mm256_mul_ps(q, scale)
-                                  : _mm256_fmadd_ps(q, scale, load_halves(tile, offsets, lane, k));
+    if (tile.type == PUNA_BF16) return as_floats(V(slli_epi32)(V(cvtepu16_epi32)(load_half_vector(data)), 16));
+    const vfloat q = V(cvtepi32_ps)(V(cvtepi8_epi32)(load_quarter_vector(data)));
+    const vfloat scale = load_halves(tile, scales, lane, k);
+    return tile.type == PUNA_Q8_0 ? V(mul_ps)(q, scale) : V(fmadd_ps)(q, scale, load_halves(tile, offsets, lane, k));
 }
 
 /* sums += factors[row][k] * line k of the panels that start at key slot, or value element, `lane`. */
 PUNA_INLINE void multiply_panels(tile_kind tile, const puna_page_product *product, size_t lane, const float *factors,
-                                 pacer *ahead, __m256 sums[ATTENTION_TILE_ROWS][2 * MOST_PANELS]) {
+                                 pacer *ahead, vfloat sums[ATTENTION_TILE_ROWS][PANEL_VECTORS * MOST_PANELS]) {
     const size_t depth = tile.keys ? product->block.head_size : PUNA_PAGE_TOKENS;
     const size_t first = tile.keys ? 0 : product->slots.first, end = tile.keys ? depth : product->slots.end;
     const size_t element_bytes = puna_kv_element_bytes(tile.type), line_bytes = PANEL_ROWS * element_bytes;
@@ -69,17 +69,21 @@ PUNA_INLINE void multiply_panels(tile_kind tile, const puna_page_product *produc
             for (size_t stream = 0; stream < MEMORY_STREAMS; stream++) prefetch(ahead->address + stream * gap);
             ahead->address += ahead->step;
         }
-        __m256 lanes[2];
+        const size_t together = VECTOR_REGISTERS > 16 ? tile.panels : PANEL_VECTORS; /* loaded before any is used */
+        vfloat lanes[MOST_PANELS];
         UNROLL
-        for (size_t v = 0; v < 2 * tile.panels; v += 2) {
-            const uint8_t *data = line + v / 2 * depth * line_bytes;
-            lanes[0] = load_lanes(tile, data, scales, offsets, lane + v * LANES, k);
-            lanes[1] =
-                load_lanes(tile, data + line_bytes / 2, scales, offsets, lane + v * LANES + (tile.keys ? LANES : 0), k);
+        for (size_t v = 0; v < PANEL_VECTORS * tile.panels; v += together) {
+            UNROLL
+            for (size_t i = 0; i < together; i++) {
+                const size_t panel = (v + i) / PANEL_VECTORS, within = (v + i) % PANEL_VECTORS * LANES;
+                lanes[i] = load_lanes(tile, line + panel * depth * line_bytes + within * element_bytes, scales, offsets,
+                                      lane + panel * PANEL_ROWS + (tile.keys ? within : 0), k);
+            }
             EACH_ROW {
-                const __m256 factor = _mm256_set1_ps(factors[row * depth + k]);
-                sums[row][v] = _mm256_fmadd_ps(lanes[0], factor, sums[row][v]);
-                sums[row][v + 1] = _mm256_fmadd_ps(lanes[1], factor, sums[row][v + 1]);
+                const vfloat factor = V(set1_ps)(factors[row * depth + k]);
+                UNROLL
+                for (size_t i = 0; i < together; i++)
+                    sums[row][v + i] = V(fmadd_ps)(lanes[i], factor, sums[row][v + i]);
             }
             FORGET_LOADS;
         }
@@ -90,15 +94,15 @@ PUNA_INLINE void score_tile(tile_kind tile, const puna_page_product *product, co
     const size_t step = tile.panels * PANEL_ROWS;
     pacer ahead = start_pacer(product);
     for (size_t slot = product->slots.first / step * step; slot < product->slots.end; slot += step) {
-        __m256 sums[ATTENTION_TILE_ROWS][2 * MOST_PANELS];
+        vfloat sums[ATTENTION_TILE_ROWS][PANEL_VECTORS * MOST_PANELS];
         float *scores = product->scores + slot;
         EACH_ROW
             EACH_VECTOR
-                sums[row][v] = _mm256_setzero_ps();
+                sums[row][v] = V(setzero_ps)();
         multiply_panels(tile, product, slot, queries, &ahead, sums);
         EACH_ROW
             EACH_VECTOR
-                _mm256_storeu_ps(scores + row * PUNA_PAGE_TOKENS + v * LANES, sums[row][v]);
+                V(storeu_ps)(scores + row * PUNA_PAGE_TOKENS + v * LANES, sums[row][v]);
     }
 }
 
@@ -107,15 +111,14 @@ PUNA_INLINE size_t mix_elements(tile_kind tile, const puna_page_product *product
                                 size_t e, pacer *ahead) {
     const size_t width = PUNA_ROUND_UP(product->block.head_size, PANEL_ROWS), step = tile.panels * PANEL_ROWS;
     for (; e + step <= width; e += step) {
-        __m256 sums[ATTENTION_TILE_ROWS][2 * MOST_PANELS];
+        vfloat sums[ATTENTION_TILE_ROWS][PANEL_VECTORS * MOST_PANELS];
         EACH_ROW
             EACH_VECTOR
-                sums[row][v] =
-                    _mm256_mul_ps(_mm256_loadu_ps(totals + row * width + e + v * LANES), _mm256_set1_ps(factors[row]));
+                sums[row][v] = V(mul_ps)(V(loadu_ps)(totals + row * width + e + v * LANES), V(set1_ps)(factors[row]));
         multiply_panels(tile, product, e, product->scores, ahead, sums);
         EACH_ROW
             EACH_VECTOR
-                _mm256_storeu_ps(totals + row * width + e + v * LANES, sums[row][v]);
+                V(storeu_ps)(totals + row * width + e + v * LANES, sums[row][v]);
     }
     return e;
 }
@@ -160,29 +163,27 @@ static void mix(const puna_page_product *product, const float *factors, float *s
 
 static void hide_unseen(float *scores, puna_slots slots) {
     for (int i = 0; i < PUNA_PAGE_TOKENS; i += LANES) {
-        const __m256i seen = _mm256_andnot_si256(first_lanes((int)slots.first - i), first_lanes((int)slots.end - i));
-        _mm256_storeu_ps(scores + i, _mm256_blendv_ps(_mm256_set1_ps(-INFINITY), _mm256_loadu_ps(scores + i),
-                                                      _mm256_castsi256_ps(seen)));
+        const vfloat hidden = V(set1_ps)(-INFINITY);
+        const vfloat before_end = choose_lanes(first_lanes((int)slots.end - i), V(loadu_ps)(scores + i), hidden);
+        V(storeu_ps)(scores + i, choose_lanes(first_lanes((int)slots.first - i), hidden, before_end));
     }
 }
 
 PUNA_INLINE float row_max(const float *scores, float old_max) {
-    __m256 max = _mm256_set1_ps(old_max);
+    vfloat max = V(set1_ps)(old_max);
     UNROLL
-    for (int i = 0; i < PUNA_PAGE_TOKENS; i += LANES) max = _mm256_max_ps(_mm256_loadu_ps(scores + i), max);
-    max = _mm256_max_ps(max, _mm256_permute2f128_ps(max, max, 1));
-    max = _mm256_max_ps(max, _mm256_permute_ps(max, 0x4e));
-    return _mm256_cvtss_f32(_mm256_max_ps(max, _mm256_permute_ps(max, 0xb1)));
+    for (int i = 0; i < PUNA_PAGE_TOKENS; i += LANES) max = V(max_ps)(V(loadu_ps)(scores + i), max);
+    return max_lane(max);
 }
 
 /* Returns the sum of the weights. */
 PUNA_INLINE float weigh_row(float *scores, float max) {
-    __m256 sum = _mm256_setzero_ps();
+    vfloat sum = V(setzero_ps)();
     UNROLL
     for (int i = 0; i < PUNA_PAGE_TOKENS; i += LANES) {
-        const __m256 weights = exp_lanes(_mm256_sub_ps(_mm256_loadu_ps(scores + i), _mm256_set1_ps(max)));
-        _mm256_storeu_ps(scores + i, weights);
-        sum = _mm256_add_ps(sum, weights);
+        const vfloat weights = exp_lanes(V(sub_ps)(V(loadu_ps)(scores + i), V(set1_ps)(max)));
+        V(storeu_ps)(scores + i, weights);
+        sum = V(add_ps)(sum, weights);
     }
     return sum_lanes(sum);
 }
@@ -201,7 +202,7 @@ static void soften(float *scores, size_t rows, puna_slots slots, puna_running_so
         }
         for (size_t row = first; row < end; row++)
             sums[row - first] = weigh_row(scores + row * PUNA_PAGE_TOKENS, softmax[row].max);
-        _mm256_storeu_ps(kept, exp_lanes(_mm256_loadu_ps(kept)));
+        V(storeu_ps)(kept, exp_lanes(V(loadu_ps)(kept)));
         for (size_t row = first; row < end; row++) {
             factors[row] = kept[row - first];
             softmax[row].sum = softmax[row].sum * factors[row] + sums[row - first];
@@ -209,7 +210,7 @@ static void soften(float *scores, size_t rows, puna_slots slots, puna_running_so
     }
 }
 
-void puna_add_avx2_attention(puna_float_kernels *kernels) {
+static void add_attention(puna_float_kernels *kernels) {
     kernels->score = score;
     kernels->soften = soften;
     kernels->mix = mix;

@@ -1,30 +1,32 @@
 /* The steps of recurrent mixers. Lanes are a state's columns, so nothing is summed across a vector. */
-#include "backend/cpu/avx2/simd.h"
+#pragma once
+
 #include "backend/cpu/float_kernels.h"
+#include "backend/cpu/x86/vector.h"
 
 enum { RECALL_VECTORS = 8, LEARN_VECTORS = 4 };
 
 static void filter(const float *const *inputs, size_t taps, const float *weights, size_t stride, const float *bias,
                    float *out, size_t n) {
     for (size_t i = 0; i < n; i += LANES) {
-        __m256 sum = bias ? load_floats(bias + i, n - i) : _mm256_setzero_ps();
+        vfloat sum = bias ? load_floats(bias + i, n - i) : V(setzero_ps)();
         for (size_t k = 0; k < taps; k++)
-            sum = _mm256_fmadd_ps(load_floats(weights + k * stride + i, n - i), load_floats(inputs[k] + i, n - i), sum);
+            sum = V(fmadd_ps)(load_floats(weights + k * stride + i, n - i), load_floats(inputs[k] + i, n - i), sum);
         store_floats(out + i, n - i, sum);
     }
 }
 
 /* Some vectors' worth of columns from `first` on. Each vector has `lanes` columns or more. */
 PUNA_INLINE void recall_strip(const puna_recurrence *step, size_t first, size_t vectors, size_t lanes, float *out) {
-    __m256 sums[RECALL_VECTORS];
+    vfloat sums[RECALL_VECTORS];
     UNROLL
-    for (size_t v = 0; v < vectors; v++) sums[v] = _mm256_setzero_ps();
+    for (size_t v = 0; v < vectors; v++) sums[v] = V(setzero_ps)();
     const float *state = step->state + first;
     for (size_t row = 0; row < step->rows; row++, state += step->cols) {
-        const __m256 factor = _mm256_mul_ps(_mm256_set1_ps(step->keys[row]), _mm256_set1_ps(step->decays[row]));
+        const vfloat factor = V(mul_ps)(V(set1_ps)(step->keys[row]), V(set1_ps)(step->decays[row]));
         UNROLL
         for (size_t v = 0; v < vectors; v++)
-            sums[v] = _mm256_fmadd_ps(factor, load_floats(state + v * LANES, lanes), sums[v]);
+            sums[v] = V(fmadd_ps)(factor, load_floats(state + v * LANES, lanes), sums[v]);
     }
     UNROLL
     for (size_t v = 0; v < vectors; v++) store_floats(out + first + v * LANES, lanes, sums[v]);
@@ -39,22 +41,21 @@ static void recall(const puna_recurrence *step, float *out) {
 
 PUNA_INLINE void learn_strip(puna_recurrence step, size_t first, size_t vectors, size_t lanes, const float *values,
                              float *out) {
-    __m256 sums[LEARN_VECTORS], learnt[LEARN_VECTORS];
+    vfloat sums[LEARN_VECTORS], learnt[LEARN_VECTORS];
     UNROLL
     for (size_t v = 0; v < vectors; v++) {
-        sums[v] = _mm256_setzero_ps();
+        sums[v] = V(setzero_ps)();
         learnt[v] = load_floats(values + first + v * LANES, lanes);
     }
     float *state = step.state + first;
     for (size_t row = 0; row < step.rows; row++, state += step.cols) {
-        const __m256 decay = _mm256_set1_ps(step.decays[row]), key = _mm256_set1_ps(step.keys[row]);
-        const __m256 query = _mm256_set1_ps(step.queries[row]);
+        const vfloat decay = V(set1_ps)(step.decays[row]), key = V(set1_ps)(step.keys[row]);
+        const vfloat query = V(set1_ps)(step.queries[row]);
         UNROLL
         for (size_t v = 0; v < vectors; v++) {
-            const __m256 next =
-                _mm256_fmadd_ps(key, learnt[v], _mm256_mul_ps(decay, load_floats(state + v * LANES, lanes)));
+            const vfloat next = V(fmadd_ps)(key, learnt[v], V(mul_ps)(decay, load_floats(state + v * LANES, lanes)));
             store_floats(state + v * LANES, lanes, next);
-            sums[v] = _mm256_fmadd_ps(query, next, sums[v]);
+            sums[v] = V(fmadd_ps)(query, next, sums[v]);
         }
     }
     UNROLL
@@ -68,7 +69,7 @@ static void learn(const puna_recurrence *step, const float *values, float *out) 
     for (; first < step->cols; first += LANES) learn_strip(*step, first, 1, step->cols - first, values, out);
 }
 
-void puna_add_avx2_recurrences(puna_float_kernels *kernels) {
+static void add_recurrences(puna_float_kernels *kernels) {
     kernels->filter = filter;
     kernels->recall = recall;
     kernels->learn = learn;

@@ -1,0 +1,10 @@
+/* The float kernels, on 256-bit vectors. */
+#include "backend/cpu/x86/attention.h"
+#include "backend/cpu/x86/recurrences.h"
+#include "backend/cpu/x86/vectors.h"
+
+void puna_add_avx2_floats(puna_float_kernels *kernels) {
+    add_vectors(kernels);
+    add_attention(kernels);
+    add_recurrences(kernels);
+}
