@@ -51,7 +51,8 @@ static void multiply_from_mapping(puna_worker *worker, const puna_matrix *matrix
                                   puna_panel_product *product) {
     const puna_tensor *tensor = matrix->tensor;
     const size_t row_bytes = puna_row_bytes(tensor->type, tensor->cols);
-    const uint8_t *rows = (const uint8_t *)tensor->mapped + tile->expert * (tensor->rows * row_bytes + tensor->mapped_gap);
+    const uint8_t *rows =
+        (const uint8_t *)tensor->mapped + tile->expert * (tensor->rows * row_bytes + tensor->mapped_gap);
     product->weights = worker->panel;
     product->panels = 1;
     for (size_t p = 0; p < tile->panels; p++, product->out += PANEL_ROWS) {
