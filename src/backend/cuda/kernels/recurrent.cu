@@ -99,7 +99,9 @@ template <Rule RULE, int LANES> struct Mixing {
         float beta, q_dot_k;
     };
 
-    /* The same on its way there, in a warp's registers. */
+    using Steps = Step[2][CHUNK];
+
+    /* A step on its way there, in a warp's registers. */
     struct Fetched {
         float q[PER_LANE], k[PER_LANE], v, decays[BY_ELEMENT ? PER_LANE : 1], beta;
     };
@@ -218,7 +220,7 @@ template <Rule RULE, int LANES> struct Mixing {
     /* The first four warps hold the state, and the last four prepare the chunk ahead. For short runs they are the same.
      */
     DEVICE void mix() {
-        __shared__ Step steps[2][CHUNK];
+        Steps &steps = *(Steps *)launch_shared;
         const bool holds = warp_id() < WARPS, prepares = warp_id() >= blockDim.x / WARP - WARPS;
         const int first_token = from_lane(run.first_token, 0), end_token = first_token + from_lane(run.n_tokens, 0);
         rate = m.rates[head], skip = RULE == SCAN ? m.skip[head] : 0;
@@ -260,8 +262,14 @@ template <Rule RULE> void launch_mixer(puna_cuda_queue *queue, const Args &args,
     const bool is_small = mixer.rows <= Small::ROWS;
     const dim3 blocks(ceil_div(mixer.cols, is_small ? Small::COLS : Large::COLS), args.io.out_width / mixer.cols,
                       args.runs.count);
-    const dim3 threads(args.runs.tokens > Small::CHUNK + args.runs.count ? 2 * THREADS : THREADS);
-    launch(queue, is_small ? mixer_kernel<RULE, 8> : mixer_kernel<RULE, 16>, {blocks, threads}, args, mixer);
+    Grid grid = {blocks, THREADS, is_small ? sizeof(typename Small::Steps) : sizeof(typename Large::Steps)};
+    if (args.runs.tokens > Small::CHUNK + args.runs.count) {
+        /* Blocks that start early would crowd onto the first processors to be free, if their memory fitted there. */
+        const size_t fair_share = ceil_div<size_t>(blocks.x * blocks.y * blocks.z, queue->processors);
+        grid.threads = 2 * THREADS;
+        grid.shared_bytes = max(grid.shared_bytes, queue->shared_bytes / (fair_share + 1) + 1024);
+    }
+    launch(queue, is_small ? mixer_kernel<RULE, 8> : mixer_kernel<RULE, 16>, grid, args, mixer);
 }
 
 /* ---- COMPRESS ---- */
