@@ -224,6 +224,7 @@ struct Guide {
             const int32_t *page_table = args.page_tables + run.page_table[op.group];
             const auto page_before_end = [&](int count) { return page_table[max(begin, end - 1 - count)]; };
             int page_id = page_before_end(lane);
+            if (op.sinks && lane == 0) prefetch_to_l2(op.sinks + (kv_head * per_kv + skipped & ~3), 16);
             Task &task = open_task(ATTEND);
             task.kv_head = kv_head, task.first_head = kv_head * per_kv + skipped,
             task.heads = min(task_heads, per_kv - skipped);

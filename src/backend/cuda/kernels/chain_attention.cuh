@@ -118,7 +118,6 @@ DEVICE void attend_pages(Worker &worker, const Task &task, const AttentionArea &
     const int window = op.window ? op.window : INT32_MAX, pages = task.end_page - task.first_page;
     const int first_panel = task.first_panel, panels = task.panels;
     const bool q8_keys = puna_cuda_is_q8(&op.cache, false), q8_values = puna_cuda_is_q8(&op.cache, true);
-    const float soft_cap = op.soft_cap;
     int last_visible = cache_index - (task.end_page - 1) * PUNA_PAGE_TOKENS - worker.warp % TEAM * WARP_SLOTS;
     uint8_t *own = work_area() + area.row(worker.warp * FEW_HEADS);
     HeadSums sums;
@@ -128,7 +127,7 @@ DEVICE void attend_pages(Worker &worker, const Task &task, const AttentionArea &
         const uint8_t *keys = worker.open_chunk();
         if (is_mine)
             sums.weigh(queries(), Slots(worker.warp % TEAM, area.panels, keys, q8_keys, own), area.panels,
-                       last_visible - window + 1, last_visible, soft_cap);
+                       last_visible - window + 1, last_visible, op.soft_cap);
         worker.close_chunk();
         const uint8_t *values = worker.open_chunk();
         if (is_mine) sums.add(Slots(worker.warp % TEAM, area.panels, values, q8_values, own), first_panel, panels);
@@ -195,7 +194,6 @@ DEVICE void run_attention(Worker &worker, const Task &task) {
     const puna_cuda_attention_stage &op = task.stage.attention;
     const AttentionArea area(op.cache.head_size);
     const int cache_index = task.cache_index;
-    if (op.sinks && thread_id() == 0) prefetch_to_l2(op.sinks + (task.first_head & ~3), 16);
     hold_turns(worker, op.rope);
     prepare_heads(worker, task, area, cache_index);
     attend_pages(worker, task, area, cache_index);

@@ -95,7 +95,7 @@ struct HeadSums {
 #pragma unroll
         for (int i = 0; i < 4; i++)
             scores[i] = (parts[0][i] + parts[1][i]) * source.score_units[2 * (lane % 4) + i % 2];
-        if (soft_cap > 0)
+        if (__builtin_expect(soft_cap > 0, false))
             for (float &score : scores) score = capped(score, soft_cap);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
