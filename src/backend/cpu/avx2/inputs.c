@@ -1,5 +1,5 @@
 /* Rounds activations into the inputs of the integer kernels. */
-#include "backend/cpu/x86/vector.h"
+#include "backend/cpu/simd/vector.h"
 #include "base/alloc.h"
 
 /* Sets the scale that brings the block within `largest`, and returns its reciprocal. */

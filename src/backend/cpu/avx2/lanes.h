@@ -1,4 +1,4 @@
-/* What x86/vector.h needs to know of 256-bit vectors. */
+/* What simd/vector.h needs to know of 256-bit vectors. */
 #pragma once
 
 #include <immintrin.h>

@@ -1,7 +1,7 @@
 /* Brings a block of a page into the form that attention's products read. */
 #include "backend/cache_rounding.h"
 #include "backend/cpu/float_kernels.h"
-#include "backend/cpu/x86/vector.h"
+#include "backend/cpu/simd/vector.h"
 
 enum { PAIR_BYTES = 2 * PANEL_ROWS }; /* two lines of a panel: a vector */
 

@@ -1,7 +1,7 @@
 /* Reads packed panels as the vectors that the kernels multiply. A vector is half a line: rows 0 to 7, or 8 to 15. */
 #pragma once
 
-#include "backend/cpu/x86/vector.h"
+#include "backend/cpu/simd/vector.h"
 
 /* Makes the compiler take a number apart in a register that has two byte halves, rather than load each part. */
 #define IN_REGISTER(number) __asm__("" : "+Q"(number))

@@ -1,7 +1,7 @@
 /* The float kernels, on 512-bit vectors. */
-#include "backend/cpu/x86/attention.h"
-#include "backend/cpu/x86/recurrences.h"
-#include "backend/cpu/x86/vectors.h"
+#include "backend/cpu/simd/attention.h"
+#include "backend/cpu/simd/recurrences.h"
+#include "backend/cpu/simd/vectors.h"
 
 void puna_add_avx512_floats(puna_float_kernels *kernels) {
     add_vectors(kernels);

@@ -2,7 +2,7 @@
  * x86 levels give the same bits, and one table can mix their kernels. */
 #pragma once
 
-#include "backend/cpu/x86/vector.h"
+#include "backend/cpu/simd/vector.h"
 
 enum { LINE_VECTORS = LINE_BYTES / VECTOR_BYTES };
 

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "backend/cpu/float_kernels.h"
-#include "backend/cpu/x86/vector.h"
+#include "backend/cpu/simd/vector.h"
 #include "base/alloc.h"
 #include "base/half.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cpu/float_kernels.h"
-#include "backend/cpu/x86/vector.h"
+#include "backend/cpu/simd/vector.h"
 #include "base/alloc.h"
 
 #include <math.h>
