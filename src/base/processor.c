@@ -7,8 +7,11 @@
 #include <cpuid.h>
 #endif
 #if defined(__linux__)
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 enum {
@@ -51,11 +54,35 @@ static puna_x86_report ask_processor(void) {
     return report;
 }
 
+#if defined(__aarch64__) && defined(__APPLE__)
+static bool system_has(const char *name) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value;
+}
+#endif
+
+/* Only the system may read the processor's feature registers. It reports what all the cores have. */
+static unsigned arm_features(void) {
+#if defined(__aarch64__) && defined(__linux__)
+    enum { ASIMDDP = 1 << 20, I8MM = 1 << 13 }; /* older C libraries lack their names */
+    return PUNA_CPU_NEON | (getauxval(AT_HWCAP) & ASIMDDP ? PUNA_CPU_DOTPROD : 0u) |
+           (getauxval(AT_HWCAP2) & I8MM ? PUNA_CPU_I8MM : 0u);
+#elif defined(__aarch64__) && defined(__APPLE__)
+    return PUNA_CPU_NEON | (system_has("hw.optional.arm.FEAT_DotProd") ? PUNA_CPU_DOTPROD : 0u) |
+           (system_has("hw.optional.arm.FEAT_I8MM") ? PUNA_CPU_I8MM : 0u);
+#elif defined(__aarch64__)
+    return PUNA_CPU_NEON;
+#else
+    return 0;
+#endif
+}
+
 unsigned puna_cpu_features(void) {
     enum { KNOWN = 1 << 30 };
     static atomic_uint remembered; /* CPUID takes microseconds in a virtual machine */
     unsigned features = atomic_load_explicit(&remembered, memory_order_relaxed);
-    if (!features) remembered = features = KNOWN | puna_x86_features(ask_processor());
+    if (!features) remembered = features = KNOWN | puna_x86_features(ask_processor()) | arm_features();
     return features - KNOWN;
 }
 

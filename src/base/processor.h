@@ -9,6 +9,10 @@ enum {
     PUNA_CPU_AVX_VNNI = 1 << 1,
     PUNA_CPU_AVX512 = 1 << 2, /* F, DQ, BW, VL and VNNI */
     PUNA_CPU_AMX = 1 << 3,    /* for bytes. Implies AVX512, and needs puna_cpu_enable */
+
+    PUNA_CPU_NEON = 1 << 4,
+    PUNA_CPU_DOTPROD = 1 << 5,
+    PUNA_CPU_I8MM = 1 << 6,
 };
 
 unsigned puna_cpu_features(void);

@@ -135,7 +135,7 @@ static void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    __asm__ volatile("yield");
+    __asm__ volatile("isb"); /* a short stall; YIELD does nothing on a core with one thread */
 #endif
 }
 

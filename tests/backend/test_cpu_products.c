@@ -115,6 +115,9 @@ static void at_each_level(void (*check)(void)) {
     static const unsigned additions[] = {0, PUNA_CPU_AVX_VNNI, PUNA_CPU_AVX512, PUNA_CPU_AVX512 | PUNA_CPU_AMX};
     with_each_type(0, check);
     for (size_t i = 0; i < PUNA_COUNT(additions); i++) with_each_type(PUNA_CPU_AVX2 | additions[i], check);
+    with_each_type(PUNA_CPU_NEON, check);
+    with_each_type(PUNA_CPU_NEON | PUNA_CPU_DOTPROD, check);
+    with_each_type(PUNA_CPU_NEON | PUNA_CPU_DOTPROD | PUNA_CPU_I8MM, check);
 }
 
 /* Token t is zero but in column t, so the products are the weights. */
@@ -139,7 +142,7 @@ static void check_weights(void) {
 
 TEST(panels_hold_the_weights_of_the_file) { at_each_level(check_weights); }
 
-/* The levels above AVX2 must give its bits, since they keep some of its kernels. */
+/* The levels above AVX2, or above NEON, must give its bits, since they keep some of its kernels. */
 static void check_same_bits(void) {
     enum { TOKENS = 50 };
     static float want[TOKENS][ROWS];
@@ -148,7 +151,7 @@ static void check_same_bits(void) {
         for (size_t i = 0; i < COLS; i++) x[i] = (float)(random_byte() - 128) / 37;
         set_token(t, x);
     }
-    rig.kernels = puna_kernels_select(rig.features & PUNA_CPU_AVX2);
+    rig.kernels = puna_kernels_select(rig.features & (PUNA_CPU_AVX2 | PUNA_CPU_NEON));
     multiply(TOKENS, EXPANDED);
     memcpy(want, rig.out, sizeof want);
     rig.kernels = puna_kernels_select(rig.features);

@@ -13,21 +13,36 @@ static const struct {
     const char *name;
     unsigned features;
 } levels[] = {
+#if defined(__x86_64__)
     {"amx", PUNA_CPU_AVX2 | PUNA_CPU_AVX512 | PUNA_CPU_AMX},
     {"avx512", PUNA_CPU_AVX2 | PUNA_CPU_AVX512},
     {"avxvnni", PUNA_CPU_AVX2 | PUNA_CPU_AVX_VNNI},
     {"avx2", PUNA_CPU_AVX2},
+#elif defined(__aarch64__)
+    {"i8mm", PUNA_CPU_NEON | PUNA_CPU_DOTPROD | PUNA_CPU_I8MM},
+    {"dotprod", PUNA_CPU_NEON | PUNA_CPU_DOTPROD},
+    {"neon", PUNA_CPU_NEON},
+#endif
     {"scalar", 0},
 };
+
+static puna_status refuse_level(const char *name, puna_error *err) {
+    char valid[64] = "";
+    for (size_t i = 0, at = 0; i < PUNA_COUNT(levels); i++, at = strlen(valid))
+        snprintf(valid + at, sizeof valid - at, "%s%s",
+                 !i                           ? ""
+                 : i + 1 < PUNA_COUNT(levels) ? ", "
+                                              : " or ",
+                 levels[i].name);
+    return puna_fail(err, PUNA_ERR_ARGUMENT, "PUNA_CPU_ISA is '%s'; it can be %s", name, valid);
+}
 
 static puna_status list_devices(puna_device *devices, size_t capacity, size_t *count, puna_error *err) {
     const char *cap = puna_environment("PUNA_CPU_ISA");
     size_t first = 0;
     while (cap && first < PUNA_COUNT(levels) && !puna_str_is_nocase(puna_str_of(cap), levels[first].name)) first++;
     *count = 0;
-    if (first == PUNA_COUNT(levels))
-        return puna_fail(err, PUNA_ERR_ARGUMENT, "PUNA_CPU_ISA is '%s'; it can be amx, avx512, avxvnni, avx2 or scalar",
-                         cap);
+    if (first == PUNA_COUNT(levels)) return refuse_level(cap, err);
 
     char processor[96];
     puna_cpu_name(processor, sizeof processor);

@@ -15,5 +15,11 @@ puna_float_kernels puna_float_kernels_select(unsigned features) {
         if (features & PUNA_CPU_AVX512) puna_add_avx512_floats(&kernels);
 #endif
     }
+#if defined(__aarch64__)
+    if (features & PUNA_CPU_NEON) {
+        puna_add_neon_pages(&kernels);
+        puna_add_neon_floats(&kernels);
+    }
+#endif
     return kernels;
 }

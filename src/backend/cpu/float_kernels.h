@@ -90,6 +90,7 @@ typedef void puna_add_float_kernels(puna_float_kernels *kernels);
 puna_add_float_kernels puna_add_portable_vectors, puna_add_portable_pages, puna_add_portable_attention,
     puna_add_portable_recurrences;
 puna_add_float_kernels puna_add_avx2_pages, puna_add_avx2_floats, puna_add_avx512_floats;
+puna_add_float_kernels puna_add_neon_pages, puna_add_neon_floats;
 
 /* gelu(x) = x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)), which is the tanh form rearranged. */
 #define PUNA_GELU_LINEAR 1.5957691216f

@@ -20,5 +20,18 @@ puna_kernels puna_kernels_select(unsigned features) {
         if (features & PUNA_CPU_AMX) puna_add_amx_products(&kernels);
 #endif
     }
+#if defined(__aarch64__)
+    if (features & PUNA_CPU_NEON) {
+        puna_add_neon_inputs(&kernels);
+        puna_add_neon_float_products(&kernels);
+        puna_add_neon_expanded(&kernels);
+        puna_add_neon_packed(&kernels);
+    }
+    if (features & PUNA_CPU_DOTPROD) {
+        puna_add_dotprod_expanded(&kernels);
+        puna_add_dotprod_packed(&kernels);
+    }
+    if (features & PUNA_CPU_I8MM) puna_add_i8mm_expanded(&kernels);
+#endif
     return kernels;
 }

@@ -82,5 +82,13 @@ void puna_add_avxvnni_products(puna_kernels *kernels);
 void puna_add_avx512_products(puna_kernels *kernels);
 void puna_add_amx_products(puna_kernels *kernels);
 
+void puna_add_neon_inputs(puna_kernels *kernels);
+void puna_add_neon_float_products(puna_kernels *kernels);
+void puna_add_neon_expanded(puna_kernels *kernels);
+void puna_add_neon_packed(puna_kernels *kernels);
+void puna_add_dotprod_expanded(puna_kernels *kernels);
+void puna_add_dotprod_packed(puna_kernels *kernels);
+void puna_add_i8mm_expanded(puna_kernels *kernels);
+
 /* Blocks smaller than this round to zero: the reciprocal of their scale could overflow. */
 #define PUNA_SMALLEST_INPUT 1e-30f

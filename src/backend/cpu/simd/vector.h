@@ -1,13 +1,14 @@
 /* The widest vectors that the including file is compiled for. The headers of this folder are written in these terms,
- * and serve both 256 and 512 bits. */
+ * and serve AVX2, AVX-512 and NEON. */
 #pragma once
 
-#include <immintrin.h>
 #include <string.h>
 
 #include "backend/cpu/kernels.h"
 
-#if defined(__AVX512F__)
+#if defined(__aarch64__)
+#include "backend/cpu/neon/lanes.h"
+#elif defined(__AVX512F__)
 #include "backend/cpu/avx512/lanes.h"
 #else
 #include "backend/cpu/avx2/lanes.h"
@@ -15,7 +16,11 @@
 
 #if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)
 /* Makes the compiler finish a sum here. Left alone, it reorders integer sums and spills their terms. */
+#if defined(__aarch64__)
+#define SETTLE(vector) __asm__ volatile("" : "+w"(vector))
+#else
 #define SETTLE(vector) __asm__ volatile("" : "+v"(vector))
+#endif
 /* Makes it load again what it needs again, rather than keep more than the registers hold. */
 #define FORGET_LOADS __asm__ volatile("" ::: "memory")
 #else
@@ -34,7 +39,12 @@ PUNA_INLINE vint repeat_word(const void *bytes) {
 
 /* Takes a number, since the address may lie past the end of the data. */
 PUNA_INLINE void prefetch(uintptr_t address) {
-    _mm_prefetch((const char *)address, _MM_HINT_T0); /* NOLINT(performance-no-int-to-ptr) */
+    const char *line = (const char *)address; /* NOLINT(performance-no-int-to-ptr) */
+#if defined(__aarch64__)
+    __builtin_prefetch(line);
+#else
+    _mm_prefetch(line, _MM_HINT_T0);
+#endif
 }
 
 /* Prefetches at least one line, and moves `*address` on by `bytes`. */
