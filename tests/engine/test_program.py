@@ -1,6 +1,5 @@
 """The example and `puna fit`, and the memory that a real process takes."""
 
-import os
 import re
 import subprocess
 import sys
@@ -46,6 +45,14 @@ def test_a_cache_beyond_the_ram_is_refused_with_a_context_that_fits(puna, synthe
     puna(*options, "-c", context // 2)
 
 
+# A child starts with its parent's peak, so the parent must be a small process.
+PEAK_OF_CHILD = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("shape", "weight_type", "cache_bytes_a_token"),
@@ -54,10 +61,9 @@ def test_a_cache_beyond_the_ram_is_refused_with_a_context_that_fits(puna, synthe
 def test_peak_memory_is_the_file_and_the_cache_in_use(build, synthesize, shape, weight_type, cache_bytes_a_token):
     model, tokens = synthesize(shape, weight_type), 600
     command = [build / "puna", "run", "-m", model, "--device", "none", "-t", "2", "--raw", "-n", "8"]
-    pid = os.posix_spawn(command[0], [*command, "-p", "\x01" * tokens], os.environ)  # each byte is a token
-    _, status, usage = os.wait4(pid, 0)
-    assert status == 0
-    assert usage.ru_maxrss * 1024 <= 1.05 * model.stat().st_size + tokens * cache_bytes_a_token + 80 * MIB
+    command += ["-p", "\x01" * tokens]  # each byte is a token
+    peak_kib = subprocess.run([sys.executable, "-c", PEAK_OF_CHILD, *command], check=True, capture_output=True).stdout
+    assert int(peak_kib) * 1024 <= 1.05 * model.stat().st_size + tokens * cache_bytes_a_token + 80 * MIB
 
 
 def test_a_cache_type_must_suit_the_head_size(puna, tmp_path):
