@@ -13,6 +13,7 @@ endif()
 list(FILTER library_sources EXCLUDE REGEX "/src/(backend/.+|(cache|engine|sample)/[^/]+)$")
 add_library(fuzz_parsers STATIC ${library_sources} ${support_sources})
 target_include_directories(fuzz_parsers PUBLIC .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(fuzz_parsers PRIVATE ${PROJECT_BINARY_DIR}/families)
 target_compile_definitions(fuzz_parsers PRIVATE $<TARGET_PROPERTY:puna_objects,COMPILE_DEFINITIONS>)
 target_link_libraries(fuzz_parsers PUBLIC PkgConfig::PUNA_DEPS Threads::Threads m)
 target_link_options(fuzz_parsers PUBLIC -fsanitize=fuzzer

@@ -38,17 +38,36 @@ def cases(test):
     return next(mark.args[1] for mark in test.pytestmark if mark.name == "parametrize")
 
 
-def tiny_models(width=2):
+def shrunk(config, width):
     """Weights are bytes that no parser looks at, so there are as few as possible."""
     ones = ["num_hidden_layers", "n_layer", "num_attention_heads", "num_key_value_heads", "n_head"]
     widths = ["hidden_size", "n_embd", "intermediate_size", "moe_intermediate_size", "head_dim"]
     twos = ["vocab_size", "n_positions", "num_experts"]
     sizes = dict.fromkeys(ones, 1) | dict.fromkeys(widths, width) | dict.fromkeys(twos, 2)
-    for variant in variants.VARIANTS.values():
-        config = {key: sizes.get(key, value) for key, value in variant.config.items()}
-        if "layer_types" in config:
-            config["layer_types"] = config["layer_types"][:1]
-        yield config, (variants.gpt2_weights if config["model_type"] == "gpt2" else variants.decoder_weights)(config)
+    config = {key: sizes.get(key, value) for key, value in config.items()}
+    return config | ({"layer_types": config["layer_types"][:1]} if "layer_types" in config else {})
+
+
+def corner(name, weights):
+    """Every size is two, but for GPT-2's fused Q, K and V and its wider feed-forward block."""
+    rows = [slice(8 if "mlp.c_proj" in name else 2)] * (weights.ndim - 1)
+    return weights[(*rows, slice(6 if "c_attn" in name else 8 if "c_fc" in name else 2))].copy()
+
+
+def tiny_models():
+    for name, variant in variants.VARIANTS.items():
+        if variant.config["model_type"] in files.WRITTEN_BY_HAND:
+            kept = {
+                k: w
+                for k, w in variants.weights_of(name).items()
+                if not re.search(r"(layers|h)\.[1-9]|experts\.[2-9]", k)
+            }
+            yield shrunk(variant.config, 2), {key: corner(key, weights) for key, weights in kept.items()}
+
+
+def tiny_llama(width):
+    config = shrunk(variants.VARIANTS["llama"].config, width)
+    return config, variants.decoder_weights(config)
 
 
 def gguf_seeds(scratch):
@@ -63,18 +82,20 @@ def gguf_seeds(scratch):
     for model in tiny_models():
         yield write(model).read_bytes()
     for quant in ("F16", "Q4_0", "Q8_0"):
-        yield write(next(tiny_models(32)), quant=quant).read_bytes()
-    write(next(tiny_models()), split_max_tensors=8)
+        yield write(tiny_llama(32), quant=quant).read_bytes()
+    write(tiny_llama(2), split_max_tensors=8)
     yield joined(*(path.read_bytes() for path in sorted(scratch.glob("m-*.gguf"))))
 
 
 def safetensors_seeds(scratch):
     path = scratch / "model.safetensors"
     generation = compact({"do_sample": True, "temperature": 0.5, "top_k": 9, "top_p": 0.9, "repetition_penalty": 1.1})
-    for i, (config, weights) in enumerate([*tiny_models(), next(tiny_models(32))]):
+    for i, (config, weights) in enumerate([*tiny_models(), tiny_llama(32)]):
         files.write_safetensors(path, weights, ("F16", "BF16", "F32")[i % 3], padding=i % 4)
         yield joined(compact(config), "" if i % 3 else generation, path.read_bytes())
-    config, weights = next(tiny_models())
+    for variant in variants.VARIANTS.values():  # the settings are read before the weights are missed
+        yield joined(compact(variant.config), "", path.read_bytes())
+    config, weights = tiny_llama(2)
     shards = sorted(set(files.shard_folder(scratch, weights).values()))
     names = ["model.safetensors.index.json", *shards]
     yield joined(compact(config), "", "", *((scratch / name).read_bytes() for name in names))
