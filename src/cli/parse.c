@@ -192,7 +192,7 @@ static puna_status read_operand(puna_args *args, const puna_command *command, co
         args->operand = word;
         return PUNA_OK;
     }
-    if (args->operand && strchr(command->operand, ' ') && !args->second_operand) {
+    if (args->operand && command->operand && strchr(command->operand, ' ') && !args->second_operand) {
         args->second_operand = word;
         return PUNA_OK;
     }

@@ -205,6 +205,7 @@ static void cap_scores(const task *t, float *scores, size_t count) {
 
 static void attend_page(const task *t, size_t page, partial result) {
     const puna_float_kernels *kernels = &t->program->floats;
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a task has at least one row */
     const size_t tiles = PUNA_CEIL_DIV(t->rows, ATTENTION_TILE_ROWS), tile_rows = PUNA_CEIL_DIV(t->rows, tiles);
     const puna_pages *pages = &t->program->pages[t->op->attention.cache.group];
 

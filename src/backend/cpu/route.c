@@ -44,7 +44,7 @@ static void route_row(const puna_float_kernels *kernels, const puna_route_op *ro
     for (size_t e = 0; e < experts; e++) by.max = logits[e] > by.max ? logits[e] : by.max;
     if (by.scoring == PUNA_SCORE_SOFTMAX) by.sum = (float)kernels->sum_exp(logits, experts, by.max);
 
-    float merits[PUNA_MAX_EXPERTS];
+    float merits[PUNA_MAX_EXPERTS] = {0};
     const bool by_logit = puna_routes_by_logit(route);
     for (size_t e = 0; e < experts; e++) {
         const float merit =

@@ -65,6 +65,7 @@ puna_attention_needs puna_sparse_needs_of(const puna_plan *plan, const puna_op *
 /* Each token of a wave has a row of scores in `spare`. */
 static float *scores_of(const puna_program *program, const puna_op *op, size_t token) {
     const size_t most = (size_t)(program->plan->limits.context / program->graph->groups[op->index.cache.group].stride);
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): there is at least one thread */
     return program->spare + token % program->threads * most;
 }
 
@@ -188,6 +189,7 @@ static void attend_heads(const puna_worker *worker, const puna_op *op, size_t to
     a.softmax = (puna_running_softmax *)(a.queries + heads * size);
     const float *queries = puna_value_data(program, op->in) + at * size;
     for (size_t i = 0; i < heads * size; i++) a.queries[i] = queries[i] * args->scale;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): every result has a buffer */
     memset(a.sums, 0, heads * value_size * sizeof *a.sums);
     for (size_t h = 0; h < heads; h++)
         a.softmax[h] =

@@ -38,7 +38,7 @@ static void exclude_groups(const puna_route_op *op, const double *merits, bool *
 
 static void route_row(const puna_route_op *op, const float *logits, const float *given, float *out) {
     const size_t n_experts = op->router->rows, used = (size_t)op->used;
-    double scores[PUNA_MAX_EXPERTS], merits[PUNA_MAX_EXPERTS], chosen = 0;
+    double scores[PUNA_MAX_EXPERTS] = {0}, merits[PUNA_MAX_EXPERTS] = {0}, chosen = 0;
     bool taken[PUNA_MAX_EXPERTS] = {false};
     score_experts(op, logits, scores);
     const bool by_logit = puna_routes_by_logit(op);
