@@ -34,7 +34,7 @@ void puna_cache_free(puna_cache *cache) {
 bool puna_sequence_init(puna_sequence *sequence, int n_groups, int32_t capacity) {
     const size_t entries = (size_t)puna_pages_for(capacity);
     int32_t *tables = puna_malloc((size_t)n_groups * entries, sizeof *tables);
-    *sequence = (puna_sequence){.pages = {tables}, .state = -1};
+    *sequence = (puna_sequence){.pages = {tables}, .state = -1, .saved_state = -1};
     for (int g = 1; tables && g < n_groups; g++) sequence->pages[g] = tables + (size_t)g * entries;
     return tables != NULL;
 }
@@ -214,6 +214,20 @@ bool puna_cache_rollback(puna_cache *cache, puna_sequence *sequence, int32_t len
     sequence->n_pages = kept;
     sequence->length = length;
     return true;
+}
+
+void puna_cache_save_state(puna_cache *cache, puna_sequence *sequence) {
+    if (sequence->saved_state >= 0) return;
+    sequence->saved_state = sequence->state;
+    puna_page_hold(&cache->pools[PUNA_STATE_POOL], sequence->state, PUNA_HELD_BY_SEQUENCE);
+}
+
+void puna_cache_settle_state(puna_cache *cache, puna_sequence *sequence, bool goes_back) {
+    const int32_t saved = sequence->saved_state;
+    if (saved < 0) return;
+    puna_page_release(&cache->pools[PUNA_STATE_POOL], goes_back ? sequence->state : saved, PUNA_HELD_BY_SEQUENCE);
+    if (goes_back) sequence->state = saved;
+    sequence->saved_state = -1;
 }
 
 int32_t puna_cache_active_pages(const puna_cache *cache) {

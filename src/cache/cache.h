@@ -28,6 +28,7 @@ typedef struct {
     int32_t n_pages;                       /* entries in each table */
     int32_t *pages[PUNA_MAX_CACHE_GROUPS]; /* by group that is not recurrent; -1 where a page has left the window */
     int32_t state;                         /* the page of the recurrent groups, or -1 */
+    int32_t saved_state;                   /* one to go back to, or -1 */
 } puna_sequence;
 
 static inline int32_t puna_pages_for(int32_t tokens) { return (tokens + PUNA_PAGE_TOKENS - 1) / PUNA_PAGE_TOKENS; }
@@ -75,6 +76,11 @@ void puna_cache_advance(puna_cache *cache, puna_sequence *sequence, int32_t coun
 /* Cuts the sequence back to `length`, which for zero releases every page. False, with nothing changed, if a window
  * or a recurrent state has moved past what that needs. */
 bool puna_cache_rollback(puna_cache *cache, puna_sequence *sequence, int32_t length);
+
+/* Keeps the recurrent state as it is now, so that the next reservation copies it. Does nothing if one is kept. */
+void puna_cache_save_state(puna_cache *cache, puna_sequence *sequence);
+/* Lets go of the saved state, or goes back to it. The sequence must not have advanced since. */
+void puna_cache_settle_state(puna_cache *cache, puna_sequence *sequence, bool goes_back);
 
 /* Pages on the devices that sequences hold, in all groups. */
 int32_t puna_cache_active_pages(const puna_cache *cache);

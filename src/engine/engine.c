@@ -58,6 +58,7 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     engine->scheduler.shared_tokens = engine->layout.shared_tokens;
     if (!model->network->is_causal) engine->scheduler.packed_tokens = engine->layout.fit.chunk_tokens;
     engine->scheduler.policy = engine->layout.policy;
+    puna_speculation_init(&engine->speculation, &engine->layout);
     settle_weights(engine);
     return PUNA_OK;
 }
@@ -125,8 +126,10 @@ puna_status puna_engine_describe_flags(const puna_model *model, const puna_engin
 const puna_engine_record *puna_engine_history(const puna_engine *engine) { return &engine->record; }
 
 bool puna_engine_has_event(const puna_engine *engine) {
-    return engine->next_notice < engine->n_notices || engine->first_ended;
+    return engine->next_notice < engine->n_notices || engine->first_ended || engine->is_verifying;
 }
+
+bool puna_engine_speculates(const puna_engine *engine) { return engine->layout.speculation.uses_ngrams; }
 
 const puna_engine_options *puna_engine_settings(const puna_engine *engine) { return &engine->layout.settings; }
 
@@ -195,6 +198,7 @@ static const puna_event *with_text(puna_engine *engine) {
 static const puna_event *hand_out_notice(puna_engine *engine) {
     const puna_notice *notice = &engine->notices[engine->next_notice++];
     puna_request *request = notice->request;
+    engine->record.event_drafts = request->drafts;
     engine->event = (puna_event){.kind = notice->kind,
                                  .request = request->id,
                                  .user = request->options.user,
@@ -226,6 +230,7 @@ static const puna_event *hand_out_end(puna_engine *engine) {
     puna_mutex_unlock(engine->lock);
 
     engine->event = puna_request_summary(request);
+    engine->record.event_drafts = request->drafts;
     puna_detokenize_end(&request->detokenizer, &engine->text);
     return with_text(engine);
 }
@@ -238,10 +243,10 @@ const puna_event *puna_next_event(puna_engine *engine) {
     for (;;) {
         if (engine->next_notice < engine->n_notices) return hand_out_notice(engine);
         if (engine->first_ended) return hand_out_end(engine);
-        if (engine->in_flight) {
-            puna_step_finish(engine);
+        if (engine->in_flight || engine->is_verifying) {
+            (engine->in_flight ? puna_step_finish : puna_step_verify)(engine);
             /* A GPU gets its next step first, and computes it while the events are handed out. */
-            if (puna_executor_is_asynchronous(engine->executor)) puna_step_launch(engine);
+            if (!engine->is_verifying && puna_executor_is_asynchronous(engine->executor)) puna_step_launch(engine);
         } else {
             puna_step_launch(engine);
             if (!engine->in_flight && !engine->first_ended) return NULL;

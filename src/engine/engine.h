@@ -13,6 +13,13 @@ typedef enum {
     PUNA_LOAD_UNCACHED /* and dropped from the system's file cache */
 } puna_load_mode;
 
+/* Speculative decoding. Zeroed: off. */
+typedef struct {
+    bool uses_ngrams;
+    bool only_on_cpu;    /* the same, if no GPU is used */
+    int32_t most, least; /* tokens in a draft; zero: the defaults */
+} puna_speculation_options;
+
 /* llama.cpp's placement flags. Zeroed: fit everything automatically. */
 typedef struct {
     bool has_gpu_layers;
@@ -30,6 +37,7 @@ typedef struct {
     uint64_t cache_ram;      /* --cache-ram, in bytes */
     int32_t checkpoints;     /* --ctx-checkpoints */
     int32_t checkpoint_step; /* --checkpoint-min-step */
+    puna_speculation_options speculation;
 } puna_placement_options;
 
 /* puna_engine_create with placement flags. */
@@ -60,9 +68,17 @@ const puna_engine_options *puna_engine_settings(const puna_engine *engine);
 const puna_device *puna_engine_device(const puna_engine *engine);
 
 typedef struct {
+    uint64_t drafts, tokens, accepted;
+} puna_draft_counts;
+
+typedef struct {
     uint64_t steps, sequences; /* the second is the sum over all steps */
     puna_error failure;        /* of the last step or measurement, if it failed */
+    puna_draft_counts drafts;
+    puna_draft_counts event_drafts; /* so far, of the request that the last event was for */
 } puna_engine_record;
+
+bool puna_engine_speculates(const puna_engine *engine);
 
 /* Both are for the thread that takes the events. The second says whether the next event comes without a step. */
 const puna_engine_record *puna_engine_history(const puna_engine *engine);

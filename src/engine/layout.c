@@ -16,6 +16,7 @@ enum {
     SHARED_PER_THREAD = 8,
     MIN_OUTPUTS = 32,       /* rows of logits are large, so a prompt that wants them all takes short steps */
     CHECKPOINT_WINDOWS = 2, /* room in a windowed group beyond what running sequences need */
+    DRAFTED_STATES = 4,     /* under more load than so many sequences, drafts seldom pay */
     DEFAULT_CHECKPOINTS = 32,
     DEFAULT_CACHE_RAM_MIB = 8192,
     MAX_SEQUENCES = 4096,
@@ -70,6 +71,7 @@ static puna_status read_options(const puna_graph *graph, const puna_engine_optio
     layout->batch_threads = placement->batch_threads ? placement->batch_threads : s->threads;
     layout->outputs = PUNA_MAX(placement->outputs, MIN_OUTPUTS);
     layout->load_mode = placement->load_mode;
+    layout->speculation = placement->speculation;
     layout->checkpoints = placement->has_checkpoints ? placement->checkpoints : DEFAULT_CHECKPOINTS;
     if (s->max_sequences == 0) s->max_sequences = DEFAULT_SEQUENCES;
     return PUNA_OK;
@@ -119,12 +121,18 @@ typedef struct {
     bool out_of_memory;
 } planner;
 
+static bool uses_ngrams(const puna_speculation_options *options, bool uses_gpu) {
+    return options->uses_ngrams && !(options->only_on_cpu && uses_gpu);
+}
+
 /* The pool holds `context` tokens in all, and each sequence may leave a page partly empty. */
 static void set_limits(const puna_network *network, const puna_fit *fit, puna_layout *layout) {
     puna_limits *limits = &layout->limits;
     const int32_t sequences = layout->settings.max_sequences;
     /* The latest checkpoints stay on a GPU, since the bus is slow. */
     const int32_t spare_states = fit->gpu_layers > 0 && layout->checkpoints > 0 ? 2 + sequences / 4 : 0;
+    const bool may_draft = uses_ngrams(&layout->speculation, fit->gpu_layers > 0);
+    const int32_t drafted_states = may_draft ? PUNA_MIN(sequences, DRAFTED_STATES) : 0;
     limits->context = PUNA_MIN(fit->context, network->max_context);
     limits->tokens = PUNA_MIN(fit->chunk_tokens, fit->context);
     if (!network->is_causal) limits->tokens = PUNA_MAX(fit->chunk_tokens, limits->context);
@@ -138,7 +146,7 @@ static void set_limits(const puna_network *network, const puna_fit *fit, puna_la
             (int64_t)(sequences + CHECKPOINT_WINDOWS) * (puna_pages_for(window) + 2) + puna_pages_for(limits->tokens);
         limits->pages[g] = (int32_t)(window ? PUNA_MIN(whole, windowed) : whole);
         if (!network->is_causal) limits->pages[g] = puna_pages_for(limits->tokens) + limits->runs;
-        if (network->graph.groups[g].state_floats) limits->pages[g] = sequences + spare_states;
+        if (network->graph.groups[g].state_floats) limits->pages[g] = sequences + spare_states + drafted_states;
     }
 }
 
@@ -183,7 +191,7 @@ static puna_demand plan_fit(void *user, const puna_fit *fit) {
     return (puna_demand){.gpu = gpu, .host = plan_side(p, PUNA_SIDE_HOST, fit->keep_mapped)};
 }
 
-static bool has_experts(const puna_graph *graph) {
+bool puna_has_experts(const puna_graph *graph) {
     for (size_t i = 0; i < graph->n_ops; i++)
         if (graph->ops[i].kind == PUNA_OP_EXPERTS) return true;
     return false;
@@ -207,7 +215,7 @@ static puna_fit_problem pose_problem(planner *p, const puna_placement_options *p
         .needs_gpu = gpu && s->device,
         .layers = network->layers,
         .least_context = placement->least_context,
-        .has_experts = has_experts(&network->graph),
+        .has_experts = puna_has_experts(&network->graph),
         .gpu_free = gpu ? gpu->free_bytes : 0,
         .host_free = p->layout->host_free,
         .demand = plan_fit,
@@ -282,6 +290,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
         const int32_t packed = model->network->is_causal ? EMBEDDED_SEQUENCES : ENCODED_SEQUENCES;
         layout->settings.max_sequences = PUNA_MAX(layout->settings.max_sequences, packed);
         layout->checkpoints = 0;
+        layout->speculation = (puna_speculation_options){0};
     }
 
     puna_machine probed;
@@ -294,11 +303,12 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
     PUNA_TRY(make_plans(model, placement, layout, err));
 
     choose_checkpoints(placement, layout);
+    layout->speculation.uses_ngrams = uses_ngrams(&layout->speculation, layout->fit.gpu_layers > 0);
     layout->settings.device = puna_layout_device(layout)->name;
     layout->settings.context = layout->limits.context;
     layout->settings.chunk_tokens = layout->fit.chunk_tokens;
     /* A GPU and experts need long steps to be fast. */
-    if (!embeds && !puna_layout_uses(layout, PUNA_SIDE_GPU) && !has_experts(layout->graph))
+    if (!embeds && !puna_layout_uses(layout, PUNA_SIDE_GPU) && !puna_has_experts(layout->graph))
         layout->shared_tokens = PUNA_MAX(SHARED_CHUNK, SHARED_PER_THREAD * layout->batch_threads);
     return check_host_support(layout, err);
 }

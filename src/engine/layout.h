@@ -14,6 +14,7 @@ typedef struct {
     int32_t batch_threads, outputs;
     int32_t shared_tokens; /* for the scheduler */
     puna_load_mode load_mode;
+    puna_speculation_options speculation;
     puna_fit wish, fit;
     puna_limits limits;
     int32_t checkpoints; /* most along one text */
@@ -35,6 +36,8 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
 void puna_layout_free(puna_layout *layout);
 
 static inline bool puna_layout_uses(const puna_layout *layout, puna_side side) { return layout->plans[side].graph; }
+
+bool puna_has_experts(const puna_graph *graph);
 
 /* The GPU, if it is used. */
 static inline const puna_device *puna_layout_device(const puna_layout *layout) {

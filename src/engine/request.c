@@ -36,6 +36,7 @@ static puna_status prepare_pick(puna_request *request, puna_error *err) {
     if (request->constraint) PUNA_TRY(puna_constraint_mask(request->constraint, &request->sampler.pick.allowed, err));
     puna_sampler_prepare(&request->sampler, task->tokens, task->n_tokens);
     task->pick = request->sampler.pick;
+    task->pick_is_fixed = !request->constraint && !request->sampler.early_penalties && !request->sampler.early_dry;
     task->first_output = PUNA_MIN(task->first_output, task->n_tokens - 1);
     return PUNA_OK;
 }

@@ -1,6 +1,7 @@
 /* One request, from its submission to its last event. */
 #pragma once
 
+#include "engine/draft.h"
 #include "engine/embedding.h"
 #include "grammar/constraint.h"
 #include "sample/logprobs.h"
@@ -16,6 +17,11 @@ struct puna_request {
     puna_logprobs logprobs;      /* of the last token */
     puna_detokenizer detokenizer;
     puna_embedding embedding; /* in place of those four, if the model embeds */
+
+    puna_draft draft;
+    int32_t n_chosen;    /* of its tokens, for the next step */
+    int32_t next_output; /* of the last step, to verify the draft with */
+    puna_draft_counts drafts;
 
     int32_t prompt_tokens;
     int32_t max_length;    /* of prompt and reply together */

@@ -52,6 +52,7 @@ static void take_out(puna_task_list *list, puna_task *task) {
 
 static void release_pages(puna_scheduler *s, puna_task *task) {
     const puna_sequence *sequence = &task->sequence;
+    puna_scheduler_settle(s, task);
     if (task->reuse_prefix) {
         puna_cache_publish(s->cache, sequence, task->tokens);
         puna_cache_mark_turn(s->cache, task->tokens, task->checkpoints.turn);
@@ -85,15 +86,18 @@ static bool keeps_states(const puna_scheduler *s, const puna_task *task) {
     return task->reuse_prefix && s->policy.is_on && puna_cache_is_recurrent(s->cache);
 }
 
+static int32_t next_start(const puna_task *task) { return task->sequence.length + task->n_ahead; }
+
 /* Where the task's run must end at the latest. */
 static int32_t next_stop(const puna_scheduler *s, const puna_task *task) {
+    if (task->n_drafted > 0) return task->n_tokens + task->n_drafted;
     if (!keeps_states(s, task)) return task->n_tokens;
     return PUNA_MIN(puna_checkpoint_after(&task->checkpoints, &s->policy, task->sequence.length), task->n_tokens);
 }
 
 /* As many of the task's tokens as the batch has room for. */
 static int32_t tokens_that_fit(const puna_scheduler *s, const puna_task *task) {
-    const int32_t start = task->sequence.length;
+    const int32_t start = next_start(task);
     const int32_t count = PUNA_MIN(next_stop(s, task) - start, free_tokens(s));
     const int32_t n_outputs = start + count - task->first_output, free_outputs = s->limits.outputs - s->batch.n_outputs;
     return n_outputs > free_outputs ? count - (n_outputs - free_outputs) : count;
@@ -101,7 +105,7 @@ static int32_t tokens_that_fit(const puna_scheduler *s, const puna_task *task) {
 
 static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
     puna_batch *batch = &s->batch;
-    const int32_t start = task->sequence.length;
+    const int32_t start = next_start(task);
     s->tasks[batch->n_runs] = task;
     puna_batch_run *run = &s->runs[batch->n_runs++];
     *run = (puna_batch_run){.first_token = batch->n_tokens, .n_tokens = count, .cache_index = start};
@@ -115,7 +119,8 @@ static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
             s->last_visible[batch->n_tokens] = start + count - 1;
         }
         if (i < task->first_output || (task->has_one_output && i > 0)) continue;
-        s->picks[batch->n_outputs] = i == task->n_tokens - 1 ? task->pick : (puna_pick){0};
+        const bool has_pick = i == task->n_tokens - 1 || (i >= task->n_tokens && task->pick_is_fixed);
+        s->picks[batch->n_outputs] = has_pick ? task->pick : (puna_pick){0};
         s->outputs[batch->n_outputs++] = batch->n_tokens;
     }
 }
@@ -124,13 +129,13 @@ static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
 static bool serve(puna_scheduler *s, puna_task *task) {
     const int32_t count = tokens_that_fit(s, task);
     if (count > 0) {
-        while (!puna_cache_reserve(s->cache, &task->sequence, count)) {
+        while (!puna_cache_reserve(s->cache, &task->sequence, task->n_ahead + count)) {
             pause_task(s, s->running.last);
             if (!task->running) return false;
         }
         add_run(s, task, count);
     }
-    const int32_t end = task->sequence.length + count;
+    const int32_t end = next_start(task) + count;
     return end == next_stop(s, task) && task->n_tokens - end <= PUNA_PROMPT_TAIL;
 }
 
@@ -182,15 +187,18 @@ bool puna_scheduler_plan(puna_scheduler *s) {
     return s->batch.n_tokens > 0;
 }
 
-static void advance(puna_scheduler *s, puna_task *task, int32_t count) {
+static void advance(puna_scheduler *s, puna_task *task, int32_t count, bool is_generating) {
     puna_sequence *sequence = &task->sequence;
+    if (!task->reuse_prefix) {
+        puna_cache_advance(s->cache, sequence, count, NULL);
+        return;
+    }
     puna_checkpoints *checkpoints = &task->checkpoints;
     const int32_t end = sequence->length + count;
     for (int32_t at = sequence->length; (at = puna_checkpoint_after(checkpoints, &s->policy, at)) <= end;) {
         checkpoints->last = at;
         puna_cache_keep_window(s->cache, sequence, at);
     }
-    const bool is_generating = count == 1 && end == task->n_tokens;
     if (!is_generating && puna_checkpoint_is_overdue(checkpoints, &s->policy, end)) {
         checkpoints->last = end;
         puna_cache_keep_window(s->cache, sequence, end);
@@ -203,10 +211,54 @@ static void advance(puna_scheduler *s, puna_task *task, int32_t count) {
 void puna_scheduler_commit(puna_scheduler *s) {
     for (int32_t r = 0; r < s->batch.n_runs; r++) {
         puna_task *task = s->tasks[r];
-        if (task->reuse_prefix)
-            advance(s, task, s->runs[r].n_tokens);
-        else
-            puna_cache_advance(s->cache, &task->sequence, s->runs[r].n_tokens, NULL);
-        task->first_output = PUNA_MAX(task->first_output, task->sequence.length);
+        const int32_t count = s->runs[r].n_tokens, end = next_start(task) + count;
+        if (task->n_drafted > 0) {
+            task->n_ahead += count;
+            continue;
+        }
+        advance(s, task, count, end == task->n_tokens && (count == 1 || task->has_drafted));
+        task->first_output = PUNA_MAX(task->first_output, end);
     }
+}
+
+/* ---- Drafts ---- */
+
+/* A recurrent state catches up before it is drafted for again, and a draft ends where a passing checkpoint is due. */
+int32_t puna_scheduler_draft_room(const puna_scheduler *s, const puna_task *task) {
+    if (task->n_tokens - task->sequence.length != 1) return 0;
+    return keeps_states(s, task) ? PUNA_PASSING_STEP - 1 - task->sequence.length % PUNA_PASSING_STEP : INT32_MAX;
+}
+
+static bool reserve_draft(puna_scheduler *s, puna_task *task, int32_t n_drafted) {
+    return puna_cache_reserve(s->cache, &task->sequence, task->n_tokens + n_drafted - task->sequence.length);
+}
+
+bool puna_scheduler_reserve_all(puna_scheduler *s) {
+    for (puna_task *task = s->running.first; task; task = task->next)
+        if (!reserve_draft(s, task, 0)) return false;
+    return true;
+}
+
+bool puna_scheduler_draft(puna_scheduler *s, puna_task *task, int32_t count) {
+    puna_cache_save_state(s->cache, &task->sequence);
+    if (reserve_draft(s, task, count)) {
+        task->n_drafted = count;
+        return task->has_drafted = true;
+    }
+    /* The failure released the pages past the sequence's end, and with them whatever was computed ahead. */
+    puna_cache_settle_state(s->cache, &task->sequence, true);
+    task->n_drafted = task->n_ahead = 0;
+    reserve_draft(s, task, 0);
+    return false;
+}
+
+void puna_scheduler_settle(puna_scheduler *s, puna_task *task) {
+    if (task->n_drafted == 0) return;
+    puna_sequence *sequence = &task->sequence;
+    const bool is_whole = task->n_confirmed > 0 && task->n_confirmed == task->n_ahead;
+    const int32_t kept = is_whole || !puna_cache_is_recurrent(s->cache) ? task->n_confirmed : 0;
+    puna_cache_settle_state(s->cache, sequence, !is_whole);
+    if (kept > 0) advance(s, task, kept, true);
+    puna_cache_rollback(s->cache, sequence, sequence->length);
+    task->n_drafted = task->n_ahead = task->n_confirmed = 0;
 }

@@ -3,7 +3,10 @@
  * Tasks are served in order of arrival, and one starts only when those before it have read their prompts, or all
  * but the tail after the last checkpoint. So every step first gives a token to each task that is generating, and fills
  * up with a chunk of prompt. When pages run out, the youngest task gives up its own and goes back to the head of the
- * queue. */
+ * queue.
+ *
+ * A task may have a draft: guesses at its next tokens. What a step computes for such a task stays ahead of its
+ * sequence, and joins it only as far as it is confirmed. */
 #pragma once
 
 #include "cache/cache.h"
@@ -20,9 +23,14 @@ struct puna_task {
     bool has_one_output;  /* only the very first token does */
     int32_t second_text;  /* the tokens from here on have an encoder's second token type; zero: none */
     puna_pick pick;       /* for the logits of the last token */
+    bool pick_is_fixed;   /* and so serves for drafted tokens too */
     bool reuse_prefix;
     puna_checkpoints checkpoints;
     puna_sequence sequence;
+
+    int32_t n_drafted;            /* guesses in `tokens`, after `n_tokens` */
+    int32_t n_ahead, n_confirmed; /* tokens computed past sequence.length, and how many of them are known to be right */
+    bool has_drafted;             /* ever */
 
     puna_task *previous, *next;
     bool running;
@@ -68,3 +76,16 @@ void puna_scheduler_remove(puna_scheduler *scheduler, puna_task *task);
 bool puna_scheduler_plan(puna_scheduler *scheduler);
 /* Records that the batch was computed. */
 void puna_scheduler_commit(puna_scheduler *scheduler);
+
+/* ---- Drafts ---- */
+
+/* The longest draft that a running task may have in its next step. */
+int32_t puna_scheduler_draft_room(const puna_scheduler *scheduler, const puna_task *task);
+/* Reserves the pages for the running tasks' own tokens, pausing none. False if they run out. */
+bool puna_scheduler_reserve_all(puna_scheduler *scheduler);
+/* Gives a running task a draft of `count` tokens, or lengthens its draft to that. False, leaving it no draft, if pages
+ * run out. */
+bool puna_scheduler_draft(puna_scheduler *scheduler, puna_task *task, int32_t count);
+/* Ends the draft, and keeps the confirmed tokens. A recurrent state can keep only all or none, so the next step may
+ * compute them again. */
+void puna_scheduler_settle(puna_scheduler *scheduler, puna_task *task);

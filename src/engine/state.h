@@ -3,7 +3,7 @@
 
 #include "base/thread.h"
 #include "engine/executor.h"
-#include "engine/request.h"
+#include "engine/speculation.h"
 
 /* An event that a step produced, not yet handed out. */
 typedef struct {
@@ -19,6 +19,7 @@ struct puna_engine {
     puna_executor *executor;
     puna_cache *cache;
     puna_scheduler scheduler;
+    puna_speculation speculation;
 
     /* What other threads touch, with the requests' `earlier`, `later` and `cancel_asked`. */
     puna_mutex *lock;
@@ -27,9 +28,11 @@ struct puna_engine {
     bool has_news;                 /* a submission or a cancellation */
     puna_token_index *token_index; /* made for the first request with a grammar */
 
-    bool in_flight;       /* a step has been launched */
-    float *logits;        /* a row per output and a spare, touched only when asked for */
-    puna_notice *notices; /* of the last step */
+    bool in_flight;                /* a step has been launched */
+    bool is_verifying;             /* the last step may have more tokens to give */
+    const puna_candidates *picked; /* by output of that step */
+    float *logits;                 /* a row per output and a spare, touched only when asked for */
+    puna_notice *notices;          /* of the last step */
     size_t n_notices, next_notice;
     puna_request *first_ended, *last_ended; /* their ENDs follow the notices */
 
@@ -43,3 +46,6 @@ struct puna_engine {
 void puna_step_launch(puna_engine *engine);
 /* Waits for that step, samples, and leaves notices and ended requests. */
 void puna_step_finish(puna_engine *engine);
+/* Likewise for one more token of each request whose draft has held so far. Tokens come one at a time, so that the
+ * caller can stop a request at any of them, as without drafts. */
+void puna_step_verify(puna_engine *engine);

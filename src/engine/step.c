@@ -1,4 +1,5 @@
 /* One step of all running requests. Allocates nothing, but for the new states of a grammar. */
+#include "backend/cpu/pick.h"
 #include "base/system.h"
 #include "engine/state.h"
 
@@ -24,6 +25,7 @@ static void take_news(puna_engine *engine) {
 void puna_step_launch(puna_engine *engine) {
     puna_scheduler *scheduler = &engine->scheduler;
     take_news(engine);
+    puna_speculate(&engine->speculation, scheduler);
     engine->in_flight = puna_scheduler_plan(scheduler);
     if (!engine->in_flight) return;
     for (int32_t r = 0; r < scheduler->batch.n_runs; r++) {
@@ -42,6 +44,7 @@ static void fail_running_requests(puna_engine *engine, const puna_error *error) 
         request->error = *error;
         end_request(engine, request, PUNA_END_ERROR);
     }
+    engine->is_verifying = false;
     puna_cache_forget(engine->cache);
 }
 
@@ -54,11 +57,9 @@ static float *logits_row(const puna_engine *engine, int32_t output) {
     return engine->logits + (size_t)output * engine->model->network->vocab_size;
 }
 
-/* The outputs of a run are its last tokens. */
 static puna_status report_logits(puna_engine *engine, puna_request *request, int32_t first_output, int32_t count,
-                                 puna_error *err) {
+                                 int32_t first_position, puna_error *err) {
     PUNA_TRY(puna_executor_read_logits(engine->executor, first_output, count, logits_row(engine, first_output), err));
-    const int32_t first_position = request->task.sequence.length - count;
     for (int32_t i = 0; i < count; i++)
         notify(engine, PUNA_EVENT_LOGITS, request, first_position + i, logits_row(engine, first_output + i));
     return PUNA_OK;
@@ -96,14 +97,14 @@ static void end_without_token(puna_engine *engine, puna_request *request) {
     end_request(engine, request, complete ? PUNA_END_STOP : PUNA_END_ERROR);
 }
 
-static puna_status generate(puna_engine *engine, puna_request *request, const puna_candidates *picked, int32_t output,
-                            puna_error *err) {
-    if (picked[output].count == 0) {
+static puna_status generate(puna_engine *engine, puna_request *request, const puna_candidates *candidates,
+                            int32_t output, puna_error *err) {
+    if (candidates->count == 0) {
         end_without_token(engine, request);
         return PUNA_OK;
     }
     puna_token token;
-    PUNA_TRY(sample(engine, request, &picked[output], output, &token, err));
+    PUNA_TRY(sample(engine, request, candidates, output, &token, err));
     notify(engine, PUNA_EVENT_TOKEN, request, request->task.n_tokens, NULL);
     if (puna_request_append(request, token) != PUNA_OK)
         end_request(engine, request, PUNA_END_ERROR);
@@ -127,8 +128,54 @@ static void pool_rows(puna_engine *engine, puna_request *request, int32_t first_
     end_request(engine, request, is_finite ? PUNA_END_STOP : PUNA_END_ERROR);
 }
 
-static puna_status conclude_run(puna_engine *engine, puna_request *request, const puna_candidates *picked,
-                                int32_t first_output, int32_t n_outputs, puna_error *err) {
+static void end_at_limit(puna_engine *engine, puna_request *request) {
+    const puna_end_reason limit = puna_request_limit_reached(request);
+    if (limit && !request->end_reason) end_request(engine, request, limit);
+}
+
+static void count_drafts(puna_engine *engine, puna_request *request, puna_draft_counts more) {
+    puna_draft_counts *const totals[] = {&request->drafts, &engine->record.drafts};
+    for (size_t i = 0; i < PUNA_COUNT(totals); i++) {
+        totals[i]->drafts += more.drafts;
+        totals[i]->tokens += more.tokens;
+        totals[i]->accepted += more.accepted;
+    }
+}
+
+/* Draws the next token as if there were no draft. If the draft has that token, the row after it is valid too. */
+static puna_status verify_token(puna_engine *engine, puna_request *request, puna_error *err) {
+    puna_task *task = &request->task;
+    const int32_t output = request->next_output++, position = task->n_tokens;
+    if (request->options.logits != PUNA_LOGITS_NONE)
+        PUNA_TRY(report_logits(engine, request, output, 1, position - 1, err));
+
+    const puna_candidates *candidates = &engine->picked[output];
+    puna_candidates picked_here;
+    if (task->n_confirmed > 0 && !task->pick_is_fixed) {
+        /* The mask and the penalties for this row were not known when the step began. */
+        float *row;
+        PUNA_TRY(puna_executor_view_logits(engine->executor, output, logits_row(engine, output), &row, err));
+        puna_cpu_pick(&engine->layout.devices[PUNA_SIDE_HOST], &task->pick, row, &picked_here);
+        candidates = &picked_here;
+    }
+    const puna_token guess = ++task->n_confirmed < task->n_ahead ? task->tokens[position] : -1;
+    task->first_output = position;
+    PUNA_TRY(generate(engine, request, candidates, output, err));
+    const bool is_accepted = task->n_tokens > position && task->tokens[position] == guess;
+    count_drafts(engine, request, (puna_draft_counts){.accepted = is_accepted});
+    if (!is_accepted) puna_scheduler_settle(&engine->scheduler, task);
+    end_at_limit(engine, request);
+    engine->is_verifying |= task->n_ahead > 0;
+    return PUNA_OK;
+}
+
+static puna_status conclude_run(puna_engine *engine, puna_request *request, int32_t first_output, int32_t n_outputs,
+                                puna_error *err) {
+    if (request->task.n_ahead > 0) {
+        count_drafts(engine, request, (puna_draft_counts){.drafts = 1, .tokens = (uint64_t)n_outputs - 1});
+        request->next_output = first_output;
+        return verify_token(engine, request, err);
+    }
     const int32_t length = request->task.sequence.length, consumed = PUNA_MIN(length, request->prompt_tokens);
     if (consumed > request->progress) {
         request->progress = consumed;
@@ -140,19 +187,17 @@ static puna_status conclude_run(puna_engine *engine, puna_request *request, cons
         return PUNA_OK;
     }
     if (n_outputs > 0 && request->options.logits != PUNA_LOGITS_NONE)
-        PUNA_TRY(report_logits(engine, request, first_output, n_outputs, err));
+        PUNA_TRY(report_logits(engine, request, first_output, n_outputs, length - n_outputs, err));
     if (length < request->task.n_tokens) return PUNA_OK;
 
-    if (!puna_request_limit_reached(request))
-        PUNA_TRY(generate(engine, request, picked, first_output + n_outputs - 1, err));
-    const puna_end_reason limit = puna_request_limit_reached(request);
-    if (limit && !request->end_reason) end_request(engine, request, limit);
+    const int32_t last = first_output + n_outputs - 1;
+    if (!puna_request_limit_reached(request)) PUNA_TRY(generate(engine, request, &engine->picked[last], last, err));
+    end_at_limit(engine, request);
     return PUNA_OK;
 }
 
 static puna_status conclude_step(puna_engine *engine, puna_error *err) {
-    const puna_candidates *picked;
-    PUNA_TRY(puna_executor_finish(engine->executor, &picked, err));
+    PUNA_TRY(puna_executor_finish(engine->executor, &engine->picked, err));
     puna_scheduler_commit(&engine->scheduler);
     take_news(engine); /* a request cancelled during the step gets no token from it */
 
@@ -163,18 +208,32 @@ static puna_status conclude_step(puna_engine *engine, puna_error *err) {
         const int32_t first_output = output, end_token = batch->runs[r].first_token + batch->runs[r].n_tokens;
         while (output < batch->n_outputs && batch->outputs[output] < end_token) output++;
         puna_request *request = puna_request_of(engine->scheduler.tasks[r]);
-        if (!request->end_reason)
-            PUNA_TRY(conclude_run(engine, request, picked, first_output, output - first_output, err));
+        if (!request->end_reason) PUNA_TRY(conclude_run(engine, request, first_output, output - first_output, err));
     }
     return PUNA_OK;
 }
 
-void puna_step_finish(puna_engine *engine) {
-    engine->in_flight = false;
-    engine->n_notices = engine->next_notice = 0;
-    puna_engine_record *record = &engine->record;
-    record->steps++;
-    record->sequences += (uint64_t)engine->scheduler.batch.n_runs;
-    record->failure.status = conclude_step(engine, &record->failure);
-    if (record->failure.status != PUNA_OK) fail_running_requests(engine, &record->failure);
+static puna_status verify_drafts(puna_engine *engine, puna_error *err) {
+    take_news(engine);
+    for (puna_task *task = engine->scheduler.running.first, *next; task; task = next) {
+        next = task->next;
+        if (task->n_ahead > 0) PUNA_TRY(verify_token(engine, puna_request_of(task), err));
+    }
+    return PUNA_OK;
 }
+
+static void make_notices(puna_engine *engine, puna_status (*work)(puna_engine *engine, puna_error *err)) {
+    engine->in_flight = engine->is_verifying = false;
+    engine->n_notices = engine->next_notice = 0;
+    puna_error *failure = &engine->record.failure;
+    failure->status = work(engine, failure);
+    if (failure->status != PUNA_OK) fail_running_requests(engine, failure);
+}
+
+void puna_step_finish(puna_engine *engine) {
+    engine->record.steps++;
+    engine->record.sequences += (uint64_t)engine->scheduler.batch.n_runs;
+    make_notices(engine, conclude_step);
+}
+
+void puna_step_verify(puna_engine *engine) { make_notices(engine, verify_drafts); }

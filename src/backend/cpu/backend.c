@@ -4,6 +4,7 @@
 
 #include "backend/cpu/ops.h"
 #include "backend/cpu/pages.h"
+#include "backend/cpu/pick.h"
 #include "backend/cpu/setup.h"
 #include "base/processor.h"
 #include "base/system.h"
@@ -258,6 +259,10 @@ static puna_status export_page(puna_program *program, puna_cache_layer layer, in
 static puna_status import_page(puna_program *program, puna_cache_layer layer, int32_t page, const void *bytes,
                                puna_error *err) {
     return transfer_page(program, layer, page, (void *)bytes, true, err);
+}
+
+void puna_cpu_pick(const puna_device *device, const puna_pick *pick, const float *logits, puna_candidates *out) {
+    puna_cpu_pick_with(device->backend == &puna_backend_cpu ? levels[device->index].features : 0, pick, logits, out);
 }
 
 const puna_backend puna_backend_cpu = {

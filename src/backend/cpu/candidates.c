@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backend/cpu/ops.h"
+#include "backend/cpu/pick.h"
 
 typedef struct {
     const puna_float_kernels *kernels;
@@ -79,6 +80,11 @@ static void pick_row(const puna_float_kernels *kernels, const puna_pick *pick, c
     if (!pick->want_log_sum || out->count == 0) return;
     visit_logits(&s, logits, add_to_sum);
     out->log_sum = isinf(out->top[0].logit) ? INFINITY : out->top[0].logit + (float)log(s.sum);
+}
+
+void puna_cpu_pick_with(unsigned features, const puna_pick *pick, const float *logits, puna_candidates *out) {
+    const puna_float_kernels kernels = puna_float_kernels_select(features);
+    pick_row(&kernels, pick, logits, out);
 }
 
 void puna_cpu_candidates(puna_worker *worker, const puna_op *op, size_t rows) {

@@ -1,0 +1,18 @@
+/* Decides how many drafted tokens each step verifies. It reads no clock, so a request's steps are repeatable. */
+#pragma once
+
+#include "engine/layout.h"
+#include "engine/request.h"
+
+typedef struct {
+    /* Fills the request's draft with at most so many tokens. NULL: none. */
+    void (*guess)(puna_request *request, int32_t most);
+    int32_t most, least; /* tokens in a draft */
+    /* In steps of one token: what each further token adds to a step, and what the second adds besides. */
+    float token_cost, batch_cost;
+} puna_speculation;
+
+void puna_speculation_init(puna_speculation *speculation, const puna_layout *layout);
+
+/* Gives running tasks the drafts that are likely to save time. Call it before the scheduler plans. */
+void puna_speculate(puna_speculation *speculation, puna_scheduler *scheduler);
