@@ -39,6 +39,12 @@ typedef struct {
     struct {
         puna_int_arg ram, count, step;
     } checkpoints;
+    struct {
+        const char *types, *model, *repo;
+        bool uses_default;
+        puna_int_arg most, least;
+        puna_real_arg least_probability;
+    } drafts;
 
     puna_text_list key_overrides;
     struct {

@@ -117,7 +117,7 @@ static puna_status fail_transcript(const puna_conversation *c, puna_error *err) 
 }
 
 puna_status puna_conversation_start(puna_conversation *c, puna_error *err) {
-    if (c->model) PUNA_TRY(puna_load_engine(c->args, c->model, c->args->context.value, 1, &c->engine, err));
+    if (c->model) PUNA_TRY(puna_load_replying_engine(c->args, c->model, 1, &c->engine, err));
     if (!c->args->transcript) return PUNA_OK;
     c->transcript = fopen(c->args->transcript, "w");
     return c->transcript ? PUNA_OK : fail_transcript(c, err);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "cli/drafts.h"
 #include "cli/model_keys.h"
 #include "cli/text.h"
 #include "cli/words.h"
@@ -142,12 +143,25 @@ puna_load_options puna_load_options_of(const puna_args *args) {
     return (puna_load_options){engine, placement};
 }
 
+static puna_status create_engine(const puna_args *args, const puna_model *model, const puna_load_options *options,
+                                 puna_engine **out, puna_error *err) {
+    const puna_status status = puna_engine_create_placed(model, &options->engine, &options->placement, out, err);
+    puna_console_end_progress(args->console);
+    return status;
+}
+
 puna_status puna_load_engine(const puna_args *args, const puna_model *model, int32_t context, int32_t sequences,
                              puna_engine **out, puna_error *err) {
     puna_load_options options = puna_load_options_of(args);
     options.engine.context = context;
     options.engine.max_sequences = sequences;
-    const puna_status status = puna_engine_create_placed(model, &options.engine, &options.placement, out, err);
-    puna_console_end_progress(args->console);
-    return status;
+    return create_engine(args, model, &options, out, err);
+}
+
+puna_status puna_load_replying_engine(const puna_args *args, const puna_model *model, int32_t sequences,
+                                      puna_engine **out, puna_error *err) {
+    puna_load_options options = puna_load_options_of(args);
+    options.engine.max_sequences = sequences;
+    PUNA_TRY(puna_drafts_read(args, &options.placement.speculation, err));
+    return create_engine(args, model, &options, out, err);
 }

@@ -23,3 +23,6 @@ puna_load_options puna_load_options_of(const puna_args *args);
 /* An engine for `sequences` at once, of `context` tokens each; 0 leaves that to the engine. */
 puna_status puna_load_engine(const puna_args *args, const puna_model *model, int32_t context, int32_t sequences,
                              puna_engine **out, puna_error *err);
+/* The same for writing replies, with the context of -c and with speculative decoding. */
+puna_status puna_load_replying_engine(const puna_args *args, const puna_model *model, int32_t sequences,
+                                      puna_engine **out, puna_error *err);

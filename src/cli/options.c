@@ -17,6 +17,7 @@ static const char *const titles[SECTION_COUNT] = {
     [SECTION_TESTS] = "Tests",
     [SECTION_ENGINE] = "Engine",
     [SECTION_DEVICES] = "Devices",
+    [SECTION_DRAFTS] = "Speculative decoding",
     [SECTION_ROPE] = "Longer contexts",
     [SECTION_GENERAL] = "General",
     [SECTION_IGNORED] = "Ignored",

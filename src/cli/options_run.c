@@ -138,16 +138,26 @@ static const puna_option rarer_sampling_options[] = {
      .help = "How slowly it forgets the tokens drawn (default: 0.9)"},
 };
 
-static const char speculation[] = "speculative decoding is not implemented, and would change only the speed";
+static const puna_option draft_options[] = {
+    {"--spec-type", "TYPES", REPLY, FIELD(JOINED, drafts.types), .env = "SPEC_TYPE",
+     .help = "Where drafts come from: none, or ngram-simple for the context (default: ngram-simple; none on a GPU)"},
+    {"--spec-default", NULL, REPLY, FIELD(SWITCH, drafts.uses_default), .help = "The same as --spec-type ngram-simple"},
+    {"--spec-draft-n-max --draft-max --draft-n --draft", "N", REPLY, RANGE(INT, drafts.most, 0, INT32_MAX),
+     .env = "DRAFT_MAX SPEC_DRAFT_N_MAX", .help = "The most tokens in a draft; over 31 counts as 31 (default: 15)"},
+    {"--spec-draft-n-min --draft-min --draft-n-min", "N", REPLY, RANGE(INT, drafts.least, 0, INT32_MAX),
+     .env = "DRAFT_MIN SPEC_DRAFT_N_MIN", .help = "Drop drafts that are shorter than this (default: 0)"},
+};
+
+static const char draft_models[] = "draft models are not implemented, and would change only the speed";
 
 static const puna_option ignored_options[] = {
-    {"--spec-default -cmoed --cpu-moe-draft --spec-draft-cpu-moe --spec-draft-backend-sampling "
-     "--no-spec-draft-backend-sampling",
-     NULL, REPLY, IGNORED(speculation)},
+    {"-cmoed --cpu-moe-draft --spec-draft-cpu-moe --spec-draft-backend-sampling --no-spec-draft-backend-sampling", NULL,
+     REPLY, IGNORED(draft_models)},
+    {"--spec-ngram-*", "N", REPLY, IGNORED(TUNED)},
     {"--spec-* --draft* -md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft --n-gpu-layers-draft "
      "-devd --device-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft -td --threads-draft -tbd "
      "--threads-batch-draft -otd --override-tensor-draft -ncmoed --n-cpu-moe-draft",
-     "VALUE", REPLY, IGNORED(speculation), .env = "SPEC_TYPE SPEC_DRAFT_MODEL SPEC_DRAFT_HF_REPO"},
+     "VALUE", REPLY, IGNORED(draft_models), .env = "SPEC_DRAFT_MODEL SPEC_DRAFT_HF_REPO"},
     {"--jinja --no-mmproj --no-mmproj-auto", NULL, RUN, IGNORED(IMPLIED)},
     {"--no-jinja", NULL, REPLY, IGNORED("all chat templates are Jinja, the built-in ones too")},
     {"--verbose-prompt", NULL, REPLY, IGNORED(LOGGING)},
@@ -175,6 +185,7 @@ const puna_option_table puna_run_options = {
         ROWS(SAMPLING, sampling_options),
         ROWS(STRUCTURE, structure_options),
         ROWS(RARER_SAMPLING, rarer_sampling_options),
+        ROWS(DRAFTS, draft_options),
         ROWS(IGNORED, ignored_options),
         ROWS(REFUSED, refused_options),
     },

@@ -125,7 +125,7 @@ static puna_status load(void *user, puna_served *out, puna_error *err) {
     out->schema = s->steering.schema;
     out->grammar = s->steering.grammar;
     const int32_t sequences = args->parallel.value > 0 ? args->parallel.value : DEFAULT_SEQUENCES;
-    return puna_load_engine(args, s->model, args->context.value, sequences, &out->engine, err);
+    return puna_load_replying_engine(args, s->model, sequences, &out->engine, err);
 }
 
 puna_status puna_serve_main(const puna_args *args, puna_error *err) {

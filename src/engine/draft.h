@@ -9,3 +9,8 @@ typedef struct {
     int32_t count;
     float chances[PUNA_MAX_DRAFT]; /* that each is accepted, with all before it */
 } puna_draft;
+
+/* Keeps a mean over the last twenty or so guesses. */
+static inline void puna_draft_learn(float *hit_rate, bool is_hit) {
+    *hit_rate += ((is_hit ? 1.0f : 0) - *hit_rate) / 20;
+}

@@ -160,7 +160,8 @@ puna_status puna_submit_with(puna_engine *engine, const puna_prompt *prompt, con
                                  &request, err));
     if (request->options.logits == PUNA_LOGITS_ALL)
         request->task.first_output = PUNA_MIN(extras.first_logits, request->prompt_tokens - 1);
-    const puna_status status = constrain(engine, request, extras.grammar, err);
+    puna_status status = constrain(engine, request, extras.grammar, err);
+    if (status == PUNA_OK && !puna_speculation_prepare(&engine->speculation, request)) status = puna_fail_memory(err);
     if (status != PUNA_OK) {
         puna_request_free(request);
         return status;

@@ -140,6 +140,7 @@ void puna_request_free(puna_request *request) {
     puna_constraint_free(request->constraint);
     puna_logprobs_free(&request->logprobs);
     puna_embedding_free(&request->embedding);
+    puna_ngrams_free(&request->ngrams);
     puna_free(request);
 }
 

@@ -1,8 +1,8 @@
 /* One request, from its submission to its last event. */
 #pragma once
 
-#include "engine/draft.h"
 #include "engine/embedding.h"
+#include "engine/ngrams.h"
 #include "grammar/constraint.h"
 #include "sample/logprobs.h"
 #include "sample/sampler.h"
@@ -18,6 +18,7 @@ struct puna_request {
     puna_detokenizer detokenizer;
     puna_embedding embedding; /* in place of those four, if the model embeds */
 
+    puna_ngrams ngrams; /* zeroed unless the engine drafts from them */
     puna_draft draft;
     int32_t n_chosen;    /* of its tokens, for the next step */
     int32_t next_output; /* of the last step, to verify the draft with */

@@ -5,17 +5,26 @@ enum { DEFAULT_MOST = 15 };
 /* The costs are estimates, so a draft must promise more than to break even. */
 #define LEAST_GAIN 1.05f
 
+static void guess_from_ngrams(puna_request *request, int32_t most) {
+    puna_ngrams_guess(&request->ngrams, request->task.tokens, request->task.n_tokens, most, &request->draft);
+}
+
 void puna_speculation_init(puna_speculation *speculation, const puna_layout *layout) {
     const puna_speculation_options *options = &layout->speculation;
     const bool has_experts = puna_has_experts(layout->graph); /* each token brings weights of its own */
     *speculation = (puna_speculation){.most = PUNA_MIN(options->most ? options->most : DEFAULT_MOST, PUNA_MAX_DRAFT),
                                       .least = options->least};
+    if (options->uses_ngrams) speculation->guess = guess_from_ngrams;
     if (puna_layout_uses(layout, PUNA_SIDE_HOST)) {
         speculation->token_cost = has_experts ? 0.6f : 0.3f;
     } else {
         speculation->token_cost = has_experts ? 0.12f : 0.02f;
         speculation->batch_cost = 0.6f; /* one token has a kernel of its own */
     }
+}
+
+bool puna_speculation_prepare(const puna_speculation *speculation, puna_request *request) {
+    return !speculation->guess || puna_ngrams_init(&request->ngrams, request->max_length);
 }
 
 /* A step as it would be with the drafts so far. */

@@ -14,5 +14,8 @@ typedef struct {
 
 void puna_speculation_init(puna_speculation *speculation, const puna_layout *layout);
 
+/* Makes a new request ready for drafts. False when out of memory. Safe from any thread. */
+bool puna_speculation_prepare(const puna_speculation *speculation, puna_request *request);
+
 /* Gives running tasks the drafts that are likely to save time. Call it before the scheduler plans. */
 void puna_speculate(puna_speculation *speculation, puna_scheduler *scheduler);

@@ -57,6 +57,7 @@ typedef struct {
     int32_t prompt_tokens, cached_tokens, read_tokens, reasoning_tokens;
     double prompt_seconds, generation_seconds;
     int64_t prompt_done_ns;
+    puna_draft_counts drafts, request_drafts; /* of all its requests, and of the current one */
 
     float *embedding; /* in place of a reply, if the model embeds */
     size_t embedding_length;

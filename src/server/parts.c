@@ -35,11 +35,15 @@ json_t *puna_part_timings(const puna_choice *choice) {
     const int fresh = choice->read_tokens - choice->cached_tokens, generated = (int)choice->generated.count;
     const int timed = generated - 1; /* the first token comes from the prompt's last step */
     const double reading = choice->prompt_seconds, writing = choice->generation_seconds;
-    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f}", "cache_n", choice->cached_tokens, "prompt_n",
-                     fresh, "prompt_ms", rounded(reading * 1000), "prompt_per_token_ms", ratio(reading * 1000, fresh),
-                     "prompt_per_second", ratio(fresh, reading), "predicted_n", generated, "predicted_ms",
-                     rounded(writing * 1000), "predicted_per_token_ms", ratio(writing * 1000, timed),
-                     "predicted_per_second", ratio(timed, writing));
+    json_t *timings = json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f}", "cache_n", choice->cached_tokens,
+                                "prompt_n", fresh, "prompt_ms", rounded(reading * 1000), "prompt_per_token_ms",
+                                ratio(reading * 1000, fresh), "prompt_per_second", ratio(fresh, reading), "predicted_n",
+                                generated, "predicted_ms", rounded(writing * 1000), "predicted_per_token_ms",
+                                ratio(writing * 1000, timed), "predicted_per_second", ratio(timed, writing));
+    if (choice->drafts.tokens == 0) return timings;
+    puna_put(&timings, "draft_n", json_integer((json_int_t)choice->drafts.tokens));
+    puna_put(&timings, "draft_n_accepted", json_integer((json_int_t)choice->drafts.accepted));
+    return timings;
 }
 
 void puna_part_add_reports(json_t **event, const puna_delta *delta) {

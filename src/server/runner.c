@@ -65,6 +65,7 @@ static void note_history(const runner *r) {
     puna_mutex_lock(server->lock);
     server->totals.steps = record->steps;
     server->totals.stepped_sequences = record->sequences;
+    server->totals.drafts = record->drafts;
     if (record->failure.status != server->fault.status) server->fault = record->failure;
     puna_mutex_unlock(server->lock);
 }
@@ -250,10 +251,18 @@ static puna_status follow(runner *r, puna_choice *choice, const puna_event *even
     return PUNA_OK;
 }
 
+static void note_drafts(const runner *r, puna_choice *choice, bool has_ended) {
+    const puna_draft_counts now = puna_engine_history(r->engine)->event_drafts;
+    choice->drafts.tokens += now.tokens - choice->request_drafts.tokens;
+    choice->drafts.accepted += now.accepted - choice->request_drafts.accepted;
+    choice->request_drafts = has_ended ? (puna_draft_counts){0} : now;
+}
+
 static void on_event(runner *r, const puna_event *event) {
     puna_choice *choice = event->user;
     puna_job *job = choice->job;
     if (event->kind == PUNA_EVENT_END) choice->request = 0;
+    note_drafts(r, choice, !choice->request);
     puna_error error;
     if (!job->has_failed && follow(r, choice, event, &error) != PUNA_OK) abandon(r, job, &error);
     if (choice->request) return;
@@ -318,6 +327,7 @@ void puna_runner_run(puna_server *server) {
         const puna_event *event = puna_next_event(r.engine);
         note_history(&r);
         for (; event; event = puna_engine_has_event(r.engine) ? puna_next_event(r.engine) : NULL) on_event(&r, event);
+        note_history(&r);
         puna_exchanges_send(server);
     }
 }

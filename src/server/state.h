@@ -26,6 +26,7 @@ typedef struct {
     uint64_t timed_tokens; /* a reply's first token takes none of its generation time */
     double prompt_seconds, generation_seconds;
     uint64_t steps, stepped_sequences;
+    puna_draft_counts drafts;
     int32_t longest_sequence;
     int32_t sequences; /* running or waiting */
 } puna_totals;

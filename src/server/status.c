@@ -87,8 +87,8 @@ puna_status puna_status_models(puna_exchange *x, json_t *body, puna_error *err) 
 }
 
 static json_t *describe_slot(const puna_server *server, int id, const puna_slot *slot) {
-    json_t *object = json_pack("{s:i, s:i, s:b, s:b}", "id", id, "n_ctx", server->context, "speculative", false,
-                               "is_processing", slot->is_busy);
+    json_t *object = json_pack("{s:i, s:i, s:b, s:b}", "id", id, "n_ctx", server->context, "speculative",
+                               puna_engine_speculates(server->served.engine), "is_processing", slot->is_busy);
     if (!slot->request) return object;
     puna_put(&object, "id_task", json_integer((json_int_t)slot->request));
     puna_put(&object, "n_prompt_tokens", json_integer(slot->prompt_tokens));
@@ -151,9 +151,10 @@ puna_status puna_status_metrics(puna_exchange *x, json_t *body, puna_error *err)
         {"requests_processing", "gauge", "Sequences that are running", busy},
         {"requests_deferred", "gauge", "Sequences that wait", PUNA_MAX(t.sequences - busy, 0)},
         {"n_busy_slots_per_decode", "gauge", "Mean sequences in a step", rate(t.stepped_sequences, (double)t.steps)},
-        {"spec_decode_num_drafts_total", "counter", "Drafts; none without speculation", 0},
-        {"spec_decode_num_draft_tokens_total", "counter", "Tokens in those drafts", 0},
-        {"spec_decode_num_accepted_tokens_total", "counter", "Drafted tokens that were accepted", 0},
+        {"spec_decode_num_drafts_total", "counter", "Drafts; none without speculation", (double)t.drafts.drafts},
+        {"spec_decode_num_draft_tokens_total", "counter", "Tokens in those drafts", (double)t.drafts.tokens},
+        {"spec_decode_num_accepted_tokens_total", "counter", "Drafted tokens that were accepted",
+         (double)t.drafts.accepted},
     };
     for (size_t i = 0; i < PUNA_COUNT(rows); i++)
         puna_buf_printf(&x->pending, "# HELP llamacpp:%s %s\n# TYPE llamacpp:%s %s\nllamacpp:%s %.15g\n", rows[i].name,

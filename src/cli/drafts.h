@@ -1,0 +1,7 @@
+/* From llama.cpp's flags for speculative decoding to the engine's options. */
+#pragma once
+
+#include "cli/args.h"
+#include "engine/engine.h"
+
+puna_status puna_drafts_read(const puna_args *args, puna_speculation_options *out, puna_error *err);

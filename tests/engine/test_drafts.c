@@ -1,0 +1,131 @@
+/* Which tokens are drafted, and how many. */
+#include <string.h>
+
+#include "engine/state.h"
+#include "support/mock_gpu.h"
+#include "support/toy_model.h"
+
+#define PLENTY ((uint64_t)1 << 36)
+
+static puna_token text[TOY_CONTEXT];
+
+/* Reveals the text a token at a time, and returns the draft after the last. `guesses` receives its tokens. */
+static puna_draft draft_after(int32_t prompt, int32_t count, puna_token guesses[8]) {
+    static puna_token seen[TOY_CONTEXT];
+    puna_ngrams ngrams;
+    puna_draft draft = {0};
+    assert_true(puna_ngrams_init(&ngrams, TOY_CONTEXT));
+    for (int32_t length = prompt; length <= count; length++) {
+        memcpy(seen, text, (size_t)length * sizeof *text);
+        puna_ngrams_guess(&ngrams, seen, length, 8, &draft);
+    }
+    memcpy(guesses, seen + count, 8 * sizeof *guesses);
+    puna_ngrams_free(&ngrams);
+    return draft;
+}
+
+static void count_up(int32_t count) {
+    for (int32_t i = 0; i < count; i++) text[i] = i;
+}
+
+TEST(a_draft_continues_the_longest_match) {
+    puna_token guesses[8];
+    count_up(100);
+    assert_int_equal(draft_after(1, 100, guesses).count, 0);
+    memcpy(text + 100, (puna_token[]){21, 22, 7, 20, 21, 22}, 6 * sizeof *text);
+    assert_int_equal(draft_after(106, 106, guesses).count, 8);
+    assert_memory_equal(guesses, text + 23, sizeof guesses);
+
+    memcpy(text + 100, (puna_token[]){5, 9, 7, 5, 9}, 5 * sizeof *text);
+    draft_after(50, 105, guesses);
+    assert_memory_equal(guesses, ((puna_token[]){7, 5, 9, 7, 5, 9, 7, 5}), sizeof guesses);
+}
+
+TEST(chances_follow_what_the_reply_has_done) {
+    puna_token guesses[8];
+    count_up(400);
+    float chances[2];
+    for (int32_t copied = 3; copied <= 4; copied++) {
+        /* Pieces of the prompt, and then the first three tokens of one more. */
+        for (int32_t i = 0; i < 40 * copied + 3; i++) text[400 + i] = i / copied * 7 + i % copied;
+        chances[copied - 3] = draft_after(400, 400 + 40 * copied + 3, guesses).chances[0];
+    }
+    assert_true(chances[0] < 0.1f && chances[1] > 0.9f);
+}
+
+static float steady_chance;
+
+static void guess_steadily(puna_request *request, int32_t most) {
+    for (float chance = steady_chance; request->draft.count < most; chance *= steady_chance) {
+        request->task.tokens[request->task.n_tokens + request->draft.count] = TOY_EOS;
+        request->draft.chances[request->draft.count++] = chance;
+    }
+}
+
+static puna_engine *open_engine(const puna_model *model, bool on_gpu, puna_speculation_options speculation) {
+    const puna_machine machine = mock_machine(PLENTY, PLENTY);
+    const puna_engine_options options = {.size = sizeof options, .device = on_gpu ? NULL : "none", .threads = 1};
+    const puna_placement_options placement = {.speculation = speculation};
+    puna_engine *engine;
+    puna_error err;
+    assert_ok(puna_engine_create_on(on_gpu ? &machine : NULL, model, &options, &placement, &engine, &err));
+    return engine;
+}
+
+/* The length of the first request's first draft. */
+static uint64_t first_draft(bool on_gpu, int sequences, float chance, int32_t least) {
+    static toy_reply replies[8];
+    puna_model *model = toy_model_load((toy_shape){0});
+    puna_engine *engine = open_engine(model, on_gpu, (puna_speculation_options){.uses_ngrams = true, .least = least});
+    engine->speculation.guess = guess_steadily;
+    steady_chance = chance;
+    for (int i = 0; i < sequences; i++) toy_submit(engine, model, (puna_token[]){i}, 1, toy_options(50), &replies[i]);
+    while (replies[0].n_tokens < 2) toy_next(engine);
+    const uint64_t length = engine->record.event_drafts.tokens;
+    puna_engine_free(engine);
+    puna_model_free(model);
+    return length;
+}
+
+TEST(drafts_shrink_with_their_chances_and_with_the_load) {
+    assert_int_equal(first_draft(false, 1, 0.999f, 0), 15);
+    assert_in_range(first_draft(false, 1, 0.8f, 0), 2, 5);
+    assert_int_equal(first_draft(false, 1, 0.8f, 6), 0);
+    assert_int_equal(first_draft(false, 1, 0.3f, 0), 0);
+    assert_int_equal(first_draft(false, 8, 0.8f, 0), 0);
+}
+
+TEST(a_gpu_leaves_its_kernel_for_one_token_only_for_a_long_draft) {
+    assert_true(first_draft(false, 1, 0.42f, 0) > 0);
+    assert_int_equal(first_draft(true, 1, 0.42f, 0), 0);
+    assert_true(first_draft(true, 2, 0.42f, 0) > 0);
+    assert_true(first_draft(true, 1, 0.8f, 0) > 8);
+}
+
+TEST(a_reply_that_repeats_takes_few_steps_unless_the_default_leaves_a_gpu_alone) {
+    puna_model *model = toy_model_load((toy_shape){0});
+    puna_request_options options = toy_options(120);
+    options.grammar = "root ::= (<[300]> <[301]> <[302]> <[303]> <[304]>)+";
+    static toy_reply reply;
+    for (int on_gpu = 0; on_gpu < 2; on_gpu++) {
+        puna_engine *engine =
+            open_engine(model, on_gpu, (puna_speculation_options){.uses_ngrams = true, .only_on_cpu = true});
+        toy_ask(engine, model, 1, 10, options, &reply);
+        for (int i = 0; i < 120; i++) assert_int_equal(reply.tokens[i], 300 + i % 5);
+        assert_int_equal(puna_engine_speculates(engine), !on_gpu);
+        assert_in_range(engine->record.steps, on_gpu ? 120 : 1, on_gpu ? 120 : 30);
+        puna_engine_free(engine);
+    }
+    puna_model_free(model);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_draft_continues_the_longest_match),
+        cmocka_unit_test(chances_follow_what_the_reply_has_done),
+        cmocka_unit_test(drafts_shrink_with_their_chances_and_with_the_load),
+        cmocka_unit_test(a_gpu_leaves_its_kernel_for_one_token_only_for_a_long_draft),
+        cmocka_unit_test(a_reply_that_repeats_takes_few_steps_unless_the_default_leaves_a_gpu_alone),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
