@@ -40,7 +40,8 @@ typedef struct {
         puna_int_arg ram, count, step;
     } checkpoints;
     struct {
-        const char *types, *model, *repo;
+        const char *types;
+        puna_source_arg model;
         bool uses_default;
         puna_int_arg most, least;
         puna_real_arg least_probability;

@@ -77,6 +77,7 @@ static const char *pooling_of(const puna_args *args) {
 
 puna_status puna_load_model(const puna_args *args, puna_model **out, char **path, puna_error *err) {
     *out = NULL;
+    PUNA_TRY(puna_drafts_check(args, err));
     puna_buf chat_template = {0};
     puna_hub_model found = {0};
     puna_key_overrides overrides = {0};

@@ -70,7 +70,11 @@ puna_status puna_engine_create_on(const puna_machine *machine, const puna_model 
     puna_engine *engine = puna_calloc(1, sizeof *engine);
     if (!engine) return puna_fail_memory(err);
     engine->model = model;
-    puna_status status = puna_layout_make(model, options, placement, machine, &engine->layout, err);
+    puna_status status = PUNA_OK;
+    /* First, so that the main model is fitted to the memory that is left. */
+    if (placement && placement->speculation.model_path && !puna_network_embeds(model->network))
+        status = puna_draft_model_create(machine, model, options, placement, &engine->speculation.model, err);
+    if (status == PUNA_OK) status = puna_layout_make(model, options, placement, machine, &engine->layout, err);
     if (status == PUNA_OK) status = start(engine, err);
     if (status == PUNA_OK)
         *out = engine;
@@ -97,6 +101,7 @@ void puna_engine_free(puna_engine *engine) {
         puna_request_free(request);
     }
     puna_request_free(engine->spent);
+    puna_draft_model_free(engine->speculation.model);
     puna_token_index_free(engine->token_index);
     puna_scheduler_free(&engine->scheduler);
     puna_cache_free(engine->cache);
@@ -129,7 +134,7 @@ bool puna_engine_has_event(const puna_engine *engine) {
     return engine->next_notice < engine->n_notices || engine->first_ended || engine->is_verifying;
 }
 
-bool puna_engine_speculates(const puna_engine *engine) { return engine->layout.speculation.uses_ngrams; }
+bool puna_engine_speculates(const puna_engine *engine) { return puna_speculation_is_on(&engine->speculation); }
 
 const puna_engine_options *puna_engine_settings(const puna_engine *engine) { return &engine->layout.settings; }
 

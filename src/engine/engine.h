@@ -16,8 +16,10 @@ typedef enum {
 /* Speculative decoding. Zeroed: off. */
 typedef struct {
     bool uses_ngrams;
-    bool only_on_cpu;    /* the same, if no GPU is used */
-    int32_t most, least; /* tokens in a draft; zero: the defaults */
+    bool only_on_cpu;                     /* the same, if no GPU is used */
+    int32_t most, least;                  /* tokens in a draft; zero: the defaults */
+    const char *model_path, *model_quant; /* of a draft model, or NULL; read only while the engine is created */
+    float least_probability;              /* a guess that it thinks less likely ends its draft */
 } puna_speculation_options;
 
 /* llama.cpp's placement flags. Zeroed: fit everything automatically. */

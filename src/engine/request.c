@@ -141,6 +141,7 @@ void puna_request_free(puna_request *request) {
     puna_logprobs_free(&request->logprobs);
     puna_embedding_free(&request->embedding);
     puna_ngrams_free(&request->ngrams);
+    puna_shadow_free(request->shadow);
     puna_free(request);
 }
 

@@ -1,6 +1,7 @@
 /* One request, from its submission to its last event. */
 #pragma once
 
+#include "engine/draft_model.h"
 #include "engine/embedding.h"
 #include "engine/ngrams.h"
 #include "grammar/constraint.h"
@@ -18,7 +19,8 @@ struct puna_request {
     puna_detokenizer detokenizer;
     puna_embedding embedding; /* in place of those four, if the model embeds */
 
-    puna_ngrams ngrams; /* zeroed unless the engine drafts from them */
+    puna_ngrams ngrams;  /* zeroed unless the engine drafts from them */
+    puna_shadow *shadow; /* NULL without a draft model */
     puna_draft draft;
     int32_t n_chosen;    /* of its tokens, for the next step */
     int32_t next_output; /* of the last step, to verify the draft with */

@@ -12,7 +12,8 @@ static void guess_from_ngrams(puna_request *request, int32_t most) {
 void puna_speculation_init(puna_speculation *speculation, const puna_layout *layout) {
     const puna_speculation_options *options = &layout->speculation;
     const bool has_experts = puna_has_experts(layout->graph); /* each token brings weights of its own */
-    *speculation = (puna_speculation){.most = PUNA_MIN(options->most ? options->most : DEFAULT_MOST, PUNA_MAX_DRAFT),
+    *speculation = (puna_speculation){.model = speculation->model,
+                                      .most = PUNA_MIN(options->most ? options->most : DEFAULT_MOST, PUNA_MAX_DRAFT),
                                       .least = options->least};
     if (options->uses_ngrams) speculation->guess = guess_from_ngrams;
     if (puna_layout_uses(layout, PUNA_SIDE_HOST)) {
@@ -24,7 +25,10 @@ void puna_speculation_init(puna_speculation *speculation, const puna_layout *lay
 }
 
 bool puna_speculation_prepare(const puna_speculation *speculation, puna_request *request) {
-    return !speculation->guess || puna_ngrams_init(&request->ngrams, request->max_length);
+    if (speculation->guess && !puna_ngrams_init(&request->ngrams, request->max_length)) return false;
+    if (!speculation->model) return true;
+    request->shadow = puna_shadow_create(speculation->model, &request->task, &request->draft, request->max_length);
+    return request->shadow;
 }
 
 /* A step as it would be with the drafts so far. */
@@ -39,7 +43,8 @@ static float rate_of(const puna_speculation *speculation, forecast step) {
     return step.yield / (1 + batch_cost + speculation->token_cost * (float)(step.tokens - 1) + step.extra_cost);
 }
 
-/* The step without drafts. It has no tokens if a prompt is to be read, which keeps the device busy anyway. */
+/* The step without drafts. It has no tokens if a prompt is to be read, which keeps the device busy anyway, or if a task
+ * is paused. */
 static forecast plain_step(const puna_scheduler *scheduler) {
     forecast step = {.yield = (float)scheduler->running.count};
     if (scheduler->waiting.first && scheduler->running.count < scheduler->limits.runs) return (forecast){0};
@@ -93,18 +98,21 @@ static void choose(const puna_speculation *speculation, const puna_scheduler *sc
 }
 
 void puna_speculate(puna_speculation *speculation, puna_scheduler *scheduler) {
-    if (!speculation->guess) return;
+    if (!puna_speculation_is_on(speculation)) return;
     const forecast plain = plain_step(scheduler);
     const puna_limits *limits = &scheduler->limits;
     const int32_t room = PUNA_MIN(limits->outputs - plain.tokens, PUNA_MAX_DRAFT);
     if (plain.tokens == 0 || room <= 0) return;
 
+    const float price = speculation->token_cost * rate_of(speculation, plain);
     for (puna_task *task = scheduler->running.first; task; task = task->next) {
         puna_request *request = puna_request_of(task);
         const int32_t most = PUNA_MIN(longest_draft(speculation, scheduler, task), room);
         request->draft.count = request->n_chosen = 0;
-        if (most > 0) speculation->guess(request, most);
+        if (most > 0 && speculation->guess) speculation->guess(request, most);
+        if (request->shadow) puna_shadow_ask(speculation->model, request->shadow, most, price);
     }
+    if (speculation->model) puna_draft_model_run(speculation->model);
     choose(speculation, scheduler, plain, room);
 
     /* No draft may take a page that a task needs for its own token. */

@@ -7,12 +7,18 @@
 typedef struct {
     /* Fills the request's draft with at most so many tokens. NULL: none. */
     void (*guess)(puna_request *request, int32_t most);
-    int32_t most, least; /* tokens in a draft */
+    puna_draft_model *model; /* or NULL */
+    int32_t most, least;     /* tokens in a draft */
     /* In steps of one token: what each further token adds to a step, and what the second adds besides. */
     float token_cost, batch_cost;
 } puna_speculation;
 
+/* Sets all but `model`. */
 void puna_speculation_init(puna_speculation *speculation, const puna_layout *layout);
+
+static inline bool puna_speculation_is_on(const puna_speculation *speculation) {
+    return speculation->guess || speculation->model;
+}
 
 /* Makes a new request ready for drafts. False when out of memory. Safe from any thread. */
 bool puna_speculation_prepare(const puna_speculation *speculation, puna_request *request);

@@ -5,6 +5,7 @@
 
 static void end_request(puna_engine *engine, puna_request *request, puna_end_reason reason) {
     puna_scheduler_remove(&engine->scheduler, &request->task);
+    puna_shadow_retire(engine->speculation.model, request->shadow);
     request->end_reason = reason;
     request->ended_ns = puna_now_ns();
     *(engine->first_ended ? &engine->last_ended->next_ended : &engine->first_ended) = request;

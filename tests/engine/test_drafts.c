@@ -1,4 +1,5 @@
 /* Which tokens are drafted, and how many. */
+#include <stdio.h>
 #include <string.h>
 
 #include "engine/state.h"
@@ -119,6 +120,41 @@ TEST(a_reply_that_repeats_takes_few_steps_unless_the_default_leaves_a_gpu_alone)
     puna_model_free(model);
 }
 
+typedef struct {
+    puna_model *model;
+    puna_placement_options placement;
+} pair;
+
+static puna_status submit_to_pair(void *user) {
+    const pair *p = user;
+    const puna_machine machine = mock_machine(PLENTY, PLENTY);
+    puna_engine *engine;
+    PUNA_TRY(puna_engine_create_on(&machine, p->model, NULL, &p->placement, &engine, NULL));
+    const puna_status status = puna_submit(engine, &(puna_prompt){.tokens = {text, 1}}, NULL, NULL, NULL);
+    puna_engine_free(engine);
+    return status;
+}
+
+TEST(a_draft_model_may_fail_or_run_out_of_memory) {
+    char *path = toy_model_write((toy_shape){.layers = 1});
+    pair p = {toy_model_load((toy_shape){.layers = 4}), {.speculation = {.uses_ngrams = true, .model_path = path}}};
+    test_each_allocation_failing(submit_to_pair, &p);
+
+    toy_log[0] = '\0';
+    puna_engine *engine = open_engine(p.model, true, p.placement.speculation);
+    static toy_reply reply;
+    toy_submit(engine, p.model, (puna_token[]){1}, 1, toy_options(9), &reply);
+    puna_step_launch(engine);
+    mock_gpu.calls_until_failure = 3; /* after this step's end and its logits */
+    toy_drain(engine);
+    assert_int_equal(reply.n_tokens, 9);
+    assert_non_null(strstr(toy_log, "going on without the draft model: CUDA0 fell off"));
+    puna_engine_free(engine);
+    puna_model_free(p.model);
+    remove(path);
+    puna_free(path);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_draft_continues_the_longest_match),
@@ -126,6 +162,7 @@ int main(void) {
         cmocka_unit_test(drafts_shrink_with_their_chances_and_with_the_load),
         cmocka_unit_test(a_gpu_leaves_its_kernel_for_one_token_only_for_a_long_draft),
         cmocka_unit_test(a_reply_that_repeats_takes_few_steps_unless_the_default_leaves_a_gpu_alone),
+        cmocka_unit_test(a_draft_model_may_fail_or_run_out_of_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

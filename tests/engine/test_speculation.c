@@ -1,4 +1,5 @@
 /* Whatever is drafted, a request gives the events that it gives without drafts. */
+#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -39,7 +40,7 @@ static void guess_from_known(puna_request *request, int32_t most) {
     }
 }
 
-static puna_engine *open_engine(int32_t most, int32_t context, int32_t chunk) {
+static puna_engine *open_with(puna_speculation_options speculation, int32_t context, int32_t chunk) {
     const puna_machine machine = mock_machine(PLENTY, PLENTY);
     const puna_engine_options options = {.size = sizeof options,
                                          .device = current->on_gpu ? NULL : "none",
@@ -47,10 +48,15 @@ static puna_engine *open_engine(int32_t most, int32_t context, int32_t chunk) {
                                          .context = context,
                                          .max_sequences = 4,
                                          .chunk_tokens = chunk};
-    const puna_placement_options placement = {.speculation = {.uses_ngrams = most > 0, .most = most}};
+    const puna_placement_options placement = {.speculation = speculation};
     puna_engine *engine;
     puna_error err;
     assert_ok(puna_engine_create_on(current->on_gpu ? &machine : NULL, model, &options, &placement, &engine, &err));
+    return engine;
+}
+
+static puna_engine *open_engine(int32_t most, int32_t context, int32_t chunk) {
+    puna_engine *engine = open_with((puna_speculation_options){.uses_ngrams = most > 0, .most = most}, context, chunk);
     if (most > 0) engine->speculation.guess = guess_from_known;
     return engine;
 }
@@ -168,6 +174,49 @@ static void a_failure_ends_the_request_and_no_more(void) {
     puna_engine_free(engine);
 }
 
+static puna_engine *open_drafted_by(toy_shape shape, int32_t context, int32_t chunk) {
+    char *path = toy_model_write(shape);
+    puna_engine *engine =
+        open_with((puna_speculation_options){.model_path = path, .most = 4, .least = 4}, context, chunk);
+    engine->speculation.least = 0;
+    engine->speculation.token_cost = engine->speculation.batch_cost = 0; /* so that even poor drafts are verified */
+    remove(path);
+    puna_free(path);
+    return engine;
+}
+
+/* A copy of the model guesses every greedy token, provided that its own cache has followed the text. */
+static void a_model_drafts_for_itself(void) {
+    puna_engine *engine = open_drafted_by(current->shape, 0, 0);
+    submit(engine, 1, &got[1], RIGHT);
+    drain(engine);
+    expect_same(1, "drafted by itself");
+    assert_int_equal(engine->record.steps, 1 + PUNA_CEIL_DIV(GENERATED - 1, 5));
+
+    /* Under a grammar most guesses are wrong, and it must go back. When that ends, they are all right again. */
+    puna_request_options options = toy_options(GENERATED);
+    options.temperature = 0;
+    options.grammar = "root ::= [a-f]{6} (<[300]> | !<[300]>)*";
+    toy_reply *reply = &got->reply;
+    toy_submit(engine, model, (puna_token[]){1, 300}, 2, options, reply);
+    while (reply->n_tokens < 12) toy_next(engine);
+    const puna_draft_counts early = engine->record.event_drafts;
+    drain(engine);
+    const puna_draft_counts late = engine->record.event_drafts;
+    assert_true(early.accepted + 4 < early.tokens);
+    assert_true(late.accepted - early.accepted >= (GENERATED - 12) * 2 / 3);
+    puna_engine_free(engine);
+}
+
+static void another_model_drafts(toy_shape shape, int32_t context, int32_t chunk) {
+    puna_engine *engine = open_drafted_by(shape, context, chunk);
+    for (int kind = 0; kind < KINDS; kind++) submit(engine, kind, &got[kind], RIGHT);
+    drain(engine);
+    for (int kind = 0; kind < KINDS; kind++) expect_same(kind, "drafted by another");
+    assert_int_equal(engine->record.drafts.tokens > 0, !shape.broken);
+    puna_engine_free(engine);
+}
+
 static void check_subject(void **state) {
     current = *state;
     model = toy_model_load(current->shape);
@@ -181,10 +230,16 @@ static void check_subject(void **state) {
     any_drafts_leave_the_answers_alone();
     share_the_batch(4 * PUNA_PAGE_TOKENS, 0);
     stop_within_a_draft(25);
-    if (current->on_gpu)
+    a_model_drafts_for_itself();
+    if (current->on_gpu) {
         a_failure_ends_the_request_and_no_more();
-    else
+    } else {
         share_the_batch(0, 7);
+        another_model_drafts(current->shape, 4 * PUNA_PAGE_TOKENS, 0);
+        another_model_drafts(
+            (toy_shape){.recurrent = !current->shape.recurrent, .window = current->shape.recurrent ? 20 : 0}, 0, 16);
+        another_model_drafts((toy_shape){.broken = true}, 0, 0);
+    }
     puna_model_free(model);
 }
 

@@ -3,6 +3,8 @@
 import re
 
 import pytest
+from model.files import write_folder
+from model.variants import VARIANTS, weights_of
 from server.kit import CHAT, said
 
 TICKS = {"prompt": "~", "temperature": 0, "n_predict": 100}
@@ -45,7 +47,39 @@ def test_a_reasoning_budget_within_a_draft(server, plain, budget):
     assert got["choices"] == expected["choices"]
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_family_gives_the_same_bits(serve, tmp_path, name):
+    folder = write_folder(tmp_path, VARIANTS[name].config, weights_of(name))
+    body = {"prompt": "Hi", "n_predict": 200, "seed": 1, "temperature": 9, "min_p": 0, "n_probs": 2}
+    body["grammar"] = 'root ::= ("abcdefghijklmnopqrs"{3} "abcdefg" [t-z]){9}'
+    replies = []
+    for kind in "ngram-simple", "none":
+        with serve("-m", folder, "-c", 256, "--spec-type", kind) as server:
+            replies.append(server.call("/completion", body))
+    assert 0 < replies[0]["timings"]["draft_n_accepted"] < replies[0]["timings"]["draft_n"]
+    assert replies[0]["completion_probabilities"] == replies[1]["completion_probabilities"]
+
+
 @pytest.mark.parametrize(("kind", "words"), [("draft-mtp", "draft-mtp is not implemented"), ("gram", "ngram-simple")])
 def test_other_types_are_refused(puna, model, kind, words):
     done = puna("run", "-m", model, "-dev", "none", "-p", "!", "--spec-type", f"ngram-mod,{kind}", check=False)
     assert done.returncode == 1 and words in done.err
+
+
+def test_a_draft_model(serve, model):
+    with serve("-md", model, "--spec-type", "draft-simple", "--draft-min", "1") as server:
+        reply = server.call("/completion", {"prompt": "=", "temperature": 0})
+        assert reply["content"] == "a\n  b\n c\n" and reply["timings"]["draft_n_accepted"] > 0
+        assert "100% of the main model's size" in server.log()
+
+
+def test_draft_models_that_cannot_serve(puna, model, tiny):
+    def refusal(*flags):
+        done = puna("run", "-m", model, "-dev", "none", "-p", "!", *flags, check=False)
+        assert done.returncode == 1
+        return done.err
+
+    assert "the draft model: its vocabulary is not the main model's" in refusal("-md", tiny)
+    assert re.search("the draft model: .*missing.gguf", refusal("-md", "missing.gguf"))
+    assert "-md" in refusal("--spec-type", "draft-simple")

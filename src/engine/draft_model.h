@@ -1,0 +1,28 @@
+/* Drafts that a smaller model writes. It has an engine of its own, in which a shadow follows each request. */
+#pragma once
+
+#include "engine/draft.h"
+#include "engine/scheduler.h"
+
+typedef struct puna_draft_model puna_draft_model;
+typedef struct puna_shadow puna_shadow;
+
+/* Loads the model that `placement` names, and refuses one with another vocabulary than `target`'s. */
+puna_status puna_draft_model_create(const puna_machine *machine, const puna_model *target,
+                                    const puna_engine_options *options, const puna_placement_options *placement,
+                                    puna_draft_model **out, puna_error *err);
+void puna_draft_model_free(puna_draft_model *drafter);
+
+/* Guesses go to `draft` and to the task's tokens. NULL when out of memory. Safe from any thread. */
+puna_shadow *puna_shadow_create(const puna_draft_model *drafter, puna_task *followed, puna_draft *draft,
+                                int32_t capacity);
+/* Releases its pages, when the request ends. Takes NULL, as does the next. */
+void puna_shadow_retire(puna_draft_model *drafter, puna_shadow *shadow);
+void puna_shadow_free(puna_shadow *shadow);
+
+/* Learns from the last guesses, and asks for up to `most` new ones to replace the draft, if they seem worth their time.
+ * Verifying a token takes as long as generating `price` tokens does. */
+void puna_shadow_ask(puna_draft_model *drafter, puna_shadow *shadow, int32_t most, float price);
+/* Makes the guesses. Ask every shadow that is not retired first, or it may write over its task's newer tokens. If the
+ * model fails, that is reported and it drafts no more. */
+void puna_draft_model_run(puna_draft_model *drafter);
