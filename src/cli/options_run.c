@@ -150,7 +150,7 @@ static const puna_option draft_options[] = {
      .env = "DRAFT_MAX SPEC_DRAFT_N_MAX", .help = "The most tokens in a draft; over 31 counts as 31 (default: 15)"},
     {"--spec-draft-n-min --draft-min --draft-n-min", "N", REPLY, RANGE(INT, drafts.least, 0, INT32_MAX),
      .env = "DRAFT_MIN SPEC_DRAFT_N_MIN",
-     .help = "Drop shorter drafts; a draft model always guesses so many (default: 0)"},
+     .help = "The fewest tokens in a draft; a draft model always guesses so many (default: 0)"},
     {"--spec-draft-p-min --draft-p-min", "X", REPLY, RANGE(REAL, drafts.least_probability, 0, 1),
      .env = "SPEC_DRAFT_P_MIN",
      .help = "A draft model stops at a guess that it thinks less likely than this (default: 0)"},

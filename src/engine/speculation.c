@@ -83,8 +83,9 @@ static puna_request *choose_next(const puna_speculation *speculation, const puna
     return best;
 }
 
-/* Takes tokens in the order of their chances, as far as gives the most tokens in a given time. */
-static void choose(const puna_speculation *speculation, const puna_scheduler *scheduler, forecast step, int32_t room) {
+/* Takes tokens in the order of their chances, as far as gives the most tokens in a given time. Returns how many. */
+static int32_t choose(const puna_speculation *speculation, const puna_scheduler *scheduler, forecast step,
+                      int32_t room) {
     puna_request *order[PUNA_MAX_DRAFT];
     int32_t count = 0, best_count = 0;
     float best_rate = LEAST_GAIN * rate_of(speculation, step);
@@ -95,6 +96,7 @@ static void choose(const puna_speculation *speculation, const puna_scheduler *sc
         best_count = count;
     }
     while (count > best_count) order[--count]->n_chosen--;
+    return count;
 }
 
 void puna_speculate(puna_speculation *speculation, puna_scheduler *scheduler) {
@@ -113,12 +115,15 @@ void puna_speculate(puna_speculation *speculation, puna_scheduler *scheduler) {
         if (request->shadow) puna_shadow_ask(speculation->model, request->shadow, most, price);
     }
     if (speculation->model) puna_draft_model_run(speculation->model);
-    choose(speculation, scheduler, plain, room);
+    int32_t spare = room - choose(speculation, scheduler, plain, room);
 
     /* No draft may take a page that a task needs for its own token. */
     if (!puna_scheduler_reserve_all(scheduler)) return;
     for (puna_task *task = scheduler->running.first; task; task = task->next) {
-        const int32_t count = puna_request_of(task)->n_chosen;
-        if (count > 0 && count >= speculation->least) puna_scheduler_draft(scheduler, task, count);
+        const puna_request *request = puna_request_of(task);
+        const int32_t count = PUNA_MAX(request->n_chosen, speculation->least), added = count - request->n_chosen;
+        if (request->n_chosen == 0 || count > request->draft.count || added > spare) continue;
+        spare -= added;
+        puna_scheduler_draft(scheduler, task, count);
     }
 }

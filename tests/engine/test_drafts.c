@@ -91,8 +91,9 @@ static uint64_t first_draft(bool on_gpu, int sequences, float chance, int32_t le
 TEST(drafts_shrink_with_their_chances_and_with_the_load) {
     assert_int_equal(first_draft(false, 1, 0.999f, 0), 15);
     assert_in_range(first_draft(false, 1, 0.8f, 0), 2, 5);
-    assert_int_equal(first_draft(false, 1, 0.8f, 6), 0);
-    assert_int_equal(first_draft(false, 1, 0.3f, 0), 0);
+    assert_int_equal(first_draft(false, 1, 0.8f, 6), 6);
+    assert_int_equal(first_draft(false, 1, 0.8f, 16), 0);
+    assert_int_equal(first_draft(false, 1, 0.3f, 6), 0);
     assert_int_equal(first_draft(false, 8, 0.8f, 0), 0);
 }
 
