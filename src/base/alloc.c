@@ -51,6 +51,10 @@ bool puna_reserve(void *items_address, size_t *capacity, size_t needed, size_t i
     return true;
 }
 
+#if defined(_MSC_VER) && !defined(__clang__)
+typedef double max_align_t; /* its C library lacks it */
+#endif
+
 struct puna_arena_block {
     struct puna_arena_block *next;
     size_t used, capacity;

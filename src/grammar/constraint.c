@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/compiler.h"
 #include "grammar/builder.h"
 #include "grammar/index.h"
 
@@ -49,7 +50,7 @@ static uint32_t state_for(puna_constraint *c, puna_expr expr) {
     row[CELL_EXPR] = expr;
     for (int word = 0; word < 4; word++)
         for (uint64_t bytes = x->nodes[expr].first.words[word]; bytes; bytes &= bytes - 1)
-            row[CELL_NEXT + x->class_of[64 * word + __builtin_ctzll(bytes)]] = UNKNOWN;
+            row[CELL_NEXT + x->class_of[64 * word + puna_lowest_bit64(bytes)]] = UNKNOWN;
     c->n_cells += CELL_NEXT + x->n_classes;
     return state;
 }

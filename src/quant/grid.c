@@ -1,6 +1,7 @@
 /* Rounds groups whose weights each have a level of their own. The loops run across the trials, which vectorises. */
 #include <math.h>
 
+#include "base/compiler.h"
 #include "quant/search.h"
 
 void puna_grid_init(puna_grid *grid, const puna_scheme *scheme) {
@@ -26,8 +27,8 @@ static inline int table_index(float value, float lowest, float highest) {
 
 /* Rounds to the lines in `trials`, and replaces each with the line that fits its levels best. The sums are of what
  * rounding missed rather than of the weights, whose squares would drown the error in a float. */
-static inline __attribute__((always_inline)) void fit(const puna_grid *grid, puna_group group,
-                                                      puna_trials *restrict trials, bool table, bool offsets) {
+static PUNA_ALWAYS_INLINE void fit(const puna_grid *grid, puna_group group, puna_trials *restrict trials, bool table,
+                                   bool offsets) {
     const puna_scheme *scheme = grid->scheme;
     const float lowest = (float)scheme->lowest, highest = (float)scheme->highest;
     float inverse[PUNA_TRIALS], total = 0;

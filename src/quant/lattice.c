@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/compiler.h"
 #include "quant/blocks.h"
 #include "quant/search.h"
 
@@ -26,9 +27,8 @@ void puna_lattice_init(puna_lattice *lattice, const puna_scheme *scheme) {
 static inline float square(float x) { return x * x; }
 
 /* Replaces `code` with the nearest codeword to `x`, and returns its error. A good first guess saves time. */
-static inline __attribute__((always_inline)) float nearest_of(const puna_lattice *lattice, const float *x,
-                                                              const float *costs, uint16_t *code, const int width,
-                                                              const int n_values) {
+static PUNA_ALWAYS_INLINE float nearest_of(const puna_lattice *lattice, const float *x, const float *costs,
+                                           uint16_t *code, const int width, const int n_values) {
     const float *values = lattice->values;
     const float per_step = (float)(n_values - 1) / (values[n_values - 1] - values[0]);
     const int bits = 16 / width, guess = lattice->scheme->book->words[*code];

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/compiler.h"
 #include "sample/random.h"
 #include "sample/row.h"
 #include "sample/sampler.h"
@@ -121,7 +122,7 @@ static void apply_pick(const puna_pick *pick, float *logits) {
     for (puna_token first = 0; pick->allowed && first < pick->n_tokens; first += 32) {
         const uint32_t present = pick->n_tokens - first < 32 ? (1u << (pick->n_tokens - first)) - 1 : UINT32_MAX;
         for (uint32_t banned = ~pick->allowed[first / 32] & present; banned; banned &= banned - 1)
-            logits[first + __builtin_ctz(banned)] = -INFINITY;
+            logits[first + puna_lowest_bit(banned)] = -INFINITY;
     }
 }
 

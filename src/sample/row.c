@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "base/compiler.h"
 #include "base/half.h"
 #include "base/processor.h"
 
@@ -19,7 +20,7 @@ static inline uint32_t exp2_bits(float x) {
     return puna_float_bits(power) + (puna_float_bits(shifted) << 23);
 }
 
-static inline __attribute__((always_inline)) bool any_reaches(const float *logits, float floor) {
+static PUNA_ALWAYS_INLINE bool any_reaches(const float *logits, float floor) {
     uint32_t reached[LANES] = {0}, any = 0;
     for (int i = 0; i < PUNA_ROW_BLOCK; i += 4 * LANES) {
         for (int lane = 0; lane < LANES; lane++) {
@@ -34,8 +35,8 @@ static inline __attribute__((always_inline)) bool any_reaches(const float *logit
 
 /* Returns the sum of a block's weights, and fills them in unless it is zero. The loops have fixed lengths and no
  * branches, to vectorise. */
-static inline __attribute__((always_inline)) float weigh_in_lanes(const float *restrict logits, puna_weighting w,
-                                                                  float *restrict weights) {
+static PUNA_ALWAYS_INLINE float weigh_in_lanes(const float *restrict logits, puna_weighting w,
+                                               float *restrict weights) {
     const float scale = 1.44269504f / w.temperature, floor = fmaxf(w.floor, w.top - 40 * w.temperature);
     if (w.floor > -INFINITY && !any_reaches(logits, floor)) return 0;
 #pragma GCC unroll 4

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "base/compiler.h"
 #include "base/half.h"
 #include "sample/row.h"
 
@@ -69,7 +70,7 @@ static int32_t collect(const float *logits, int32_t count, float floor, int32_t 
             continue;
         }
         for (uint32_t mask = reach_mask(logits + start, floor); mask; mask &= mask - 1) {
-            const puna_token token = start + __builtin_ctz(mask);
+            const puna_token token = start + puna_lowest_bit(mask);
             list[found++] = (puna_candidate){token, logits[token]};
         }
     }

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/ops.h"
 #include "backend/cpu/pick.h"
+#include "base/compiler.h"
 
 typedef struct {
     const puna_float_kernels *kernels;
@@ -23,7 +24,7 @@ static puna_token next_token(const puna_pick *pick, puna_token token, puna_token
     if (!pick->allowed) return allowed ? token : end;
     for (; token < end; token = (token / 32 + 1) * 32) {
         const uint32_t word = allowed ? pick->allowed[token / 32] : ~pick->allowed[token / 32];
-        if (word >> token % 32) return PUNA_MIN(token + __builtin_ctz(word >> token % 32), end);
+        if (word >> token % 32) return PUNA_MIN(token + puna_lowest_bit(word >> token % 32), end);
     }
     return end;
 }

@@ -1,0 +1,23 @@
+/* What compilers spell differently. */
+#pragma once
+
+#include <stdint.h>
+
+#if defined(__GNUC__) || defined(__clang__)
+#define PUNA_ALWAYS_INLINE inline __attribute__((always_inline))
+
+/* The place of the lowest bit that is set, which one must be. */
+static inline int puna_lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
+static inline int puna_lowest_bit64(uint64_t bits) { return __builtin_ctzll(bits); }
+#else
+#include <intrin.h>
+
+#define PUNA_ALWAYS_INLINE __forceinline
+
+static inline int puna_lowest_bit64(uint64_t bits) {
+    unsigned long place;
+    _BitScanForward64(&place, bits);
+    return (int)place;
+}
+static inline int puna_lowest_bit(uint32_t bits) { return puna_lowest_bit64(bits); }
+#endif
