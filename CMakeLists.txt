@@ -17,13 +17,16 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
 include(GNUInstallDirs)
 
-# A fused multiply-add that the compiler chose would round differently in a loop's body and its tail.
-add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wconversion;-Wshadow;-Wvla;-ffp-contract=off>")
-# Rows of tables leave out their last fields, which are then zero.
-add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-missing-field-initializers>)
-if(PUNA_WERROR)
-  add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)
+if(NOT MSVC)
+  # A fused multiply-add that the compiler chose would round differently in a loop's body and its tail.
+  add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wconversion;-Wshadow;-Wvla;-ffp-contract=off>")
+  # Rows of tables leave out their last fields, which are then zero.
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-missing-field-initializers>)
+  if(PUNA_WERROR)
+    add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)
+  endif()
 endif()
+include(cmake/windows.cmake)
 if(PUNA_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${PUNA_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer;-g1>")
@@ -39,10 +42,11 @@ pkg_check_modules(PUNA_DEPS REQUIRED IMPORTED_TARGET ${PUNA_PACKAGES})
 
 # The library is all of src/ but the program's own folders and the run-time modules.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|convert|hub|server|backend/(check|cuda))/[^/]+$")
+puna_choose_for_system(library_sources)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|convert|hub|server|backend/(check|cuda))/(windows/)?[^/]+$")
 set(cpu_sources ${library_sources})
 list(FILTER cpu_sources INCLUDE REGEX "/src/backend/cpu/")
-if(NOT PUNA_SANITIZE)
+if(NOT PUNA_SANITIZE AND NOT MSVC)
   # The plain loops around the kernels count on being vectorised.
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_FLAGS "-O3 -fno-math-errno")
 endif()
@@ -57,8 +61,13 @@ set(dotprod_flags ${neon_flags} -march=armv8.2-a+dotprod)
 set(i8mm_flags ${neon_flags} -march=armv8.2-a+dotprod+i8mm)
 set(x86_levels avx2 avxvnni avx512 amx)
 set(arm_levels neon dotprod i8mm)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_C_COMPILER_ID STREQUAL "MSVC")
+  set(built_levels "") # the kernels use GNU extensions
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(built_levels ${x86_levels})
+  if(WIN32)
+    list(REMOVE_ITEM built_levels amx) # GCC 12 keeps the stride of a tile in a long, which is too narrow there
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
   set(built_levels ${arm_levels})
 endif()
@@ -83,17 +92,20 @@ foreach(library puna_static puna_shared)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME puna)
   target_include_directories(${library} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(${library} PRIVATE PkgConfig::PUNA_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
+  target_link_libraries(${library} PRIVATE PkgConfig::PUNA_DEPS Threads::Threads ${system_libraries} ${CMAKE_DL_LIBS})
 endforeach()
 set_target_properties(puna_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 # For the program, modules and tests, which use the library's inner headers.
 add_library(puna_internal INTERFACE)
 target_include_directories(puna_internal INTERFACE src)
-target_link_libraries(puna_internal INTERFACE puna_static PkgConfig::PUNA_DEPS m)
+target_link_libraries(puna_internal INTERFACE puna_static PkgConfig::PUNA_DEPS ${system_libraries})
+if(WIN32)
+  puna_finish_windows_libraries()
+endif()
 
 # Parts of the program that tests use too. The hub loads its libraries on demand, so it takes only their headers.
-pkg_check_modules(PUNA_HUB_DEPS REQUIRED libcurl libcrypto)
+pkg_check_modules(PUNA_HUB_DEPS REQUIRED libcurl ${crypto_package})
 file(GLOB hub_sources CONFIGURE_DEPENDS src/hub/*.c)
 add_library(puna_hub STATIC ${hub_sources})
 target_include_directories(puna_hub SYSTEM PRIVATE ${PUNA_HUB_DEPS_INCLUDE_DIRS})

@@ -1,7 +1,7 @@
 # The CUDA back end, a module that the library loads at run time. It needs only the driver there.
 find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
 set(has_nvcc OFF)
-if(CMAKE_CUDA_COMPILER)
+if(CMAKE_CUDA_COMPILER AND NOT WIN32)
   set(has_nvcc ON)
 endif()
 option(PUNA_CUDA "Build the CUDA back end" ${has_nvcc})

@@ -1,9 +1,15 @@
 # The program, and the manual page and completions that it writes from its table of options.
-pkg_check_modules(PUNA_PROGRAM_DEPS REQUIRED IMPORTED_TARGET libedit)
-
-file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.c)
+puna_choose_for_system(program_sources)
 add_executable(puna ${program_sources})
-target_link_libraries(puna PRIVATE puna_server puna_hub puna_convert puna_check puna_internal PkgConfig::PUNA_PROGRAM_DEPS)
+target_link_libraries(puna PRIVATE puna_server puna_hub puna_convert puna_check puna_internal)
+if(WIN32)
+  target_sources(puna PRIVATE ${windows_manifest})
+  set_target_properties(puna PROPERTIES ARCHIVE_OUTPUT_NAME puna_program) # or it would replace the DLL's import library
+  return()
+endif()
+pkg_check_modules(PUNA_PROGRAM_DEPS REQUIRED IMPORTED_TARGET libedit)
+target_link_libraries(puna PRIVATE PkgConfig::PUNA_PROGRAM_DEPS)
 
 if(NOT CMAKE_CROSSCOMPILING)
   set(generated ${PROJECT_BINARY_DIR}/generated)

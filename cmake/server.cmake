@@ -1,15 +1,20 @@
 # The HTTP server. It loads the libraries for TLS on demand, so it takes only their headers.
-pkg_check_modules(PUNA_SERVER_DEPS REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads)
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/server/*.c)
+puna_choose_for_system(server_sources)
+add_library(puna_server STATIC ${server_sources})
+pkg_check_modules(PUNA_SERVER_DEPS REQUIRED IMPORTED_TARGET libevent>=2.1 ${event_threads_package})
+target_link_libraries(puna_server PUBLIC puna_internal PRIVATE puna_web PkgConfig::PUNA_SERVER_DEPS)
+if(WIN32)
+  target_link_libraries(puna_server PRIVATE iphlpapi)
+  return()
+endif()
+
 pkg_check_modules(PUNA_TLS_DEPS REQUIRED libevent_openssl libssl)
 find_library(PUNA_EVENT_OPENSSL event_openssl HINTS ${PUNA_TLS_DEPS_LIBRARY_DIRS} REQUIRED)
 file(REAL_PATH ${PUNA_EVENT_OPENSSL} event_openssl_file)
 string(REGEX MATCH "[^/]+\\.so\\.[0-9]+" event_openssl_name ${event_openssl_file})
-
-file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.c)
-add_library(puna_server STATIC ${server_sources})
 target_include_directories(puna_server SYSTEM PRIVATE ${PUNA_TLS_DEPS_INCLUDE_DIRS})
 target_compile_definitions(puna_server PRIVATE PUNA_EVENT_OPENSSL_LIBRARY="${event_openssl_name}")
-target_link_libraries(puna_server PUBLIC puna_internal PRIVATE puna_web PkgConfig::PUNA_SERVER_DEPS)
 
 # llama.cpp's program names, in a folder of their own so that they hide nothing until it is put on PATH.
 set(link_folder ${CMAKE_INSTALL_LIBEXECDIR}/puna)

@@ -10,7 +10,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(PUNA_BUILDING_LIBRARY)
+#define PUNA_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define PUNA_API __attribute__((visibility("default")))
 #else
 #define PUNA_API

@@ -110,7 +110,7 @@ show_progress() {
 }
 
 compile() {
-    [[ -e $build/puna || -e $build/seeds ]] || say "Building in $build"
+    [[ -e $build/puna || -e $build/puna.exe || -e $build/seeds ]] || say "Building in $build"
     local command=(cmake --build "$build" --parallel "$jobs" --target "$@")
     if [[ -t 2 ]]; then
         "${command[@]}" 2>&1 </dev/null | show_progress >&2

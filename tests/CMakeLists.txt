@@ -1,6 +1,10 @@
 # Each FOLDER/test_NAME.c is a cmocka program, FOLDER_NAME. Each tools/NAME.c is a program that pytest drives.
 # Both may use the helpers in support/.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+if(WIN32)
+  add_subdirectory(windows)
+  return()
+endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
@@ -9,6 +13,7 @@ target_link_libraries(test_support PUBLIC puna_internal PkgConfig::CMOCKA)
 target_link_options(test_support PUBLIC "LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,-u,__wrap_malloc")
 
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+list(FILTER test_sources EXCLUDE REGEX "^windows/")
 foreach(source ${test_sources})
   string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${source})
   add_executable(${name} ${source})

@@ -13,3 +13,7 @@ struct tm puna_universal_time(time_t seconds) {
     gmtime_r(&seconds, &universal);
     return universal;
 }
+
+size_t puna_time_field(char *text, size_t capacity, char directive, const struct tm *time) {
+    return strftime(text, capacity, (const char[]){'%', directive, '\0'}, time);
+}

@@ -3,7 +3,9 @@
 
 #include "puna.h"
 
-#if defined(__GNUC__)
+#if defined(__MINGW32__) && !defined(__clang__) /* where plain printf means the formats of Microsoft's old library */
+#define PUNA_PRINTF(format_index) __attribute__((format(gnu_printf, format_index, (format_index) + 1)))
+#elif defined(__GNUC__)
 #define PUNA_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #else
 #define PUNA_PRINTF(format_index)

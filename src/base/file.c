@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -17,6 +18,8 @@ static puna_status fail_errno(puna_error *err, const char *action, const char *p
     const puna_status status = code == ENOMEM ? PUNA_ERR_MEMORY : PUNA_ERR_IO;
     return puna_fail(err, status, "cannot %s %s: %s", action, path, strerror(code));
 }
+
+bool puna_name_matches(const char *pattern, const char *name) { return fnmatch(pattern, name, FNM_PERIOD) == 0; }
 
 puna_path_kind puna_path_kind_of(const char *path) {
     struct stat info;

@@ -1,9 +1,29 @@
 /* Reading files. Errors name the path. */
 #pragma once
 
+#include <string.h>
+
 #include "base/str.h"
 
 typedef enum { PUNA_PATH_MISSING, PUNA_PATH_FILE, PUNA_PATH_FOLDER, PUNA_PATH_OTHER } puna_path_kind;
+
+#if defined(_WIN32)
+#define PUNA_PATH_SEPARATORS "/\\"
+#else
+#define PUNA_PATH_SEPARATORS "/"
+#endif
+
+static inline bool puna_is_path_separator(char c) { return c && strchr(PUNA_PATH_SEPARATORS, c); }
+
+/* What follows the last separator. */
+static inline const char *puna_path_name(const char *path) {
+    const char *name = path + strlen(path);
+    while (name > path && !puna_is_path_separator(name[-1])) name--;
+    return name;
+}
+
+/* As in a shell: *, ? and [...], none of which matches a leading dot. */
+bool puna_name_matches(const char *pattern, const char *name);
 
 /* Follows links. */
 puna_path_kind puna_path_kind_of(const char *path);

@@ -3,9 +3,15 @@
 
 #include "base/error.h"
 
+#if defined(_WIN32)
+typedef intptr_t puna_socket;
+#else
+typedef int puna_socket;
+#endif
+
 typedef struct {
-    int handle; /* non-blocking; the caller closes it */
-    int port;   /* the one that it got; 0 for a Unix socket */
+    puna_socket handle; /* non-blocking; the caller closes it */
+    int port;           /* the one that it got; 0 for a Unix socket */
     bool is_loopback;
 } puna_listener;
 

@@ -1,15 +1,36 @@
 #define _POSIX_C_SOURCE 200809L
+#define _DARWIN_C_SOURCE
 #include "base/thread.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/system.h"
+
+#if defined(_WIN32)
+#include "base/windows/threads.h"
+#else
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+
+/* Returns an errno value. The thread blocks signals, so that the application's handlers run on its own threads. */
+static int spawn(pthread_t *thread, size_t stack_bytes, void *(*run)(void *argument), void *argument) {
+    pthread_attr_t attributes;
+    int code = pthread_attr_init(&attributes);
+    if (code) return code;
+    pthread_attr_setstacksize(&attributes, stack_bytes);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    code = pthread_create(thread, &attributes, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return code;
+}
+#endif
 
 struct puna_mutex {
     pthread_mutex_t lock;
@@ -35,25 +56,45 @@ struct puna_condition {
     pthread_cond_t handle;
 };
 
-puna_condition *puna_condition_create(void) {
+#if defined(_WIN32) || defined(__APPLE__)
+/* These cannot be given a clock, but can wait for a length of time. */
+static bool init_condition(pthread_cond_t *handle) { return pthread_cond_init(handle, NULL) == 0; }
+
+void puna_condition_wait_until(puna_condition *condition, puna_mutex *mutex, int64_t deadline_ns) {
+    const int64_t left = deadline_ns - puna_now_ns();
+    if (left <= 0) return;
+#if defined(_WIN32)
+    SleepConditionVariableSRW(&condition->handle, &mutex->lock, (DWORD)PUNA_MIN(left / 1000000 + 1, INT32_MAX), 0);
+#else
+    const struct timespec span = {left / 1000000000, left % 1000000000};
+    pthread_cond_timedwait_relative_np(&condition->handle, &mutex->lock, &span);
+#endif
+}
+#else
+static bool init_condition(pthread_cond_t *handle) {
     pthread_condattr_t attributes;
-    if (pthread_condattr_init(&attributes) != 0) return NULL;
+    if (pthread_condattr_init(&attributes) != 0) return false;
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    puna_condition *condition = puna_malloc(1, sizeof *condition);
-    const bool ok = condition && pthread_cond_init(&condition->handle, &attributes) == 0;
+    const bool ok = pthread_cond_init(handle, &attributes) == 0;
     pthread_condattr_destroy(&attributes);
-    if (ok) return condition;
+    return ok;
+}
+
+void puna_condition_wait_until(puna_condition *condition, puna_mutex *mutex, int64_t deadline_ns) {
+    const struct timespec deadline = {deadline_ns / 1000000000, deadline_ns % 1000000000};
+    pthread_cond_timedwait(&condition->handle, &mutex->lock, &deadline);
+}
+#endif
+
+puna_condition *puna_condition_create(void) {
+    puna_condition *condition = puna_malloc(1, sizeof *condition);
+    if (condition && init_condition(&condition->handle)) return condition;
     puna_free(condition);
     return NULL;
 }
 
 void puna_condition_wait(puna_condition *condition, puna_mutex *mutex) {
     pthread_cond_wait(&condition->handle, &mutex->lock);
-}
-
-void puna_condition_wait_until(puna_condition *condition, puna_mutex *mutex, int64_t deadline_ns) {
-    const struct timespec deadline = {deadline_ns / 1000000000, deadline_ns % 1000000000};
-    pthread_cond_timedwait(&condition->handle, &mutex->lock, &deadline);
 }
 
 void puna_condition_wake_all(puna_condition *condition) { pthread_cond_broadcast(&condition->handle); }
@@ -76,20 +117,10 @@ static void *run_thread(void *argument) {
 }
 
 puna_status puna_thread_start(void (*work)(void *user), void *user, puna_thread **out, puna_error *err) {
-    pthread_attr_t attributes;
     puna_thread *thread = puna_malloc(1, sizeof *thread);
     *out = NULL;
-    int code = thread ? pthread_attr_init(&attributes) : ENOMEM;
-    if (code == 0) {
-        *thread = (puna_thread){.work = work, .user = user};
-        pthread_attr_setstacksize(&attributes, 8 << 20);
-        sigset_t all, before;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        code = pthread_create(&thread->handle, &attributes, run_thread, thread);
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
-        pthread_attr_destroy(&attributes);
-    }
+    if (thread) *thread = (puna_thread){.work = work, .user = user};
+    const int code = thread ? spawn(&thread->handle, 8 << 20, run_thread, thread) : ENOMEM;
     if (code == 0) {
         *out = thread;
         return PUNA_OK;
@@ -136,6 +167,8 @@ static void relax(void) {
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("isb"); /* a short stall; YIELD does nothing on a core with one thread */
+#elif defined(_WIN32)
+    YieldProcessor();
 #endif
 }
 
@@ -203,23 +236,15 @@ void puna_pool_run(puna_pool *pool, void (*work)(void *user, int thread), void *
     puna_pool_barrier(pool);
 }
 
-/* Returns an errno value. Workers block signals, so that the application's handlers run on its own threads. */
+/* Returns an errno value. */
 static int start_workers(puna_pool *pool, int threads) {
-    pthread_attr_t attributes;
-    int code = pthread_attr_init(&attributes);
-    if (code) return code;
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = 0;
     while (!code && pool->threads < threads) {
         worker *next = &pool->workers[pool->threads];
         *next = (worker){.pool = pool, .number = pool->threads};
-        code = pthread_create(&next->handle, &attributes, worker_main, next);
+        code = spawn(&next->handle, STACK_BYTES, worker_main, next);
         pool->threads += !code;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
     return code;
 }
 

@@ -1,6 +1,5 @@
 #include "cli/attach.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -84,7 +83,7 @@ static puna_status visit(void *user, const char *name) {
     const level *l = user;
     if (++l->search->n_names > MOST_NAMES)
         return puna_fail(l->search->err, PUNA_ERR_LIMIT, "the pattern covers more than %d names", MOST_NAMES);
-    if (fnmatch(l->step, name, FNM_PERIOD) != 0) return PUNA_OK;
+    if (!puna_name_matches(l->step, name)) return PUNA_OK;
     return enter(l, name, strcmp(l->step, "**") == 0 ? l->pattern : after_step(l->pattern));
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/draft_file.h"
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/rewriting.h"
 #include "cli/text.h"
@@ -79,7 +80,7 @@ static puna_status read_mix_options(const puna_args *args, puna_mix_options *opt
 
 /* ---- The importance matrix ---- */
 
-static puna_str file_name(const char *path) { return puna_str_of(strrchr(path, '/') ? strrchr(path, '/') + 1 : path); }
+static puna_str file_name(const char *path) { return puna_str_of(puna_path_name(path)); }
 
 /* Only the files' names are recorded, since models get published. */
 static puna_status use_importance(const puna_tool_args *tool, puna_importance *importance, puna_rewriting *job,

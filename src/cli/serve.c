@@ -104,8 +104,8 @@ static const char *name_of(const service *s) {
     if (!s->args->model.text && !s->args->model_url) return PUNA_DEFAULT_REPO;
     const char *name = s->path;
     for (const char *c = s->path; *c; c++)
-        if (*c == '/' && c[1] && c[1] != '/') name = c + 1;
-    const char *copy = puna_arena_text(s->args->arena, name, strcspn(name, "/"));
+        if (puna_is_path_separator(*c) && c[1] && !puna_is_path_separator(c[1])) name = c + 1;
+    const char *copy = puna_arena_text(s->args->arena, name, strcspn(name, PUNA_PATH_SEPARATORS));
     return copy ? copy : name;
 }
 

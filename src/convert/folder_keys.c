@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/json.h"
 #include "base/sniff.h"
 #include "jinja/jinja.h"
@@ -102,8 +103,7 @@ static puna_status add_templates(gathering *g) {
 
 puna_status puna_folder_keys_add(puna_network *network, const puna_rewrite_options *options, puna_error *err) {
     puna_metadata *keys = &network->source->metadata;
-    const char *name = options->name ? options->name : network->folder, *slash = strrchr(name, '/');
-    if (slash) name = slash + 1;
+    const char *name = puna_path_name(options->name ? options->name : network->folder);
     if (!puna_metadata_set_text(keys, "general.type", puna_str_of("model")) ||
         !puna_metadata_set_text(keys, "general.name",
                                 puna_str_of(strspn(name, ".") == strlen(name) ? network->arch : name)))

@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "format/gguf.h"
 #include "format/safetensors.h"
 
 static puna_status read_files(puna_source *source, const char *path, puna_error *err) {
     size_t length = strlen(path);
     source->is_folder = puna_path_kind_of(path) == PUNA_PATH_FOLDER;
-    while (source->is_folder && length > 1 && path[length - 1] == '/') length--;
+    while (source->is_folder && length > 1 && puna_is_path_separator(path[length - 1])) length--;
     source->path = puna_arena_text(&source->arena, path, length);
     source->bands = puna_bands_create();
     if (!source->path || !source->bands) return puna_fail_memory(err);

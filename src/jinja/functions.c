@@ -103,9 +103,9 @@ static bool write_time_part(j_vm *vm, char directive, bool unpadded, const struc
     } else if (directive == 'c' || directive == 'r') {
         write_time(vm, j_literal(directive == 'c' ? "%a %b %e %T %Y" : "%I:%M:%S %p"), now);
     } else if (directive && strchr("CdDeFgGHIjmMnRStTuUVwWxXyY%", directive)) {
-        const char spec[] = {'%', (char)(directive == 'x' ? 'D' : directive == 'X' ? 'T' : directive), '\0'};
+        const char field = (char)(directive == 'x' ? 'D' : directive == 'X' ? 'T' : directive);
         char text[32];
-        const size_t length = strftime(text, sizeof text, spec, now);
+        const size_t length = puna_time_field(text, sizeof text, field, now);
         j_put(vm, text + (unpadded && length > 0 ? PUNA_MIN(strspn(text, "0 "), length - 1) : 0));
     } else {
         return false;

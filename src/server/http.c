@@ -67,8 +67,14 @@ static puna_status listen_on_hosts(puna_httpd *http, puna_error *err) {
     return PUNA_OK;
 }
 
+#if defined(_WIN32)
+#define USE_THREADS evthread_use_windows_threads
+#else
+#define USE_THREADS evthread_use_pthreads
+#endif
+
 static bool create_events(puna_httpd *http) {
-    if (evthread_use_pthreads() != 0 || !(http->base = event_base_new())) return false;
+    if (USE_THREADS() != 0 || !(http->base = event_base_new())) return false;
     const int numbers[] = {SIGTERM, SIGINT};
     for (size_t i = 0; i < PUNA_COUNT(numbers); i++) {
         http->signals[i] = evsignal_new(http->base, numbers[i], on_stop, http->base);

@@ -15,8 +15,8 @@ static puna_status read_piece(const puna_model *model, const json_t *value, unsi
         return puna_fail(err, PUNA_ERR_ARGUMENT, "must be text, or a list of text and token ids");
     const json_int_t id = json_integer_value(value);
     if (id < 0 || (uint64_t)id >= puna_model_vocab_size(model))
-        return puna_fail(err, PUNA_ERR_ARGUMENT, "has token %" JSON_INTEGER_FORMAT ", but the model's ids are 0 to %zu",
-                         id, puna_model_vocab_size(model) - 1);
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "has token %lld, but the model's ids are 0 to %zu", id,
+                         puna_model_vocab_size(model) - 1);
     return puna_tokens_add(out, &(puna_token){(puna_token)id}, 1, err);
 }
 

@@ -227,7 +227,7 @@ static void write_scalar(const json_t *value, puna_buf *out) {
     else if (json_is_string(value))
         write_text(puna_json_str(value), out);
     else if (json_is_integer(value))
-        puna_buf_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+        puna_buf_printf(out, "%lld", json_integer_value(value));
     else if (json_is_real(value))
         write_real(json_real_value(value), out);
     else

@@ -3,7 +3,9 @@
 import contextlib
 import http.client
 import json
+import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -88,7 +90,9 @@ class Server(contextlib.ExitStack):
         return self.log_path.read_text(errors="replace")
 
     def stop(self):
-        self.process.terminate()
+        self.process.send_signal(
+            signal.SIGINT if os.environ.get("PUNA_WINE") else signal.SIGTERM
+        )  # Windows has no TERM
         try:
             code = self.process.wait(20)
         finally:

@@ -17,7 +17,9 @@ puna_kernels puna_kernels_select(unsigned features) {
         puna_add_avx2_codebooks(&kernels);
         if (features & PUNA_CPU_AVX_VNNI) puna_add_avxvnni_products(&kernels);
         if (features & PUNA_CPU_AVX512) puna_add_avx512_products(&kernels);
+#if !defined(_WIN32)
         if (features & PUNA_CPU_AMX) puna_add_amx_products(&kernels);
+#endif
 #endif
     }
 #if defined(__aarch64__)
