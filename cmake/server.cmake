@@ -12,7 +12,7 @@ endif()
 pkg_check_modules(PUNA_TLS_DEPS REQUIRED libevent_openssl libssl)
 find_library(PUNA_EVENT_OPENSSL event_openssl HINTS ${PUNA_TLS_DEPS_LIBRARY_DIRS} REQUIRED)
 file(REAL_PATH ${PUNA_EVENT_OPENSSL} event_openssl_file)
-string(REGEX MATCH "[^/]+\\.so\\.[0-9]+" event_openssl_name ${event_openssl_file})
+string(REGEX MATCH "[^/]+\\.(so\\.[0-9]+|dylib)" event_openssl_name ${event_openssl_file})
 target_include_directories(puna_server SYSTEM PRIVATE ${PUNA_TLS_DEPS_INCLUDE_DIRS})
 target_compile_definitions(puna_server PRIVATE PUNA_EVENT_OPENSSL_LIBRARY="${event_openssl_name}")
 

@@ -15,7 +15,7 @@ FORBIDDEN = {
     layer: {"backend", "model", "cache"} for layer in LAYERS[LAYERS.index("tokenizer") : LAYERS.index("engine")]
 }
 SYSTEM_HEADER = re.compile(
-    r"(sys|linux|mach)/.*|(unistd|pthread|dlfcn|fcntl|dirent|fnmatch|termios|poll|sched|windows|winsock2|io)\.h"
+    r"(sys|linux|mach|mach-o)/.*|(unistd|pthread|dlfcn|fcntl|dirent|fnmatch|termios|poll|sched|windows|winsock2|io)\.h"
 )
 INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
 SOURCE_SUFFIXES = {".c", ".h", ".cu", ".cuh"}

@@ -1,3 +1,4 @@
+#define _DARWIN_C_SOURCE
 #define _DEFAULT_SOURCE
 #define _XOPEN_SOURCE 700
 #include "base/disk.h"
@@ -125,6 +126,9 @@ puna_status puna_output_clear(puna_output *output, puna_error *err) {
 }
 
 puna_status puna_output_flush(puna_output *output, puna_error *err) {
+#if defined(F_FULLFSYNC) /* on macOS, fsync stops at the drive's cache */
+    if (fcntl((int)output->handle, F_FULLFSYNC) == 0) return PUNA_OK;
+#endif
     return fsync((int)output->handle) == 0 || errno == EINVAL ? PUNA_OK : fail_to_write(output->path, err);
 }
 

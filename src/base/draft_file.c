@@ -97,6 +97,9 @@ puna_status puna_draft_file_write(puna_draft_file *file, uint64_t offset, const 
 }
 
 puna_status puna_draft_file_flush(puna_draft_file *file, puna_error *err) {
+#if defined(F_FULLFSYNC) /* on macOS, fsync stops at the drive's cache */
+    if (fcntl(file->handle, F_FULLFSYNC) == 0) return PUNA_OK;
+#endif
     return fsync(file->handle) == 0 || errno == EINVAL ? PUNA_OK : fail(file, err);
 }
 

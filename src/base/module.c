@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#if defined(__APPLE__)
+#include <mach-o/dyld.h>
+#endif
 
 #include "base/alloc.h"
 #include "base/system.h"
@@ -15,7 +18,13 @@ static bool own_folder(char folder[PATH_MAX]) {
     static const char anchor = 0;
     Dl_info info;
     const bool in_library = dladdr(&anchor, &info) && info.dli_fname && strstr(info.dli_fname, "libpuna.");
-    if (!realpath(in_library ? info.dli_fname : "/proc/self/exe", folder)) return false;
+#if defined(__APPLE__)
+    char program[PATH_MAX];
+    if (_NSGetExecutablePath(program, &(uint32_t){sizeof program}) != 0) return false;
+#else
+    const char *program = "/proc/self/exe";
+#endif
+    if (!realpath(in_library ? info.dli_fname : program, folder)) return false;
     *strrchr(folder, '/') = '\0';
     return true;
 }

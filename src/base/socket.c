@@ -2,6 +2,8 @@
 #include "base/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -16,7 +18,17 @@
 
 #include "base/str.h"
 
-static int open_socket(int family) { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
+static int open_socket(int family) {
+#if defined(__APPLE__)
+    const int handle = socket(family, SOCK_STREAM, 0);
+    if (handle < 0) return -1;
+    fcntl(handle, F_SETFD, FD_CLOEXEC);
+    fcntl(handle, F_SETFL, O_NONBLOCK);
+    return handle;
+#else
+    return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+#endif
+}
 
 /* -1, with errno, on failure. */
 static int listen_at(const struct sockaddr *address, socklen_t size) {
@@ -96,5 +108,8 @@ void puna_prepare_to_serve(void) {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
     files.rlim_cur = files.rlim_max;
+#if defined(__APPLE__) /* its hard limit is infinity, which it may refuse as a soft one */
+    if (files.rlim_cur > OPEN_MAX) files.rlim_cur = OPEN_MAX;
+#endif
     setrlimit(RLIMIT_NOFILE, &files);
 }

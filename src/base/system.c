@@ -10,6 +10,10 @@
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
+#if defined(__APPLE__)
+#include <mach/mach.h>
+#include <sys/sysctl.h>
+#endif
 
 #include "base/alloc.h"
 #include "base/thread.h"
@@ -118,6 +122,12 @@ static uint64_t count_cores(void) {
         }
         return (uint64_t)CPU_COUNT(&cores);
     }
+#elif defined(__APPLE__)
+    /* The first name counts the fast cores of Apple's own processors. */
+    static const char *const names[] = {"hw.perflevel0.physicalcpu", "hw.physicalcpu"};
+    int cores;
+    for (size_t i = 0; i < PUNA_COUNT(names); i++)
+        if (sysctlbyname(names[i], &cores, &(size_t){sizeof cores}, NULL, 0) == 0) return (uint64_t)cores;
 #endif
     return (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
 }
@@ -130,13 +140,30 @@ int puna_default_threads(void) {
 
 void puna_cpu_name(char *name, size_t capacity) {
     char rest[LINE];
+#if defined(__APPLE__)
+    const bool found = sysctlbyname("machdep.cpu.brand_string", rest, &(size_t){sizeof rest}, NULL, 0) == 0;
+#else
     const bool found = find_line("/proc", "cpuinfo", "model name", rest);
+#endif
     snprintf(name, capacity, "%s", found ? rest + strspn(rest, " \t:") : "CPU");
+}
+
+static uint64_t available_memory(uint64_t total) {
+#if defined(__APPLE__)
+    vm_statistics64_data_t pages;
+    mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
+    if (host_statistics64(mach_host_self(), HOST_VM_INFO64, (host_info64_t)&pages, &count) != KERN_SUCCESS)
+        return total;
+    const uint64_t held = (uint64_t)pages.internal_page_count + pages.wire_count + pages.compressor_page_count;
+    return total - PUNA_MIN(held * vm_kernel_page_size, total);
+#else
+    return find_number("/proc", "meminfo", "MemAvailable:", total / 1024) * 1024;
+#endif
 }
 
 puna_memory puna_host_memory(void) {
     const uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    const uint64_t available = find_number("/proc", "meminfo", "MemAvailable:", total / 1024) * 1024;
+    const uint64_t available = available_memory(total);
     const puna_cgroup_limits limits = puna_cgroup_read("");
     return (puna_memory){PUNA_MIN(total, limits.memory), PUNA_MIN(available, limits.free_memory)};
 }

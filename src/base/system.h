@@ -40,6 +40,14 @@ puna_status puna_module_find(const char *name, const char *symbol, const void **
 /* Loads one of the system's shared libraries for good, and stores the address of each function in `pointers`, a
  * struct of function pointers in the order of `names`, which ends with NULL. */
 puna_status puna_library_bind(const char *file, const char *const *names, void *pointers, puna_error *err);
+/* The file of a library at a version of its interface; both are strings. */
+#if defined(_WIN32)
+#define PUNA_LIBRARY_FILE(name, version) "lib" name ".dll"
+#elif defined(__APPLE__)
+#define PUNA_LIBRARY_FILE(name, version) "lib" name "." version ".dylib"
+#else
+#define PUNA_LIBRARY_FILE(name, version) "lib" name ".so." version
+#endif
 /* For writing that struct and those names from one list. */
 #define PUNA_FUNCTION_POINTER(name) __typeof__(name) *(name);
 #define PUNA_FUNCTION_NAME(name) #name,

@@ -1,4 +1,5 @@
 #define _POSIX_C_SOURCE 200809L
+#define _DARWIN_C_SOURCE
 #include "base/terminal.h"
 
 #include <errno.h>
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/select.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -26,8 +28,16 @@ int puna_terminal_width(FILE *stream) {
 }
 
 bool puna_stdin_wait(int milliseconds) {
+#if defined(__APPLE__) /* its poll does not work on devices */
+    fd_set inputs;
+    FD_ZERO(&inputs);
+    FD_SET(STDIN_FILENO, &inputs);
+    struct timeval limit = {milliseconds / 1000, milliseconds % 1000 * 1000};
+    return select(STDIN_FILENO + 1, &inputs, NULL, NULL, milliseconds < 0 ? NULL : &limit) > 0;
+#else
     struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
     return poll(&input, 1, milliseconds) > 0;
+#endif
 }
 
 /* A shell with job control gives each pipeline a process group, which its first command leads. */

@@ -49,7 +49,7 @@ void puna_digest_free(puna_digest *digest) {
 #include <openssl/evp.h>
 
 /* Loaded on demand, as libcurl is. */
-#define CRYPTO_LIBRARY "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION)
+#define CRYPTO_LIBRARY PUNA_LIBRARY_FILE("crypto", OPENSSL_MSTR(OPENSSL_SHLIB_VERSION))
 #define CRYPTO_FUNCTIONS(X) \
     X(EVP_MD_CTX_new) \
     X(EVP_MD_CTX_free) X(EVP_sha1) X(EVP_sha256) X(EVP_DigestInit_ex) X(EVP_DigestUpdate) X(EVP_DigestFinal_ex)

@@ -12,11 +12,7 @@
 
 /* libcurl brings thirty other libraries with it. Loading it on demand spares every run from a local file their
  * start-up time and memory. */
-#if defined(_WIN32)
-#define CURL_LIBRARY "libcurl.dll"
-#else
-#define CURL_LIBRARY "libcurl.so.4"
-#endif
+#define CURL_LIBRARY PUNA_LIBRARY_FILE("curl", "4")
 #define CURL_FUNCTIONS(X) \
     X(curl_easy_init) \
     X(curl_easy_setopt) X(curl_easy_perform) X(curl_easy_getinfo) X(curl_easy_strerror) X(curl_easy_cleanup)

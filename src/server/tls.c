@@ -17,7 +17,7 @@
 #define EVENT_FUNCTIONS(X) X(bufferevent_openssl_socket_new) X(bufferevent_openssl_get_ssl)
 
 #define TEXT_OF(number) #number
-#define SSL_LIBRARY(version) "libssl.so." TEXT_OF(version)
+#define SSL_LIBRARY(version) PUNA_LIBRARY_FILE("ssl", TEXT_OF(version))
 
 struct puna_tls {
     struct {
