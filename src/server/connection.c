@@ -106,6 +106,24 @@ static void begin(puna_connection *c) {
     evhttp_send_reply_start(c->request, x->status, NULL);
 }
 
+static _Thread_local bufferevent_data_cb libevent_on_write; /* a private function of libevent's; always the same */
+
+static void on_write_when_drained(struct bufferevent *channel, void *argument) {
+    if (evbuffer_get_length(bufferevent_get_output(channel)) == 0) libevent_on_write(channel, argument);
+}
+
+/* Over TLS, news of an earlier write can arrive after the last bytes are queued. libevent would take the reply as sent,
+ * and stop writing. */
+static void ignore_stale_writes(struct bufferevent *channel) {
+    bufferevent_data_cb on_read, on_write;
+    bufferevent_event_cb on_event;
+    void *argument;
+    bufferevent_getcb(channel, &on_read, &on_write, &on_event, &argument);
+    if (!on_write || on_write == on_write_when_drained) return;
+    libevent_on_write = on_write;
+    bufferevent_setcb(channel, on_read, on_write_when_drained, on_event, argument);
+}
+
 static void deliver(puna_connection *c, puna_str bytes, bool is_last) {
     const puna_exchange *x = c->exchange;
     if (!c->has_begun) begin(c);
@@ -115,10 +133,14 @@ static void deliver(puna_connection *c, puna_str bytes, bool is_last) {
         stage(c, bytes);
     if (!is_last || !c->request) return;
     watch(c, false);
+    struct bufferevent *channel = channel_of(c);
+    bufferevent_incref(channel); /* the reply's end may close the connection */
     if (x->is_stream)
         evhttp_send_reply_end(c->request);
     else
         evhttp_send_reply(c->request, x->status, NULL, NULL);
+    ignore_stale_writes(channel);
+    bufferevent_decref(channel);
 }
 
 bool puna_connection_send_next(puna_httpd *http) {

@@ -232,15 +232,19 @@ def test_tls(serve, puna, model, tmp_path):
     subprocess.run(["openssl", *request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     with serve("--ssl-key-file", key, "--ssl-cert-file", certificate) as server:
         trust = ssl.create_default_context(cafile=certificate)
-        with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", server.port, context=trust)) as link:
-            for is_stream in True, False:
+        with contextlib.closing(
+            http.client.HTTPSConnection("127.0.0.1", server.port, context=trust, timeout=60)
+        ) as link:
+            for is_stream in [True] * 60 + [False]:  # the end of a stream races with its earlier writes
                 link.request("POST", "/completion", json.dumps(HELLO | {"stream": is_stream, "x": "x" * 200000}))
                 assert b'"stop_type":"eos"' in link.getresponse().read()
             link.request("POST", "/completion", headers={"Content-Length": 1 << 30})
             assert json.load(link.getresponse())["error"]["code"] == 413
             link.request("POST", "/completion", json.dumps(ENDLESS | {"stream": True}))
             link.getresponse().close()
-        with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", server.port, context=trust)) as link:
+        with contextlib.closing(
+            http.client.HTTPSConnection("127.0.0.1", server.port, context=trust, timeout=60)
+        ) as link:
             wait_until(
                 lambda: link.request("GET", "/slots") or b'"is_processing":true' not in link.getresponse().read()
             )
