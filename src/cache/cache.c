@@ -71,13 +71,13 @@ static void consider(const puna_cache *cache, puna_prefix_node *node, int32_t st
     best->length = start + common;
 }
 
-static match find_prefix(const puna_cache *cache, const puna_token *tokens, int32_t count) {
+static match find_prefix(const puna_cache *cache, puna_fingerprint variant, const puna_token *tokens, int32_t count) {
     match best = {0};
     const puna_prefix_node *whole = &cache->tree.root;
     for (int32_t start = 0; whole; start += PUNA_PAGE_TOKENS) {
         puna_prefix_node *child = whole->first_child;
         for (whole = NULL; child; child = child->next_sibling) {
-            const int32_t common = puna_prefix_common(child, tokens + start, count - start);
+            const int32_t common = puna_prefix_common(child, variant, tokens + start, count - start);
             consider(cache, child, start, common, &best);
             if (common == PUNA_PAGE_TOKENS) whole = child;
         }
@@ -106,7 +106,7 @@ static void start_sequence(puna_cache *cache, puna_sequence *sequence, int32_t l
 }
 
 int32_t puna_cache_reuse(puna_cache *cache, puna_sequence *sequence, const puna_token *tokens, int32_t count) {
-    const match found = find_prefix(cache, tokens, count);
+    const match found = find_prefix(cache, sequence->variant, tokens, count);
     const puna_prefix_node *node = found.node;
     if (!node) return found.known;
     start_sequence(cache, sequence, found.length, node->pages[PUNA_STATE_POOL]);
@@ -118,20 +118,21 @@ int32_t puna_cache_reuse(puna_cache *cache, puna_sequence *sequence, const puna_
     return found.known;
 }
 
-void puna_cache_mark_turn(puna_cache *cache, const puna_token *tokens, int32_t count) {
-    const match found = find_prefix(cache, tokens, count);
+void puna_cache_mark_turn(puna_cache *cache, puna_fingerprint variant, const puna_token *tokens, int32_t count) {
+    const match found = find_prefix(cache, variant, tokens, count);
     if (!found.node) return;
     found.node->turn_start = found.length;
     puna_cache_stamp(cache, PUNA_STATE_POOL, found.node->pages[PUNA_STATE_POOL], true);
 }
 
 void puna_cache_publish(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens) {
-    puna_prefix_insert(&cache->tree, tokens, sequence->length, sequence->pages);
+    puna_prefix_insert(&cache->tree, sequence, tokens, sequence->length);
 }
 
 void puna_cache_forget(puna_cache *cache) { puna_prefix_clear(&cache->tree); }
 
 void puna_cache_fork(puna_cache *cache, puna_sequence *sequence, const puna_sequence *from) {
+    sequence->variant = from->variant;
     start_sequence(cache, sequence, from->length, from->state);
     for (int t = 0; t < cache->n_tables; t++)
         for (int32_t i = 0; i < sequence->n_pages; i++) share_page(cache, sequence, t, i, from->pages[t][i]);
@@ -191,7 +192,7 @@ void puna_cache_advance(puna_cache *cache, puna_sequence *sequence, int32_t coun
     const int32_t before = sequence->length;
     sequence->length += count;
     const int32_t in_full_pages = sequence->length - sequence->length % PUNA_PAGE_TOKENS;
-    if (tokens && in_full_pages > before) puna_prefix_insert(&cache->tree, tokens, in_full_pages, sequence->pages);
+    if (tokens && in_full_pages > before) puna_prefix_insert(&cache->tree, sequence, tokens, in_full_pages);
     for (int t = 0; t < cache->n_tables; t++) {
         const int32_t end = puna_first_visible_page(cache, t, sequence->length);
         for (int32_t i = puna_first_visible_page(cache, t, before); i < end; i++) release_page(cache, sequence, t, i);

@@ -5,6 +5,7 @@
  * a page, so a checkpoint or a fork only takes hold of it. */
 #pragma once
 
+#include "base/fingerprint.h"
 #include "graph/batch.h"
 
 typedef struct puna_cache puna_cache;
@@ -29,7 +30,17 @@ typedef struct {
     int32_t *pages[PUNA_MAX_CACHE_GROUPS]; /* by group that is not recurrent; -1 where a page has left the window */
     int32_t state;                         /* the page of the recurrent groups, or -1 */
     int32_t saved_state;                   /* one to go back to, or -1 */
+    /* Names what changes the weights for this sequence: its adapters and their scales. Zeroed: nothing does. Set it
+     * while the sequence is empty. Only sequences of one variant share pages. */
+    puna_fingerprint variant;
 } puna_sequence;
+
+/* What stands for a row of embeddings among a sequence's tokens: a negative number, so that the rows of a span spell
+ * out its fingerprint. That must cover all that decides the rows and their positions. */
+static inline puna_token puna_media_token(puna_fingerprint span, int32_t row) {
+    PUNA_FINGERPRINT_ADD(&span, row);
+    return -1 - (puna_token)(span.low & INT32_MAX);
+}
 
 static inline int32_t puna_pages_for(int32_t tokens) { return (tokens + PUNA_PAGE_TOKENS - 1) / PUNA_PAGE_TOKENS; }
 
@@ -59,7 +70,7 @@ void puna_cache_keep_window(puna_cache *cache, const puna_sequence *sequence, in
 void puna_cache_keep_state(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens, bool is_lasting);
 /* Says that the reply to a user starts after these tokens. The user's next message may drop all reasoning from there
  * on, so the checkpoint that serves them outlasts those of any number of tool calls. */
-void puna_cache_mark_turn(puna_cache *cache, const puna_token *tokens, int32_t count);
+void puna_cache_mark_turn(puna_cache *cache, puna_fingerprint variant, const puna_token *tokens, int32_t count);
 /* Empties the prefix tree. */
 void puna_cache_forget(puna_cache *cache);
 

@@ -87,7 +87,7 @@ static void refresh(puna_cache *cache, const puna_prefix_node *last, int32_t n_n
 void puna_cache_keep_state(puna_cache *cache, const puna_sequence *sequence, const puna_token *tokens,
                            bool is_lasting) {
     if (sequence->state < 0) return;
-    puna_prefix_node *node = puna_prefix_insert(&cache->tree, tokens, sequence->length, sequence->pages);
+    puna_prefix_node *node = puna_prefix_insert(&cache->tree, sequence, tokens, sequence->length);
     if (!node) return;
     const int32_t in_page = (sequence->length - 1) % PUNA_PAGE_TOKENS + 1;
     if (!state_of(cache, node) || in_page < node->state_after) {

@@ -81,7 +81,9 @@ static puna_prefix_node *add_child(puna_prefix_tree *tree, puna_prefix_node *par
     return node;
 }
 
-int32_t puna_prefix_common(const puna_prefix_node *node, const puna_token *tokens, int32_t count) {
+int32_t puna_prefix_common(const puna_prefix_node *node, puna_fingerprint variant, const puna_token *tokens,
+                           int32_t count) {
+    if (!puna_fingerprint_equal(node->variant, variant)) return 0;
     const int32_t limit = PUNA_MIN(count, node->n_tokens);
     int32_t same = 0;
     while (same < limit && node->tokens[same] == tokens[same]) same++;
@@ -90,33 +92,34 @@ int32_t puna_prefix_common(const puna_prefix_node *node, const puna_token *token
 
 /* The child that starts with these tokens, made if need be. A shorter filling of the same page gives way to it, but
  * for its checkpoint. */
-static puna_prefix_node *child_for(puna_prefix_tree *tree, puna_prefix_node *parent, const puna_token *tokens,
-                                   int32_t count) {
+static puna_prefix_node *child_for(puna_prefix_tree *tree, puna_prefix_node *parent, puna_fingerprint variant,
+                                   const puna_token *tokens, int32_t count) {
     puna_prefix_node *node = NULL;
     for (puna_prefix_node *child = parent->first_child; child; child = child->next_sibling) {
-        const int32_t common = puna_prefix_common(child, tokens, count);
+        const int32_t common = puna_prefix_common(child, variant, tokens, count);
         if (common == count) return child;
         if (common == child->n_tokens) node = child;
     }
     for (int g = 0; node && g < tree->n_tables; g++) release_page(tree, node, g);
     if (!node) node = add_child(tree, parent);
     if (!node) return NULL;
+    node->variant = variant;
     node->n_tokens = count;
     memcpy(node->tokens, tokens, (size_t)count * sizeof *tokens);
     return node;
 }
 
-puna_prefix_node *puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_t count,
-                                     int32_t *const *page_tables) {
+puna_prefix_node *puna_prefix_insert(puna_prefix_tree *tree, const puna_sequence *sequence, const puna_token *tokens,
+                                     int32_t count) {
     puna_prefix_node *last = &tree->root;
     int32_t start = 0;
     for (; start < count; start += PUNA_PAGE_TOKENS) {
         const int32_t in_page = PUNA_MIN(count - start, PUNA_PAGE_TOKENS);
-        puna_prefix_node *node = child_for(tree, last, tokens + start, in_page);
+        puna_prefix_node *node = child_for(tree, last, sequence->variant, tokens + start, in_page);
         if (!node) break;
         for (int g = 0; g < tree->n_tables; g++) {
             if (node->pages[g] >= 0 || node->n_tokens != in_page) continue;
-            node->pages[g] = page_tables[g][start / PUNA_PAGE_TOKENS];
+            node->pages[g] = sequence->pages[g][start / PUNA_PAGE_TOKENS];
             puna_page_hold(&tree->pools[g], node->pages[g], PUNA_HELD_BY_TREE);
         }
         last = node;

@@ -3,8 +3,8 @@
  */
 #pragma once
 
+#include "cache/cache.h"
 #include "cache/pages.h"
-#include "graph/batch.h"
 
 /* There is a pool for each page table, and one for recurrent states. */
 enum { PUNA_STATE_POOL = PUNA_MAX_CACHE_GROUPS, PUNA_POOLS };
@@ -17,6 +17,7 @@ struct puna_prefix_node {
     int32_t state_after;             /* how many of these tokens the state has seen, if the node has one */
     int32_t turn_start;              /* of the checkpoint here, if a reply to a user starts from it; else zero */
     int32_t n_tokens;                /* only a full node has children */
+    puna_fingerprint variant;
     puna_token tokens[PUNA_PAGE_TOKENS];
 };
 
@@ -34,13 +35,14 @@ typedef struct {
 bool puna_prefix_init(puna_prefix_tree *tree, puna_page_pool *pools, int n_tables, size_t capacity);
 void puna_prefix_free(puna_prefix_tree *tree);
 
-/* How many of the first `count` tokens the node starts with. */
-int32_t puna_prefix_common(const puna_prefix_node *node, const puna_token *tokens, int32_t count);
+/* How many of the first `count` tokens the node starts with. None, if it is of another variant. */
+int32_t puna_prefix_common(const puna_prefix_node *node, puna_fingerprint variant, const puna_token *tokens,
+                           int32_t count);
 
-/* Records that the page tables hold these tokens, and marks them as just used. Returns the node of the last, or NULL
- * if there is none. */
-puna_prefix_node *puna_prefix_insert(puna_prefix_tree *tree, const puna_token *tokens, int32_t count,
-                                     int32_t *const *page_tables);
+/* Records that the sequence's pages hold these tokens, and marks them as just used. Returns the node of the last, or
+ * NULL if there is none. */
+puna_prefix_node *puna_prefix_insert(puna_prefix_tree *tree, const puna_sequence *sequence, const puna_token *tokens,
+                                     int32_t count);
 
 /* The node whose page in this pool and tier is needed least, or NULL. No page that a sequence holds is chosen, except
  * `own`, which may be -1. With `lasting_last`, age decides only among pages of one kind. */

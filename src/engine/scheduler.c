@@ -55,7 +55,7 @@ static void release_pages(puna_scheduler *s, puna_task *task) {
     puna_scheduler_settle(s, task);
     if (task->reuse_prefix) {
         puna_cache_publish(s->cache, sequence, task->tokens);
-        puna_cache_mark_turn(s->cache, task->tokens, task->checkpoints.turn);
+        puna_cache_mark_turn(s->cache, sequence->variant, task->tokens, task->checkpoints.turn);
         puna_cache_keep_window(s->cache, sequence, sequence->length);
         if (sequence->length > s->policy.slack) puna_cache_keep_state(s->cache, sequence, task->tokens, true);
     }
@@ -150,6 +150,7 @@ static bool is_being_computed(const puna_scheduler *s, const puna_task *task, in
         const puna_batch_run *run = &s->runs[r];
         const int32_t shared = keeps_states(s, task) ? PUNA_MAX(end, run->cache_index + 1) : end;
         if (s->tasks[r]->reuse_prefix && run->cache_index < shared &&
+            puna_fingerprint_equal(s->tasks[r]->sequence.variant, task->sequence.variant) &&
             shared <= PUNA_MIN(run->cache_index + run->n_tokens, reusable) &&
             memcmp(s->tasks[r]->tokens, task->tokens, (size_t)shared * sizeof *task->tokens) == 0)
             return true;

@@ -85,6 +85,20 @@ TEST(a_prefix_is_reused_to_the_token_and_its_last_page_copied) {
     page_memory_free(memory);
 }
 
+TEST(only_sequences_of_one_variant_share_pages) {
+    page_memory *memory = one_group(8, 0);
+    store(memory, 0, 100);
+    text t = open_text(memory, 0);
+    t.sequence.variant = puna_fingerprint_of("adapter", 7);
+    assert_int_equal(puna_cache_reuse(memory->cache, &t.sequence, t.tokens, 200), 0);
+    assert_true(grow(memory, &t, 150));
+    release(memory, &t);
+    assert_int_equal(puna_cache_reuse(memory->cache, &t.sequence, t.tokens, 200), 150);
+    close_text(memory, &t);
+    assert_int_equal(reusable(memory, 0, 200), 100);
+    page_memory_free(memory);
+}
+
 TEST(a_running_sequence_shares_its_full_pages) {
     page_memory *memory = one_group(8, 0);
     text t = open_text(memory, 0);
@@ -291,6 +305,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_lowest_free_pages_are_taken_first),
         cmocka_unit_test(a_prefix_is_reused_to_the_token_and_its_last_page_copied),
+        cmocka_unit_test(only_sequences_of_one_variant_share_pages),
         cmocka_unit_test(a_running_sequence_shares_its_full_pages),
         cmocka_unit_test(the_least_recently_used_text_is_evicted_from_its_end),
         cmocka_unit_test(a_full_pool_still_lets_a_sequence_continue_its_shared_page),
