@@ -67,9 +67,12 @@ typedef struct {
     /* "none", "mean", "cls", "last", "rank", or "auto" for the model's own: its requests then end in an embedding, and
      * generate nothing. NULL is "auto" for a model that was made to embed or rank. */
     const char *pooling;
+    /* The encoders of images and sound: an mmproj GGUF file, or "auto" for those in the model's folder, if any. */
+    const char *mmproj;
+    int32_t image_min_tokens, image_max_tokens; /* where the model takes any size; zero: its own */
 } puna_model_options;
 #define PUNA_MODEL_OPTIONS_INIT \
-    { sizeof(puna_model_options), NULL, NULL, {NULL, NULL, NULL}, NULL }
+    { sizeof(puna_model_options), NULL, NULL, {NULL, NULL, NULL}, NULL, NULL, 0, 0 }
 
 /* `path` is a GGUF file (any shard of a split one) or a Hugging Face folder. `options` may be NULL. */
 PUNA_API puna_status puna_model_load(const char *path, const puna_model_options *options, puna_model **out,

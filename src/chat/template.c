@@ -63,6 +63,7 @@ void puna_prompt_clear(puna_prompt *prompt) {
     puna_buf_free(&prompt->text);
     puna_free(prompt->tokens.ids);
     puna_free(prompt->boundaries);
+    puna_media_spans_clear(&prompt->media);
     *prompt = (puna_prompt){0};
 }
 

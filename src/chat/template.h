@@ -2,6 +2,7 @@
 #pragma once
 
 #include "chat/format.h"
+#include "graph/media.h"
 #include "tokenizer/tokenizer.h"
 
 typedef struct puna_chat_template puna_chat_template;
@@ -28,9 +29,10 @@ struct puna_prompt {
     puna_tokens tokens;
     int32_t *boundaries; /* rising token indices at which messages start, for cache checkpoints */
     size_t n_boundaries;
-    bool opens_turn;       /* the last message is the user's */
-    size_t second_text;    /* the token at which the second of a pair starts, or zero */
-    size_t closing_tokens; /* that follow the last text of an input to embed */
+    bool opens_turn;        /* the last message is the user's */
+    size_t second_text;     /* the token at which the second of a pair starts, or zero */
+    size_t closing_tokens;  /* that follow the last text of an input to embed */
+    puna_media_spans media; /* the tokens that it covers are placeholders, of any valid id */
 };
 void puna_prompt_clear(puna_prompt *prompt);
 

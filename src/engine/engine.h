@@ -39,6 +39,7 @@ typedef struct {
     uint64_t cache_ram;      /* --cache-ram, in bytes */
     int32_t checkpoints;     /* --ctx-checkpoints */
     int32_t checkpoint_step; /* --checkpoint-min-step */
+    bool encoders_on_host;   /* --no-mmproj-offload */
     puna_speculation_options speculation;
 } puna_placement_options;
 

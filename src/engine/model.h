@@ -8,9 +8,10 @@
 struct puna_model {
     puna_network *network;
     puna_tokenizer *tokenizer;
-    puna_chat_template *chat_template; /* NULL if the model has none, or one that does not parse */
-    bool template_is_broken;           /* which of the two */
-    puna_error template_error;         /* the same, in words */
+    puna_chat_template *chat_template;              /* NULL if the model has none, or one that does not parse */
+    bool template_is_broken;                        /* which of the two */
+    puna_error template_error;                      /* the same, in words */
+    const puna_media_spec *media[PUNA_MEDIA_KINDS]; /* NULL for a kind that it has no encoder of */
     puna_reporter reporter;
     /* PUNA_REQUEST_OPTIONS_INIT, with the sampling values that the model's files recommend. */
     puna_request_options request_defaults;
