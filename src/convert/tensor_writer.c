@@ -4,6 +4,7 @@
 
 #include "base/half.h"
 #include "convert/tasks.h"
+#include "quant/rounding.h"
 
 /* Bands are small enough that all threads have some, and have enough rows for the encoders. */
 enum { BAND_WEIGHTS = 1 << 16, BAND_ROWS = 16, CACHE_LINE = 64 };
@@ -22,7 +23,7 @@ typedef struct {
 } tensor_job;
 
 /* The bits of the largest magnitude, which order NaN above infinity. */
-static uint32_t largest_bits(const float *values, size_t count) {
+PUNA_WIDE static uint32_t largest_bits(const float *values, size_t count) {
     enum { LANES = 16 };
     int32_t lanes[LANES] = {0};
     size_t i = 0;

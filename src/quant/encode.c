@@ -17,6 +17,7 @@ static puna_group group_of(const puna_scheme *scheme, puna_group block, int g) {
 static void search_block(const puna_scheme *scheme, const searcher *s, puna_group block, puna_fields *f) {
     const int n_groups = scheme->block / scheme->group;
     puna_trials trials[PUNA_MOST_GROUPS];
+    trials[0].total = 0; /* GCC cannot tell that a block has a group */
     float q[PUNA_LARGEST_BLOCK];
     if (scheme->book) memset(f->codes, 0, sizeof f->codes);
     for (int g = 0; g < n_groups; g++) {
@@ -34,7 +35,7 @@ static void search_block(const puna_scheme *scheme, const searcher *s, puna_grou
             puna_grid_round(&s->grid, block.weights + at, line, f->levels + at, q + at);
     }
     /* A lone group of many levels already has the line that fits it. */
-    if (n_groups > 1 || scheme->highest <= 2) puna_refit_scales(scheme, block, q, f);
+    if (scheme->highest_scale) puna_refit_scales(scheme, block, q, f);
 }
 
 /* The FP4 types have so few scales that all the likely ones are tried. */
@@ -62,6 +63,58 @@ static int search_float_scale(const puna_grid *grid, puna_group group, uint8_t *
     return best;
 }
 
+/* The blocks at one place in each row, which share their costs. */
+typedef struct {
+    puna_group first;
+    bool costs_are_equal;
+    size_t rows, cols;
+    uint8_t *to;
+    size_t row_bytes;
+} column;
+
+static puna_group block_of(const column *c, size_t row) {
+    return (puna_group){c->first.weights + row * c->cols, c->first.costs};
+}
+
+static void encode_in_turn(const puna_scheme *scheme, const searcher *s, const column *c) {
+    puna_fields f = {0};
+    for (size_t r = 0; r < c->rows; r++) {
+        if (scheme->scale_form == PUNA_SCALE_F16) {
+            search_block(scheme, s, block_of(c, r), &f);
+        } else {
+            for (int g = 0; g < scheme->block / scheme->group; g++)
+                f.group_scales[g] =
+                    search_float_scale(&s->grid, group_of(scheme, block_of(c, r), g), f.levels + g * scheme->group);
+        }
+        scheme->pack(c->to + r * c->row_bytes, &f);
+    }
+}
+
+static bool is_lone_group(const puna_scheme *scheme) {
+    return scheme->block == scheme->group && (!scheme->table || scheme->highest == 1);
+}
+
+static void encode_side_by_side(const puna_scheme *scheme, const searcher *s, const column *c) {
+    const float *blocks[PUNA_LONE_GROUPS];
+    puna_line lines[PUNA_LONE_GROUPS];
+    puna_fields f[PUNA_LONE_GROUPS];
+    float q[PUNA_LARGEST_BLOCK];
+    for (size_t first = 0; first < c->rows; first += PUNA_LONE_GROUPS) {
+        const size_t count = c->rows - first < PUNA_LONE_GROUPS ? c->rows - first : PUNA_LONE_GROUPS;
+        for (size_t k = 0; k < PUNA_LONE_GROUPS; k++) blocks[k] = block_of(c, first + (k < count ? k : 0)).weights;
+        puna_fit_lone_groups(&s->grid, blocks, c->costs_are_equal ? NULL : c->first.costs, lines);
+        for (size_t k = 0; k < count; k++) {
+            f[k].scale = puna_f32_to_f16(lines[k].scale), f[k].offset = puna_f32_to_f16(lines[k].offset);
+            lines[k] = (puna_line){puna_f16_to_f32(f[k].scale), puna_f16_to_f32(f[k].offset)};
+        }
+        for (size_t k = 0; k < count; k++) {
+            puna_grid_round(&s->grid, blocks[k], lines[k], f[k].levels, q);
+            if (scheme->highest <= 2) puna_refit_scales(scheme, block_of(c, first + k), q, &f[k]);
+        }
+        for (size_t k = 0; k < count; k++) scheme->pack(c->to + (first + k) * c->row_bytes, &f[k]);
+    }
+}
+
 /* Relative to the block's mean, and never zero: an input that calibration did not see may still occur. */
 static void costs_of(float *costs, const float *importance, int count) {
     double total = 0;
@@ -85,19 +138,9 @@ void puna_encode_rows(const puna_type_info *type, void *blocks, const float *wei
     const size_t row_bytes = puna_row_bytes(type->type, cols);
     uint8_t *first = memset(blocks, 0, rows * row_bytes);
     float costs[PUNA_LARGEST_BLOCK] = {0};
-    puna_fields f = {0};
     for (size_t col = 0; col < cols; col += type->block_weights, first += type->block_bytes) {
         if (importance || !col) costs_of(costs, importance ? importance + col : NULL, scheme->block);
-        for (size_t r = 0; r < rows; r++) {
-            const puna_group block = {weights + r * cols + col, costs};
-            if (scheme->scale_form == PUNA_SCALE_F16) {
-                search_block(scheme, &s, block, &f);
-            } else {
-                for (int g = 0; g < scheme->block / scheme->group; g++)
-                    f.group_scales[g] =
-                        search_float_scale(&s.grid, group_of(scheme, block, g), f.levels + g * scheme->group);
-            }
-            scheme->pack(first + r * row_bytes, &f);
-        }
+        const column c = {{weights + col, costs}, !importance, rows, cols, first, row_bytes};
+        (is_lone_group(scheme) ? encode_side_by_side : encode_in_turn)(scheme, &s, &c);
     }
 }

@@ -4,8 +4,26 @@
 #include "base/compiler.h"
 #include "quant/search.h"
 
+/* Where trial t puts the largest weight on even levels: on their longer side, from somewhat inside its end to somewhat
+ * past it. With very few levels, much is best cut off, and the first trial keeps ternary weights as they are. */
+static float trial_reach(const puna_scheme *scheme, int t) {
+    const float lowest = (float)scheme->lowest;
+    if (scheme->highest <= 2) return 1 + (float)t * (0.1f + 0.01f * (float)t);
+    return lowest + (0.14f - 0.012f * lowest) * ((float)t - (2 - 32 / lowest));
+}
+
+/* With an offset, each end of the range lies a little inside or outside the levels, by one of four margins. */
+static float trial_margin(const puna_scheme *scheme, int which) {
+    return scheme->highest > 3 ? 0.45f * (float)(which - 2) : 0.35f * (float)(which - 1);
+}
+
 void puna_grid_init(puna_grid *grid, const puna_scheme *scheme) {
     grid->scheme = scheme;
+    for (int t = 0; t < PUNA_TRIALS; t++) {
+        grid->start[t] = scheme->has_offset ? trial_margin(scheme, t >> 2) : 0;
+        grid->reach[t] = scheme->has_offset ? (float)scheme->highest + grid->start[t] + trial_margin(scheme, t & 3)
+                                            : trial_reach(scheme, t);
+    }
     for (int level = 0; scheme->table && level < 16; level++) {
         /* A level reaches halfway to its neighbours. Of equal values the first is used. */
         const int value = (int)scheme->table[level];
@@ -52,12 +70,12 @@ static PUNA_ALWAYS_INLINE void fit(const puna_grid *grid, puna_group group, puna
     }
     trials->total = total;
     for (int t = 0; t < PUNA_TRIALS; t++) {
-        /* Equal levels leave the line undetermined; the small terms then keep it where it is. */
-        const float mean = q[t] / total, spread = qq[t] * (offsets ? 1.00001f : 1) - mean * q[t] + 1e-30f;
-        const float a = (mq[t] - mean * m[t]) / spread, b = m[t] / total - mean * a, scale = trials->scale[t];
-        trials->error[t] = (mm[t] - a * mq[t] - b * m[t]) * scale * scale;
-        trials->scale[t] += a * scale;
-        trials->offset[t] += b * scale;
+        const float scale = trials->scale[t];
+        puna_line move;
+        trials->error[t] =
+            puna_best_move((puna_misses){total, q[t], qq[t], m[t], mq[t], mm[t]}, offsets, &move) * scale * scale;
+        trials->scale[t] += move.scale * scale;
+        trials->offset[t] += move.offset * scale;
         trials->q[t] = q[t];
         trials->qq[t] = qq[t];
     }
@@ -67,11 +85,11 @@ PUNA_WIDE static void fit_table(const puna_grid *grid, puna_group group, puna_tr
     fit(grid, group, trials, true, false);
 }
 
-PUNA_WIDE static void fit_scales(const puna_grid *grid, puna_group group, puna_trials *trials) {
+PUNA_FUSED static void fit_scales(const puna_grid *grid, puna_group group, puna_trials *trials) {
     fit(grid, group, trials, false, false);
 }
 
-PUNA_WIDE static void fit_lines(const puna_grid *grid, puna_group group, puna_trials *trials) {
+PUNA_FUSED static void fit_lines(const puna_grid *grid, puna_group group, puna_trials *trials) {
     fit(grid, group, trials, false, true);
 }
 
@@ -84,41 +102,29 @@ static void find_ends(const float *weights, int count, float *low, float *high) 
     *high = puna_larger(puna_larger(highs[0], highs[1]), puna_larger(highs[2], highs[3]));
 }
 
-/* Keeps the inverses of the trial scales finite. */
-#define SMALLEST_RANGE 1e-30f
-
-/* The largest weight goes to the longer side of the grid, from somewhat inside its end to somewhat past it. A table's
- * sides differ in their spacing, so there it goes to each side in turn. */
+/* A table's sides differ in their spacing, so the largest weight goes to each in turn. */
 static void try_scales(const puna_grid *grid, puna_group group, float low, float high, puna_trials *trials) {
     const puna_scheme *scheme = grid->scheme;
-    const float peak = high > -low ? puna_larger(high, SMALLEST_RANGE) : puna_smaller(low, -SMALLEST_RANGE);
+    const float peak = high > -low ? puna_larger(high, PUNA_SMALLEST_RANGE) : puna_smaller(low, -PUNA_SMALLEST_RANGE);
     const float lowest = (float)scheme->lowest, highest = (float)scheme->highest;
-    if (scheme->highest <= 2) {
-        /* With so few levels, much is best cut off. The first trial keeps ternary weights as they are. */
-        const float first = scheme->highest == 1 ? fabsf(peak) : peak;
-        for (int t = 0; t < PUNA_TRIALS; t++) trials->scale[t] = first / (1 + (float)t * (0.1f + 0.01f * (float)t));
-    } else if (scheme->table) {
+    if (scheme->table) {
         for (int t = 0; t < PUNA_TRIALS; t++)
             trials->scale[t] =
                 peak / ((lowest + (highest - lowest) * (float)(t >> 3)) * (1 + 0.055f * (float)((t & 7) - 3)));
     } else {
-        const float step = 0.14f - 0.012f * lowest, past_the_end = 2 - 32 / lowest;
-        for (int t = 0; t < PUNA_TRIALS; t++) trials->scale[t] = peak / (lowest + step * ((float)t - past_the_end));
+        for (int t = 0; t < PUNA_TRIALS; t++) trials->scale[t] = peak / grid->reach[t];
     }
     for (int t = 0; t < PUNA_TRIALS; t++) trials->offset[t] = 0;
     (scheme->table ? fit_table : fit_scales)(grid, group, trials);
 }
 
-/* Each end of the range lies a little inside or outside the grid. */
 static void try_lines(const puna_grid *grid, puna_group group, float low, float high, puna_trials *trials) {
     const puna_scheme *scheme = grid->scheme;
     if (scheme->highest_scale) low = puna_smaller(low, 0); /* the offsets of groups have one sign */
-    const float range = puna_larger(high - low, SMALLEST_RANGE), highest = (float)scheme->highest;
-    const float step = scheme->highest > 3 ? 0.45f : 0.35f, first = scheme->highest > 3 ? -2 : -1;
+    const float range = puna_larger(high - low, PUNA_SMALLEST_RANGE);
     for (int t = 0; t < PUNA_TRIALS; t++) {
-        const float below = step * (first + (float)(t >> 2)), above = step * (first + (float)(t & 3));
-        trials->scale[t] = range / (highest + below + above);
-        trials->offset[t] = low + below * trials->scale[t];
+        trials->scale[t] = range / grid->reach[t];
+        trials->offset[t] = low + grid->start[t] * trials->scale[t];
     }
     fit_lines(grid, group, trials);
 }

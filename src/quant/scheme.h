@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "quant/codebooks.h"
 
@@ -33,6 +34,13 @@ typedef struct puna_scheme {
     /* Writes into a zeroed block. */
     void (*pack)(void *block, const puna_fields *fields);
 } puna_scheme;
+
+/* One bit of each of eight levels, the first level's lowest. The product moves them all to its top byte. */
+static inline uint8_t puna_gather_bits(const uint8_t *levels, int bit) {
+    uint64_t bytes;
+    memcpy(&bytes, levels, sizeof bytes);
+    return (uint8_t)((bytes >> bit & 0x0101010101010101u) * 0x0102040810204080u >> 56);
+}
 
 /* The whole numbers that a run of a codeword type stands for. */
 void puna_expand_run(const puna_scheme *scheme, const uint16_t *codes, int signs, float *q);

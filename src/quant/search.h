@@ -30,8 +30,28 @@ typedef struct {
 
 enum { PUNA_TABLE_REACH = 256 };
 
+/* Keeps the inverses of the trial scales finite. */
+#define PUNA_SMALLEST_RANGE 1e-30f
+
+/* Of a trial's levels q, and what rounding to them missed, m: sums of their products, times the costs. */
+typedef struct {
+    float total, q, qq, m, mq, mm;
+} puna_misses;
+
+/* The move, in steps of the trial's scale, to the line that fits those levels best, and the error that is left. */
+static inline float puna_best_move(puna_misses s, bool offsets, puna_line *move) {
+    /* Equal levels leave the line undetermined; the small terms then keep it where it is. */
+    const float mean = offsets ? s.q / s.total : 0, spread = s.qq * (offsets ? 1.00001f : 1) - mean * s.q + 1e-30f;
+    move->scale = (s.mq - mean * s.m) / spread;
+    move->offset = offsets ? s.m / s.total - mean * move->scale : 0;
+    return s.mm - move->scale * s.mq - move->offset * s.m;
+}
+
 typedef struct {
     const puna_scheme *scheme;
+    /* For even levels: in trial t, the largest weight, or the range, is reach[t] steps, and the first level lies
+     * start[t] steps above the lowest weight. */
+    float reach[PUNA_TRIALS], start[PUNA_TRIALS];
     /* For a table: what is nearest to the numbers whose doubles lie from i - PUNA_TABLE_REACH to the next. */
     uint8_t level[2 * PUNA_TABLE_REACH];
     float value[2 * PUNA_TABLE_REACH];
@@ -41,6 +61,14 @@ void puna_grid_init(puna_grid *grid, const puna_scheme *scheme);
 void puna_grid_try(const puna_grid *grid, puna_group group, puna_trials *trials);
 /* Writes the nearest levels, and the q that they stand for. */
 void puna_grid_round(const puna_grid *grid, const float *weights, puna_line line, uint8_t *levels, float *q);
+
+/* ---- Types whose block is one group of evenly spaced levels, or of signs ---- */
+
+enum { PUNA_LONE_GROUPS = 16 };
+
+/* The best line for each of several blocks that have the same costs, which are NULL if all are equal. */
+void puna_fit_lone_groups(const puna_grid *grid, const float *const blocks[PUNA_LONE_GROUPS], const float *costs,
+                          puna_line lines[PUNA_LONE_GROUPS]);
 
 /* ---- Types with codewords ---- */
 

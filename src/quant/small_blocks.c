@@ -19,9 +19,7 @@ static void unpack(uint8_t levels[BLOCK], const uint8_t *restrict low, const uin
 static void pack(const uint8_t *restrict levels, uint8_t *restrict low, uint8_t *high) {
     for (int i = 0; i < HALF; i++) low[i] = (uint8_t)((levels[i] & 15) | levels[i + HALF] << 4);
     if (!high) return;
-    uint32_t bits = 0;
-    for (int i = 0; i < BLOCK; i++) bits |= (uint32_t)(levels[i] >> 4) << i;
-    for (int i = 0; i < BLOCK / 8; i++) high[i] = (uint8_t)(bits >> 8 * i);
+    for (int i = 0; i < BLOCK / 8; i++) high[i] = puna_gather_bits(levels + 8 * i, 4);
 }
 
 static void decode_block(float *weights, uint16_t scale, const uint16_t *offset, const uint8_t *low,

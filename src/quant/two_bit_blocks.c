@@ -9,8 +9,10 @@ static int pair_byte(int weight) { return weight / 128 * 32 + weight % 32; }
 
 static int pair_shift(int weight) { return weight % 128 / 32 * 2; }
 
-static void pack_pairs(uint8_t *low, const uint8_t *levels) {
-    for (int i = 0; i < BLOCK; i++) low[pair_byte(i)] |= (uint8_t)((levels[i] & 3) << pair_shift(i));
+static void pack_pairs(uint8_t *restrict low, const uint8_t *restrict levels) {
+    for (const uint8_t *l = levels; l < levels + BLOCK; l += 128, low += 32)
+        for (int i = 0; i < 32; i++)
+            low[i] = (uint8_t)((l[i] & 3) | (l[i + 32] & 3) << 2 | (l[i + 64] & 3) << 4 | l[i + 96] << 6);
 }
 
 void puna_decode_q2_k(float *restrict weights, const void *restrict blocks, size_t count) {
@@ -120,7 +122,7 @@ void puna_decode_q1_0(float *weights, const void *blocks, size_t count) {
 static void pack_q1_0(void *block, const puna_fields *f) {
     puna_block_q1_0 *b = block;
     b->scale = f->scale;
-    for (int i = 0; i < Q1_BLOCK; i++) b->bits[i / 8] |= (uint8_t)((f->levels[i] != 0) << i % 8);
+    for (int i = 0; i < Q1_BLOCK / 8; i++) b->bits[i] = puna_gather_bits(f->levels + 8 * i, 0);
 }
 
 static const int8_t either_sign[16] = {-1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
@@ -136,7 +138,8 @@ void puna_decode_q2_0(float *weights, const void *blocks, size_t count) {
 static void pack_q2_0(void *block, const puna_fields *f) {
     puna_block_q2_0 *b = block;
     b->scale = f->scale;
-    for (int i = 0; i < Q2_BLOCK; i++) b->low[i / 4] |= (uint8_t)(f->levels[i] << i % 4 * 2);
+    const uint8_t *l = f->levels;
+    for (int i = 0; i < Q2_BLOCK / 4; i++, l += 4) b->low[i] = (uint8_t)(l[0] | l[1] << 2 | l[2] << 4 | l[3] << 6);
 }
 
 const puna_scheme puna_scheme_q2_0 = {Q2_BLOCK, Q2_BLOCK, -1, 2, .pack = pack_q2_0};
