@@ -10,13 +10,17 @@
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
-#if defined(__APPLE__)
+#if defined(__linux__)
+#include <sys/syscall.h>
+#elif defined(__APPLE__)
 #include <mach/mach.h>
 #include <sys/sysctl.h>
 #endif
 
 #include "base/alloc.h"
+#include "base/system_files.h"
 #include "base/thread.h"
+#include "base/topology.h"
 
 int64_t puna_now_ns(void) {
     struct timespec now;
@@ -34,30 +38,7 @@ const char *puna_environment(const char *name) {
     return value && *value ? value : NULL;
 }
 
-enum { LINE = 512 };
-
-/* The rest of the first line of a system file that starts with `prefix`. */
-static bool find_line(const char *folder, const char *name, const char *prefix, char rest[LINE]) {
-    char path[2 * LINE], line[LINE];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    if (!file) return false;
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file)) found = strncmp(line, prefix, strlen(prefix)) == 0;
-    fclose(file);
-    if (!found) return false;
-    line[strcspn(line, "\n")] = '\0';
-    snprintf(rest, LINE, "%s", line + strlen(prefix));
-    return true;
-}
-
-/* `otherwise` also stands for "max" and -1, which mean no limit. */
-static uint64_t find_number(const char *folder, const char *name, const char *prefix, uint64_t otherwise) {
-    char rest[LINE], *end;
-    if (!find_line(folder, name, prefix, rest)) return otherwise;
-    const long long number = strtoll(rest, &end, 10);
-    return end == rest || number < 0 ? otherwise : (uint64_t)number;
-}
+enum { LINE = PUNA_SYSTEM_LINE };
 
 static void limit_cores(puna_cgroup_limits *limits, uint64_t quota, uint64_t period) {
     if (quota && period) limits->cores = PUNA_MIN(limits->cores, PUNA_CEIL_DIV(quota, period));
@@ -71,15 +52,15 @@ static void limit_memory(puna_cgroup_limits *limits, uint64_t most, uint64_t hel
 /* A group has the files of one version. */
 static void limit_by_group(puna_cgroup_limits *limits, const char *folder) {
     char quota[LINE];
-    if (find_line(folder, "cpu.max", "", quota) && strchr(quota, ' '))
+    if (puna_system_line(folder, "cpu.max", "", quota) && strchr(quota, ' '))
         limit_cores(limits, strtoull(quota, NULL, 10), strtoull(strchr(quota, ' '), NULL, 10));
-    limit_memory(limits, find_number(folder, "memory.max", "", UINT64_MAX),
-                 find_number(folder, "memory.stat", "anon ", 0));
+    limit_memory(limits, puna_system_number(folder, "memory.max", "", UINT64_MAX),
+                 puna_system_number(folder, "memory.stat", "anon ", 0));
 
-    limit_cores(limits, find_number(folder, "cpu.cfs_quota_us", "", 0),
-                find_number(folder, "cpu.cfs_period_us", "", 0));
-    limit_memory(limits, find_number(folder, "memory.limit_in_bytes", "", UINT64_MAX),
-                 find_number(folder, "memory.stat", "total_rss ", 0));
+    limit_cores(limits, puna_system_number(folder, "cpu.cfs_quota_us", "", 0),
+                puna_system_number(folder, "cpu.cfs_period_us", "", 0));
+    limit_memory(limits, puna_system_number(folder, "memory.limit_in_bytes", "", UINT64_MAX),
+                 puna_system_number(folder, "memory.stat", "total_rss ", 0));
 }
 
 /* A line is "ID:CONTROLLERS:PATH". Version 1 mounts a tree under its controllers' names, and version 2 names none. A
@@ -108,20 +89,19 @@ puna_cgroup_limits puna_cgroup_read(const char *root) {
     return limits;
 }
 
+#if defined(__linux__)
+static bool find_allowed(puna_processors *allowed) {
+    cpu_set_t set;
+    if (sched_getaffinity(0, sizeof set, &set) != 0) return false;
+    for (size_t cpu = 0; cpu < PUNA_MAX_PROCESSORS; cpu++) allowed->has[cpu] = CPU_ISSET(cpu, &set);
+    return true;
+}
+#endif
+
 static uint64_t count_cores(void) {
 #if defined(__linux__)
-    cpu_set_t allowed, cores;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-        CPU_ZERO(&cores);
-        for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-            if (!CPU_ISSET(cpu, &allowed)) continue;
-            char folder[LINE];
-            snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
-            const uint64_t first_sibling = find_number(folder, "thread_siblings_list", "", cpu);
-            CPU_SET(first_sibling, &cores);
-        }
-        return (uint64_t)CPU_COUNT(&cores);
-    }
+    puna_processors allowed;
+    if (find_allowed(&allowed)) return (uint64_t)puna_useful_cores("", &allowed);
 #elif defined(__APPLE__)
     /* The first name counts the fast cores of Apple's own processors. */
     static const char *const names[] = {"hw.perflevel0.physicalcpu", "hw.physicalcpu"};
@@ -143,7 +123,7 @@ void puna_cpu_name(char *name, size_t capacity) {
 #if defined(__APPLE__)
     const bool found = sysctlbyname("machdep.cpu.brand_string", rest, &(size_t){sizeof rest}, NULL, 0) == 0;
 #else
-    const bool found = find_line("/proc", "cpuinfo", "model name", rest);
+    const bool found = puna_system_line("/proc", "cpuinfo", "model name", rest);
 #endif
     snprintf(name, capacity, "%s", found ? rest + strspn(rest, " \t:") : "CPU");
 }
@@ -157,7 +137,7 @@ static uint64_t available_memory(uint64_t total) {
     const uint64_t held = (uint64_t)pages.internal_page_count + pages.wire_count + pages.compressor_page_count;
     return total - PUNA_MIN(held * vm_kernel_page_size, total);
 #else
-    return find_number("/proc", "meminfo", "MemAvailable:", total / 1024) * 1024;
+    return puna_system_number("/proc", "meminfo", "MemAvailable:", total / 1024) * 1024;
 #endif
 }
 
@@ -178,6 +158,26 @@ void *puna_pages_alloc(size_t bytes, bool prefer_huge) {
     (void)prefer_huge;
 #endif
     return pages;
+}
+
+uint64_t puna_memory_nodes(void) {
+#if defined(__linux__)
+    puna_processors allowed;
+    int policy = 0; /* anything else was chosen by the user, as with numactl */
+    if (syscall(SYS_get_mempolicy, &policy, NULL, 0L, NULL, 0L) == 0 && policy == 0 && find_allowed(&allowed))
+        return puna_near_nodes("", &allowed);
+#endif
+    return 0;
+}
+
+void puna_pages_interleave(void *pages, size_t bytes, uint64_t nodes) {
+#if defined(__linux__)
+    enum { INTERLEAVE = 3 };
+    /* The kernel reads one bit fewer than it is told. If it refuses, pages go to the node that touches them first. */
+    if (nodes) syscall(SYS_mbind, pages, bytes, (long)INTERLEAVE, &nodes, 8 * sizeof nodes + 1, 0L);
+#else
+    (void)pages, (void)bytes, (void)nodes;
+#endif
 }
 
 void puna_pages_free(void *pages, size_t bytes) {

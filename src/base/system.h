@@ -9,7 +9,7 @@ uint64_t puna_random_seed(void);
 /* NULL if the variable is unset or empty. */
 const char *puna_environment(const char *name);
 
-/* Physical cores that this process may use, within its affinity and cgroup quota. */
+/* Physical cores that this process may use, within its affinity and cgroup quota, less any very slow ones. */
 int puna_default_threads(void);
 
 /* The tightest limits of this process's control groups and their parents; UINT64_MAX where there is none. */
@@ -30,6 +30,10 @@ puna_memory puna_host_memory(void);
 /* Zeroed, page-aligned memory that takes no RAM until it is touched; NULL on failure. */
 void *puna_pages_alloc(size_t bytes, bool prefer_huge);
 void puna_pages_free(void *pages, size_t bytes);
+/* A bit for each NUMA node that this process may run on. Zero if that is unknown, or the user has chosen a policy. */
+uint64_t puna_memory_nodes(void);
+/* Has untouched pages go to those nodes in turn, whichever thread touches them. Zero does nothing. */
+void puna_pages_interleave(void *pages, size_t bytes, uint64_t nodes);
 /* Keeps the process's present memory from swap. What has not been touched still takes no RAM. */
 puna_status puna_lock_memory(puna_error *err);
 

@@ -1,7 +1,9 @@
 #define _GNU_SOURCE
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/system.h"
 #include "base/thread.h"
@@ -74,6 +76,24 @@ TEST(pages_are_zeroed_and_aligned) {
     assert_null(puna_pages_alloc(SIZE_MAX / 2, false));
 }
 
+TEST(pages_are_interleaved_unless_the_user_has_a_policy) {
+    enum { DEFAULT = 0, BIND = 2, INTERLEAVE = 3, OF_ADDRESS = 2, BYTES = 1 << 20 };
+    const uint64_t nodes = puna_memory_nodes();
+    if (!nodes) skip(); /* no NUMA in the kernel, or a container forbids its calls */
+    uint8_t *pages = puna_pages_alloc(BYTES, true);
+    puna_pages_interleave(pages, BYTES, nodes);
+    int policy;
+    uint64_t chosen[16];
+    assert_int_equal(syscall(SYS_get_mempolicy, &policy, chosen, 8 * sizeof chosen, pages + BYTES - 1, OF_ADDRESS), 0);
+    assert_int_equal(policy, INTERLEAVE);
+    assert_true(chosen[0] && !(chosen[0] & ~nodes));
+    puna_pages_free(pages, BYTES);
+
+    assert_int_equal(syscall(SYS_set_mempolicy, BIND, chosen, 8 * sizeof chosen), 0);
+    assert_int_equal(puna_memory_nodes(), 0);
+    assert_int_equal(syscall(SYS_set_mempolicy, DEFAULT, NULL, 0L), 0);
+}
+
 TEST(a_missing_module_is_named) {
     puna_error err;
     const void *symbol;
@@ -86,6 +106,7 @@ int main(void) {
         cmocka_unit_test(thread_counts_are_bounded),
         cmocka_unit_test(default_threads_follow_the_affinity),
         cmocka_unit_test(pages_are_zeroed_and_aligned),
+        cmocka_unit_test(pages_are_interleaved_unless_the_user_has_a_policy),
         cmocka_unit_test(a_missing_module_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

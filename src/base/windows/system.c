@@ -64,6 +64,10 @@ void *puna_pages_alloc(size_t bytes, bool prefer_huge) {
     return VirtualAlloc(NULL, PUNA_MAX(bytes, 1), MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
 }
 
+uint64_t puna_memory_nodes(void) { return 0; }
+
+void puna_pages_interleave(void *pages, size_t bytes, uint64_t nodes) { (void)pages, (void)bytes, (void)nodes; }
+
 void puna_pages_free(void *pages, size_t bytes) {
     (void)bytes;
     if (pages) VirtualFree(pages, 0, MEM_RELEASE);
