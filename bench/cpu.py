@@ -72,6 +72,12 @@ TESTS = (
     Test(Q4_K, "tg32, 8 sequences", 1.2, 1.8, prompt=16, generated=32, sequences=8),
 )
 
+# --sixteen-cores, with AMX: the floor and the aim of each model's pp512; then those of all four.
+WIDE_PROMPTS = {Model("llama-8b", "Q4_K_M"): (2, 5), Q4_K: (2, 5), Q4_0: (1.5, 3), Q8_0: (1.5, 3)}
+WIDE_GENERATION = 1.15, 0.9  # the aim is a share of the bandwidth
+WIDE_WITHOUT_AMX = 1.3, 2  # of ik_llama.cpp
+MOST_REPEATED_BYTES = 2 << 30  # the peers take seconds over a larger model's prompt
+
 # --by-type: llama-1b's matrices in one type, with fewer layers and a vocabulary too small to matter. Generation needs
 # enough layers to overflow the processor's caches.
 for layers in 3, 8:
@@ -107,11 +113,11 @@ class Run:
     peak_bytes: int
 
 
-def run(command: list[str]) -> Run:
+def run(command: list[str], **variables: str) -> Run:
     """Runs in a folder of its own, since ik_llama.cpp leaves a log."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as output:
         start = time.monotonic()
-        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder)
+        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder, env=os.environ | variables)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - start
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -128,8 +134,12 @@ def tokens_per_second(done: Run) -> float:
     return float(re.findall(r"^\|(?:[ \d.]+\|){7} *([\d.]+)", done.output, re.MULTILINE)[-1])  # S_TG
 
 
-def best_repetition(done: Run) -> float:
-    return max(float(sample) for sample in re.findall(r'"samples_ts": \[([^]]+)', done.output)[0].split(","))
+def best_repetition(done: Run, test: int = 0) -> float:
+    return max(float(sample) for sample in re.findall(r'"samples_ts": \[([^]]+)', done.output)[test].split(","))
+
+
+def share_of(bandwidth: float, bytes_per_second: float) -> str:
+    return f", {bytes_per_second / bandwidth / 1e9:.0%} of {bandwidth} GB/s"
 
 
 class Table:
@@ -165,19 +175,48 @@ class Table:
         cells = [str(test.model), test.name, *figures, result if reached else f"**{result}**", floor, aim]
         print("|", " | ".join(cells), "|", flush=True)
 
-    def read_bandwidth(self) -> float:
-        return float(run([str(self.args.build / "tests/read_bandwidth"), str(self.args.threads)]).output)
+    def read_bandwidth(self, threads: int) -> float:
+        return float(run([str(self.args.build / "tests/read_bandwidth"), str(threads)]).output)
 
     def speed(self, test: Test) -> None:
-        before = 0 if test.aim else self.read_bandwidth()
+        before = 0 if test.aim else self.read_bandwidth(self.args.threads)
         best = [max(speeds) for speeds in self.rounds(test, tokens_per_second, self.args.rounds)]
-        ratio = best[0] / max(best[1:])
-        result, aim = f"{ratio:.2f}x", f"{test.aim}x"
-        if not test.aim:
-            bandwidth = max(before, self.read_bandwidth())
-            result += f", {best[0] * test.model.bytes_per_token(test.depth) / bandwidth / 1e9:.0%} of {bandwidth} GB/s"
-            aim = f"{BANDWIDTH_AIM:.0%}"
-        self.row(test, [f"{speed:.1f}" for speed in best], result, f"{test.floor}x", aim, ratio >= test.floor)
+        if test.aim:
+            self.against(test, best, f"{test.aim}x")
+            return
+        bandwidth = max(before, self.read_bandwidth(self.args.threads))
+        note = share_of(bandwidth, best[0] * test.model.bytes_per_token(test.depth))
+        self.against(test, best, f"{BANDWIDTH_AIM:.0%}", note)
+
+    def against(self, test: Test, speeds: list[float], aim: str, note: str = "") -> None:
+        """A speed of zero leaves that peer out."""
+        ratio = speeds[0] / max(speeds[1:])
+        figures = [f"{speed:.1f}" if speed else "" for speed in speeds]
+        self.row(test, figures, f"{ratio:.2f}x{note}", f"{test.floor}x", aim, ratio >= test.floor)
+
+    def wide(self, model: Model) -> None:
+        """One process of each engine gives both of its figures."""
+        path = self.path(model)
+        both = Test(model, "", 0, prompt=512, generated=32)
+        repetitions = 1 if path.stat().st_size > MOST_REPEATED_BYTES else 3
+        flags = ["-m", str(path), "-t", "16"]
+        commands = [[*engine.command(both, repetitions), *flags] for engine in self.engines]
+        prompt_only = [*self.engines[0].command(replace(both, generated=0), repetitions), *flags]
+        rounds, bandwidth = [], 0.0
+        for _ in range(self.args.rounds):
+            bandwidth = max(bandwidth, self.read_bandwidth(16))
+            rounds.append([*map(run, commands), run(prompt_only, PUNA_CPU_ISA="avx512")])
+        runs = list(zip(*rounds, strict=True))
+        *prompts, without_amx = [max(map(best_repetition, own)) for own in runs]
+        generation = [max(best_repetition(done, 1) for done in own) for own in runs[:-1]]
+
+        floor, aim = WIDE_PROMPTS[model]
+        self.against(Test(model, "pp512", floor), prompts, f"{aim}x")
+        floor, aim = WIDE_WITHOUT_AMX
+        self.against(Test(model, "pp512 without AMX", floor), [without_amx, 0, prompts[2]], f"{aim}x")
+        floor, aim = WIDE_GENERATION
+        note = share_of(bandwidth, generation[0] * model.bytes_per_token(0))
+        self.against(Test(model, "tg32", floor), generation, f"{aim:.0%}", note)
 
     def load(self, test: Test) -> None:
         best = [min(times) for times in self.rounds(test, lambda done: done.seconds, self.args.rounds + 1)]
@@ -236,16 +275,23 @@ def arguments(description: str) -> argparse.ArgumentParser:
 def main() -> int:
     parser = arguments(__doc__)
     parser.add_argument("--by-type", action="store_true", help="time each weight type instead; --only picks types")
+    parser.add_argument("--sixteen-cores", action="store_true", help="the targets for AMX instead; --only picks models")
     table = Table(parser.parse_args())
     if table.args.by_type:
         table.by_type()
         return int(table.missed > 0)
 
+    print("| Model | Test | Puna | llama.cpp | ik_llama.cpp | Result | Must reach | Aim |")
+    print("|---|---|---|---|---|---|---|---|")
+    if table.args.sixteen_cores:
+        for model in WIDE_PROMPTS:
+            if re.search(table.args.only, str(model)):
+                table.wide(model)
+        return int(table.missed > 0)
+
     rows = [(table.speed, test) for test in TESTS]
     rows += [(table.load, Test(model, "load and first token, s", 1, generated=1)) for model in MODELS]
     rows += [(table.memory, Test(model, "peak RSS in pp512, MiB", 1, prompt=512)) for model in MODELS]
-    print("| Model | Test | Puna | llama.cpp | ik_llama.cpp | Result | Must reach | Aim |")
-    print("|---|---|---|---|---|---|---|---|")
     for measure, test in rows:
         if re.search(table.args.only, f"{test.model} {test.name}"):
             measure(test)
