@@ -63,6 +63,15 @@ def test_devices(puna):
     assert [name for name, _ in listed(puna("run", "--list-devices").out)] == gpus
 
 
+def test_an_unknown_instruction_set_lists_the_valid_ones(puna, scripted):
+    done = puna("run", "-m", scripted, "-p", "!", env={"PUNA_CPU_ISA": "sse9"}, check=False)
+    assert done.returncode
+    valid = re.search(r"PUNA_CPU_ISA is 'sse9'; it can be (.*)", done.err)[1]
+    assert valid in ("amx, avx512, avxvnni, avx2 or scalar", "i8mm, dotprod, neon or scalar")
+    for level in re.split(", | or ", valid):
+        assert "CPU" in dict(listed(puna("devices", env={"PUNA_CPU_ISA": level.upper()}).out))
+
+
 def test_check_names_and_describes_each_device(puna):
     text = puna("check", "--filter", "norm", "-t", 1).out
     for name, description in listed(puna("devices").out)[:-1]:

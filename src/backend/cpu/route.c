@@ -37,6 +37,19 @@ static float score_of(const scorer *by, float logit) {
     return by->scoring == PUNA_SCORE_SIGMOID ? puna_sigmoid(logit) : expf(logit - by->max) / by->sum;
 }
 
+static void choose_experts(const puna_route_op *route, const scorer *by, const float *logits, uint16_t *ids) {
+    const size_t experts = route->router->rows;
+    float merits[PUNA_MAX_EXPERTS] = {0};
+    const bool by_logit = puna_routes_by_logit(route);
+    for (size_t e = 0; e < experts; e++) {
+        const float merit =
+            by_logit ? logits[e] : score_of(by, logits[e]) + (route->selection_bias ? route->selection_bias[e] : 0);
+        merits[e] = isnan(merit) ? -INFINITY : merit;
+    }
+    if (route->groups > 1) exclude_groups(route, merits);
+    find_best(merits, experts, (size_t)route->used, ids);
+}
+
 static void route_row(const puna_float_kernels *kernels, const puna_route_op *route, const float *logits,
                       const float *given, float *out) {
     const size_t experts = route->router->rows, used = (size_t)route->used;
@@ -44,17 +57,11 @@ static void route_row(const puna_float_kernels *kernels, const puna_route_op *ro
     for (size_t e = 0; e < experts; e++) by.max = logits[e] > by.max ? logits[e] : by.max;
     if (by.scoring == PUNA_SCORE_SOFTMAX) by.sum = (float)kernels->sum_exp(logits, experts, by.max);
 
-    float merits[PUNA_MAX_EXPERTS] = {0};
-    const bool by_logit = puna_routes_by_logit(route);
-    for (size_t e = 0; e < experts; e++) {
-        const float merit =
-            by_logit ? logits[e] : score_of(&by, logits[e]) + (route->selection_bias ? route->selection_bias[e] : 0);
-        merits[e] = isnan(merit) ? -INFINITY : merit;
-    }
-    if (route->groups > 1) exclude_groups(route, merits);
     uint16_t ids[PUNA_MAX_EXPERTS_USED] = {0};
-    find_best(merits, experts, used, ids);
-    for (size_t i = 0; given && i < used; i++) ids[i] = (uint16_t)given[i];
+    if (given)
+        for (size_t i = 0; i < used; i++) ids[i] = (uint16_t)given[i];
+    else
+        choose_experts(route, &by, logits, ids);
 
     float chosen = 0;
     for (size_t i = 0; i < used; i++) {

@@ -58,12 +58,16 @@ static void activate(puna_activation act, float limit, float *x, const float *fa
     }
 }
 
+/* Without optimisation, GCC's 512-bit conversion is a macro that passes -1 as its mask. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsign-conversion"
 static void to_f16(uint16_t *halves, const float *x, size_t n) {
     size_t i = 0;
     for (; i + LANES <= n; i += LANES)
         store_half_vector(halves + i, V(cvtps_ph)(V(loadu_ps)(x + i), _MM_FROUND_TO_NEAREST_INT));
     for (; i < n; i++) halves[i] = puna_f32_to_f16(x[i]);
 }
+#pragma GCC diagnostic pop
 
 static size_t find_above(const float *x, size_t n, float threshold) {
     const vfloat limit = V(set1_ps)(threshold);
