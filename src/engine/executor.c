@@ -61,7 +61,7 @@ static void trace_route(const puna_layout *layout, const puna_graph *graph, bool
         current->n_ops++;
         const puna_value inputs[MAX_OP_INPUTS] = {op->in, op->residual, op->routes};
         for (int k = 0; k < MAX_OP_INPUTS; k++) {
-            if (!inputs[k] || present[inputs[k]][side]) continue;
+            if (!inputs[k] || inputs[k] == graph->adapter_scales || present[inputs[k]][side]) continue;
             present[inputs[k]][side] = true;
             *next_import++ = inputs[k];
             current->n_imports++;
@@ -103,7 +103,8 @@ static bool make_routes(puna_executor *exec, const puna_layout *layout) {
         return false;
     const size_t resident = largest_import(&exec->resident, graph, &layout->limits);
     const size_t streaming = largest_import(&exec->streaming, graph, &layout->limits);
-    exec->transit = puna_malloc(PUNA_MAX(resident, streaming), sizeof *exec->transit);
+    const size_t scales = graph->shapes[graph->adapter_scales].width * (size_t)layout->limits.tokens;
+    exec->transit = puna_malloc(PUNA_MAX(PUNA_MAX(resident, streaming), scales), sizeof *exec->transit);
     return exec->transit != NULL;
 }
 
@@ -215,10 +216,20 @@ static bool run_segment(puna_executor *exec, const segment *s, const puna_batch 
 
 void puna_executor_watch(puna_executor *exec, puna_watcher watcher) { exec->watcher = watcher; }
 
+static void write_adapter_scales(puna_executor *exec, const puna_batch *batch) {
+    puna_graph_adapter_scales(exec->graph, batch, exec->transit);
+    for (puna_side side = 0; side < PUNA_SIDES && !has_failed(exec); side++)
+        if (exec->programs[side])
+            succeeded(exec, side,
+                      exec->backends[side]->write(exec->programs[side], exec->graph->adapter_scales, exec->transit,
+                                                  &exec->failure));
+}
+
 void puna_executor_launch(puna_executor *exec, const puna_batch *batch) {
     for (int side = 0; side < PUNA_SIDES && !has_failed(exec); side++)
         exec->begun[side] =
             exec->programs[side] && exec->backends[side]->begin(exec->programs[side], batch, &exec->failure) == PUNA_OK;
+    if (exec->graph->adapter_scales) write_adapter_scales(exec, batch);
     if (has_failed(exec)) return;
     const route *r = batch->n_tokens >= exec->stream_tokens ? &exec->streaming : &exec->resident;
     for (size_t i = 0; i < r->n_segments; i++)

@@ -188,19 +188,25 @@ static puna_status check_piece(const puna_source *source, const puna_view *view,
     return PUNA_OK;
 }
 
-/* Finds and checks the pieces of a view whose sizes and layout are set. */
-static puna_status claim_pieces(puna_source *source, const puna_recipe *recipe, puna_tensor_name name, puna_view *view,
-                                puna_error *err) {
+static puna_status find_pieces(puna_source *source, const puna_recipe *recipe, puna_tensor_name name, puna_view *view,
+                               puna_error *err) {
     view->n_pieces = recipe && strchr(recipe->stored, '*') ? view->tensor.count : 1;
     view->pieces = puna_arena_alloc(&source->arena, view->n_pieces, sizeof *view->pieces);
     if (!view->pieces) return puna_fail_memory(err);
+    for (size_t i = 0; i < view->n_pieces; i++) view->pieces[i] = find_piece(source, recipe, name, i);
+    return PUNA_OK;
+}
+
+/* Finds and checks the pieces of a view whose sizes and layout are set. */
+static puna_status claim_pieces(puna_source *source, const puna_recipe *recipe, puna_tensor_name name, puna_view *view,
+                                puna_error *err) {
+    PUNA_TRY(find_pieces(source, recipe, name, view, err));
     for (size_t i = 0; i < view->n_pieces; i++) {
-        puna_stored *piece = find_piece(source, recipe, name, i);
+        puna_stored *piece = (puna_stored *)view->pieces[i];
         if (!piece)
             return puna_fail(err, PUNA_ERR_FORMAT,
                              "tensor '%s' is missing, though %s calls for it; download the model again",
                              spell(recipe, name, i).text, settings_of(source));
-        view->pieces[i] = piece;
         piece->claimed = true;
         /* Blocks run along a row, so a model that has them is stored the right way round. */
         if (piece->encoding == PUNA_ENCODING_MXFP4) view->bands = NULL;
@@ -228,6 +234,14 @@ static puna_status lay_out(puna_source *source, const puna_recipe *recipe, puna_
     layout->stored_rows = 1;
     layout->row_from = NULL;
     return PUNA_OK;
+}
+
+puna_status puna_source_locate(puna_source *source, puna_tensor_name name, const puna_tensor *shape, puna_view *view,
+                               puna_error *err) {
+    const puna_recipe *recipe = recipe_for(source, name);
+    *view = (puna_view){.tensor = *shape};
+    PUNA_TRY(lay_out(source, recipe, name, false, view, err));
+    return find_pieces(source, recipe, name, view, err);
 }
 
 typedef enum { MATRICES, VECTORS, TABLE } claim_kind;

@@ -69,5 +69,10 @@ puna_status puna_source_vector(puna_source *source, puna_tensor_name name, size_
 puna_status puna_source_table(puna_source *source, puna_tensor_name name, size_t rows, size_t cols, float *into,
                               puna_error *err);
 
+/* Where the source would keep a matrix: sets the view's layout, and its pieces, which are NULL where they are missing.
+ * Checks and claims nothing. */
+puna_status puna_source_locate(puna_source *source, puna_tensor_name name, const puna_tensor *shape, puna_view *view,
+                               puna_error *err);
+
 /* Fails if a tensor is left over: the model would give wrong answers without it. */
 puna_status puna_source_check_all_claimed(const puna_source *source, puna_error *err);

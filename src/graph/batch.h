@@ -13,8 +13,8 @@ enum {
 /* A run of the batch's tokens that continues one sequence. Runs are in the order of their tokens. */
 typedef struct {
     int32_t first_token, n_tokens;
-    int32_t cache_index; /* of the run's first token: how many the sequence holds already */
-    int32_t adapter;     /* zero: none */
+    int32_t cache_index;         /* of the run's first token: how many the sequence holds already */
+    const float *adapter_scales; /* by adapter of the graph; NULL: all zero. No back end reads them */
     /* Cache index i is slot i % PUNA_PAGE_TOKENS of page pages[group][i / PUNA_PAGE_TOKENS]. Pages that lie before
      * every token's window may be -1. Slots that no token of this sequence has written may hold anything,
      * NaN included. In a recurrent group, pages[group][0] holds the state. */

@@ -22,11 +22,25 @@ void puna_graph_free(puna_graph *graph) {
     *graph = (puna_graph){0};
 }
 
+void puna_graph_adapter_scales(const puna_graph *graph, const puna_batch *batch, float *rows) {
+    const puna_scale_column *end = graph->scale_columns + graph->shapes[graph->adapter_scales].width;
+    for (const puna_batch_run *run = batch->runs; run < batch->runs + batch->n_runs; run++) {
+        for (int32_t t = run->first_token; t < run->first_token + run->n_tokens; t++) {
+            for (const puna_scale_column *column = graph->scale_columns; column < end; column++) {
+                const bool applies = run->adapter_scales && (!column->needs_token || batch->tokens[t] >= 0);
+                *rows++ = applies ? column->factor * run->adapter_scales[column->adapter] : 0;
+            }
+        }
+    }
+}
+
 const char *puna_op_name(puna_op_kind kind) {
-    static const char *const names[] = {"embed",       "select_rows",    "norm",      "elementwise", "matmul",
-                                        "head_matmul", "rope_store",     "attention", "index",       "sparse_attention",
-                                        "mix_streams", "stream_weights", "compress",  "conv",        "scan",
-                                        "delta",       "route",          "experts",   "candidates"};
+    static const char *const names[] = {
+        "embed",       "select_rows",    "norm",      "elementwise",   "matmul",
+        "head_matmul", "rope_store",     "attention", "index",         "sparse_attention",
+        "mix_streams", "stream_weights", "compress",  "conv",          "scan",
+        "delta",       "route",          "experts",   "expert_matmul", "gate",
+        "candidates"};
     _Static_assert(PUNA_COUNT(names) == PUNA_OP_KINDS, "a name for each op");
     return names[kind];
 }
@@ -48,6 +62,8 @@ int puna_op_tensors(const puna_op *op, const puna_tensor *tensors[PUNA_MAX_PARTS
     case PUNA_OP_HEAD_MATMUL: tensors[0] = op->head_matmul.weights; return 1;
     case PUNA_OP_ROUTE: tensors[0] = op->route.router; return 1;
     case PUNA_OP_EXPERTS: return list_present(tensors, op->experts.gate, op->experts.up, op->experts.down);
+    case PUNA_OP_EXPERT_MATMUL:
+        return list_present(tensors, op->expert_matmul.weights[0], op->expert_matmul.weights[1], NULL);
     default: return 0;
     }
 }

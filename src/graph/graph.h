@@ -71,6 +71,13 @@ static inline puna_entries puna_entries_seen(const puna_cache_group *group, int3
     return (puna_entries){(skipped + 1) * group->stride - 1, (index + 1) / group->stride - skipped};
 }
 
+/* A column of a graph's `adapter_scales`: `factor` times the scale at which the token's run has the adapter. */
+typedef struct {
+    int32_t adapter;
+    float factor;
+    bool needs_token; /* it is zero where a row of embeddings stands in for the token */
+} puna_scale_column;
+
 typedef struct {
     puna_op *ops;
     size_t n_ops, op_capacity;
@@ -79,6 +86,8 @@ typedef struct {
     puna_cache_group groups[PUNA_MAX_CACHE_GROUPS];
     int n_groups;
     puna_value hidden, logits; /* results, which can be read after a step; may be zero */
+    puna_value adapter_scales; /* an input, to be written in each step; zero without adapters */
+    const puna_scale_column *scale_columns;
     puna_arena vectors;
 } puna_graph;
 
@@ -86,6 +95,9 @@ typedef struct {
 puna_value puna_graph_add_value(puna_graph *graph, puna_shape shape);
 bool puna_graph_add_op(puna_graph *graph, const puna_op *op);
 void puna_graph_free(puna_graph *graph);
+
+/* Works out the batch's rows of `adapter_scales`. */
+void puna_graph_adapter_scales(const puna_graph *graph, const puna_batch *batch, float *rows);
 
 const char *puna_op_name(puna_op_kind kind);
 

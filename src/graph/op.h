@@ -160,7 +160,7 @@ typedef struct {
 enum { PUNA_MAX_STREAMS = 8 };
 
 /* Stream j of `out` = residual + the sum over the streams i of `in` of second[first + i * out_streams + j] * stream i.
- * Without a `second`, those weights are one. */
+ * Without a `second`, those weights are one. There may be PUNA_MAX_EXPERTS_USED streams in `in`. */
 typedef struct {
     int in_streams, out_streams, first;
 } puna_mix_streams_op;
@@ -271,6 +271,25 @@ typedef struct {
     const float *gate_scales, *up_scales;         /* by expert, as in puna_linear; may be NULL */
 } puna_experts_op;
 
+/* ---- The steps of EXPERTS and of a gated MATMUL one by one, so that an adapter can add to each ---- */
+
+/* For each of a token's experts, a stretch of `out` holds the products with that expert's matrices, side by side. All
+ * read the token's row of `in`; or, if that is `used` times as wide and has no norm, a stretch of it each. */
+typedef struct {
+    const puna_tensor *weights[2];      /* of one shape; the second may be NULL */
+    const float *biases[2], *scales[2]; /* as in puna_experts_op */
+    int used;
+} puna_expert_matmul_op;
+
+static inline int puna_expert_parts(const puna_expert_matmul_op *op) { return op->weights[1] ? 2 : 1; }
+
+/* A row of `in` is `stretches` times some gates and then as many partners. They combine as in puna_matmul_op. */
+typedef struct {
+    int stretches;
+    puna_activation act;
+    float limit;
+} puna_gate_op;
+
 typedef enum {
     PUNA_OP_EMBED,
     PUNA_OP_SELECT_ROWS, /* keeps the batch's output rows */
@@ -290,20 +309,23 @@ typedef enum {
     PUNA_OP_DELTA,
     PUNA_OP_ROUTE,
     PUNA_OP_EXPERTS,
+    PUNA_OP_EXPERT_MATMUL,
+    PUNA_OP_GATE,
     PUNA_OP_CANDIDATES, /* answers the batch's picks from logits, which it leaves unchanged; has no `out` */
     PUNA_OP_KINDS
 } puna_op_kind;
 
 typedef struct {
     puna_op_kind kind;
-    int layer; /* for placement: -1 before the first layer, the layer count after the last */
+    int layer;          /* for placement: -1 before the first layer, the layer count after the last */
+    bool among_experts; /* also for placement: it is one of the steps into which an EXPERTS was taken apart */
     puna_value in, out;
-    puna_value residual; /* NORM, ELEMENTWISE, MATMUL, MIX_STREAMS and EXPERTS add it last; may be zero */
+    puna_value residual; /* NORM, ELEMENTWISE, MATMUL, MIX_STREAMS and EXPERTS to GATE add it last; may be zero */
     union {
         puna_value second; /* where an op says so; else zero */
-        puna_value routes; /* EXPERTS */
+        puna_value routes; /* EXPERTS and EXPERT_MATMUL */
     };
-    puna_norm norm; /* NORM, MATMUL, ROUTE and EXPERTS apply it to `in` first */
+    puna_norm norm; /* NORM, MATMUL, ROUTE, EXPERTS and EXPERT_MATMUL apply it to `in` first */
     union {
         puna_embed_op embed;
         puna_norm_op columns;
@@ -322,5 +344,7 @@ typedef struct {
         puna_delta_op delta;
         puna_route_op route;
         puna_experts_op experts;
+        puna_expert_matmul_op expert_matmul;
+        puna_gate_op gate;
     };
 } puna_op;

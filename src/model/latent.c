@@ -92,6 +92,10 @@ static const puna_tensor *transposed(puna_builder *b, const puna_tensor *origin)
     return tensor;
 }
 
+const puna_tensor *puna_untransposed(const puna_tensor *tensor) {
+    return tensor->read == read_transposed ? tensor->origin : NULL;
+}
+
 /* ---- The block ---- */
 
 typedef struct {

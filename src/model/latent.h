@@ -37,3 +37,6 @@ extern const puna_recipe puna_latent_recipes[];
 
 /* In place of puna_config_decoder. The ranks and head sizes are required, except that "q_lora_rank" may be null. */
 void puna_config_latent(puna_config c, const puna_decoder_defaults *defaults, bool split);
+
+/* The matrices that these are the transposes of, where a file has only those; else NULL. */
+const puna_tensor *puna_untransposed(const puna_tensor *tensor);

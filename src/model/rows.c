@@ -51,3 +51,9 @@ puna_linear puna_linear_rows(puna_builder *b, puna_linear whole, puna_row_pick p
     part.bias = bias;
     return part;
 }
+
+const puna_tensor *puna_rows_whole(const puna_tensor *picked) {
+    return picked->read == read_rows ? ((const row_view *)picked->origin)->whole : NULL;
+}
+
+size_t puna_rows_origin(const puna_tensor *picked, size_t row) { return whole_row(picked->origin, row); }

@@ -14,3 +14,7 @@ typedef struct {
 const puna_tensor *puna_tensor_rows(puna_builder *b, const puna_tensor *whole, puna_row_pick pick);
 /* With the same elements of the bias. */
 puna_linear puna_linear_rows(puna_builder *b, puna_linear whole, puna_row_pick pick);
+/* NULL unless the tensor was made by puna_tensor_rows. */
+const puna_tensor *puna_rows_whole(const puna_tensor *picked);
+/* Which row of that whole this one is. Both count through all matrices. */
+size_t puna_rows_origin(const puna_tensor *picked, size_t row);

@@ -86,6 +86,14 @@ static void build_activation(puna_scene *scene, puna_activation act, bool gated,
     play(scene, op, ROWS, 3 * puna_matmul_tolerance(PUNA_F16));
 }
 
+static void build_gate(puna_scene *scene, puna_gate_op gate, size_t size, bool residual) {
+    if (!scene) return;
+    const size_t width = (size_t)gate.stretches * size;
+    puna_op op = {.kind = PUNA_OP_GATE, .in = input(scene, 2 * width), .gate = gate};
+    op.residual = input(scene, residual ? width : 0);
+    play(scene, op, width, 1e-4);
+}
+
 void puna_check_activations(puna_suite *suite) {
     puna_suite_variant(suite, "matmul", "activations");
     for (puna_activation act = 0; act < PUNA_ACTIVATIONS; act++) {
@@ -93,6 +101,10 @@ void puna_check_activations(puna_suite *suite) {
         build_activation(puna_suite_case(suite, "%s-gated", activation_names[act]), act, true, 0);
     }
     build_activation(puna_suite_case(suite, "scaled-and-limited"), PUNA_ACT_SILU, true, 0.7f);
+    puna_suite_variant(suite, "gate", NULL);
+    build_gate(puna_suite_case(suite, "limited"), (puna_gate_op){1, PUNA_ACT_SILU, 0.7f}, 1100, true);
+    for (puna_activation act = 0; act < PUNA_ACTIVATIONS; act++)
+        build_gate(puna_suite_case(suite, "%s", activation_names[act]), (puna_gate_op){3, act, 0}, 37, false);
 }
 
 void puna_check_head_matmul(puna_suite *suite) {
@@ -136,6 +148,8 @@ void puna_check_streams(puna_suite *suite) {
     puna_suite_variant(suite, "mix_streams", NULL);
     build_mix(puna_suite_case(suite, "copies"), (puna_mix_streams_op){1, 4, 0}, 64, false, false);
     build_mix(puna_suite_case(suite, "collapse"), (puna_mix_streams_op){4, 1, 0}, 1100, true, false);
+    build_mix(puna_suite_case(suite, "experts"), (puna_mix_streams_op){PUNA_MAX_EXPERTS_USED, 1, PUNA_MAX_EXPERTS_USED},
+              70, true, true);
     build_mix(puna_suite_case(suite, "expand"), (puna_mix_streams_op){1, 4, 4}, 33, true, true);
     build_mix(puna_suite_case(suite, "square"), (puna_mix_streams_op){3, 3, 6}, 130, true, false);
     puna_suite_variant(suite, "stream_weights", NULL);

@@ -182,6 +182,13 @@ static void choose_experts(puna_scene *scene, const experts_case *c, float *row)
     }
 }
 
+static void add_steps(puna_scene *scene, const experts_case *c, puna_value routes) {
+    for (int s = 0; s < PUNA_SCENE_STEPS && c->tokens[s]; s++) {
+        float *rows = puna_scene_add_step(scene, c->tokens[s], 1)->inputs[routes];
+        for (size_t t = 0; t < (size_t)c->tokens[s]; t++) choose_experts(scene, c, rows + t * 2 * c->used);
+    }
+}
+
 static void build_experts(puna_scene *scene, const experts_case *c, puna_type gate, puna_type up, puna_type down) {
     if (!scene) return;
     scene->keep_mapped = c->features & KEEP_MAPPED;
@@ -213,10 +220,40 @@ static void build_experts(puna_scene *scene, const experts_case *c, puna_type ga
     /* Three products, the last on activations with long tails. */
     const double each = fmax(puna_matmul_tolerance(down), fmax(puna_matmul_tolerance(gate), puna_matmul_tolerance(up)));
     puna_scene_expect(scene, puna_scene_op(scene, op, shape), 3 * each)->floor = 1e-3;
+    add_steps(scene, c, op.routes);
+}
 
-    for (int s = 0; s < PUNA_SCENE_STEPS && c->tokens[s]; s++) {
-        float *routes = puna_scene_add_step(scene, c->tokens[s], 1)->inputs[op.routes];
-        for (size_t t = 0; t < (size_t)c->tokens[s]; t++) choose_experts(scene, c, routes + t * 2 * c->used);
+/* A BARE case gives each choice an input of its own. */
+static void build_expert_matmul(puna_scene *scene, const experts_case *c, puna_type type) {
+    if (!scene) return;
+    const size_t parts = c->features & NO_GATE ? 1 : 2, cols = puna_whole_blocks(type, c->width);
+    const puna_shape out = {c->used * parts * c->hidden, PUNA_ROWS_TOKENS};
+    puna_op op = {.kind = PUNA_OP_EXPERT_MATMUL, .expert_matmul = {.used = (int)c->used}};
+    for (size_t i = 0; i < parts; i++) {
+        op.expert_matmul.weights[i] = puna_scene_tensor(scene, type, c->experts, c->hidden, cols);
+        if (c->features & BIASED) op.expert_matmul.biases[i] = puna_scene_vector(scene, c->experts * c->hidden, 0, 1);
+        if (c->features & SCALED) op.expert_matmul.scales[i] = puna_scene_vector(scene, c->experts, 1, 0.4f);
+    }
+    op.in = puna_scene_input(scene, (puna_shape){cols * (c->features & BARE ? c->used : 1), PUNA_ROWS_TOKENS}, c->fill);
+    op.routes = puna_scene_input(scene, (puna_shape){2 * c->used, PUNA_ROWS_TOKENS}, PUNA_FILL_NORMAL);
+    if (!(c->features & BARE)) op.norm = puna_scene_norm(scene, PUNA_NORM_RMS, cols);
+    if (c->features & BIASED) op.residual = puna_scene_input(scene, out, PUNA_FILL_NORMAL);
+    puna_scene_expect(scene, puna_scene_op(scene, op, out), 2 * puna_matmul_tolerance(type))->floor = 0.1;
+    add_steps(scene, c, op.routes);
+}
+
+static void check_expert_matmul(puna_suite *suite) {
+    static const experts_case cases[] = {
+        {"gate-and-up", 7, 3, 96, 161, 0, PUNA_FILL_NORMAL, BIASED | SCALED, {1, 2, 9, 70}},
+        {"down", 6, 2, 64, 96, 0, PUNA_FILL_NORMAL, BARE | NO_GATE | BIASED | CROWDED, {1, 3, 130}},
+        {"to-rank", 16, 10, 200, 5, 0, PUNA_FILL_NORMAL, NO_GATE | SCALED, {1, 20}},
+        {"from-rank", 16, 10, 5, 200, 0, PUNA_FILL_NORMAL, BARE | NO_GATE, {1, 20}},
+    };
+    static const puna_type types[] = {PUNA_F32, PUNA_F16, PUNA_BF16, PUNA_Q8_0, PUNA_Q4_K, PUNA_MXFP4};
+    for (const puna_type *type = types; type < types + PUNA_COUNT(types); type++) {
+        puna_suite_variant(suite, "expert_matmul", puna_type_of(*type)->name);
+        for (const experts_case *c = cases; c < cases + PUNA_COUNT(cases); c++)
+            build_expert_matmul(puna_suite_case(suite, "%s", c->label), c, *type);
     }
 }
 
@@ -275,4 +312,5 @@ void puna_check_experts(puna_suite *suite) {
     for (size_t i = 0; i < PUNA_COUNT(mixed); i++)
         build_experts(puna_suite_case(suite, "%s", mixed[i].c.label), &mixed[i].c, mixed[i].gate, mixed[i].up,
                       mixed[i].down);
+    check_expert_matmul(suite);
 }

@@ -190,6 +190,8 @@ static void run_ops(void *user, int thread) {
         [PUNA_OP_DELTA] = puna_cpu_delta,
         [PUNA_OP_ROUTE] = puna_cpu_route,
         [PUNA_OP_EXPERTS] = puna_cpu_experts,
+        [PUNA_OP_EXPERT_MATMUL] = puna_cpu_expert_matmul,
+        [PUNA_OP_GATE] = puna_cpu_gate,
         [PUNA_OP_CANDIDATES] = puna_cpu_candidates,
     };
     puna_program *program = user;

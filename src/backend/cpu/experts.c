@@ -119,3 +119,46 @@ void puna_cpu_experts(puna_worker *worker, const puna_op *op, size_t rows) {
     puna_prepare_inputs(worker, program->spare, rows * groups.used, &(puna_norm){0}, down.matrices, 1, inputs);
     sum_experts(worker, op, &down, &groups, rows);
 }
+
+/* Puts each pair's results in its own stretch of `out`. */
+static void scatter(const puna_program *program, const puna_op *op, size_t part, const puna_tile *tile,
+                    const float *results) {
+    const puna_matrix *matrix = puna_op_matrices(program, op);
+    const size_t parts = (size_t)puna_expert_parts(&op->expert_matmul), columns = puna_tile_width(tile, matrix);
+    const float *residual = puna_value_data(program, op->residual);
+    float *out = puna_value_data(program, op->out);
+    for (size_t t = 0; t < tile->tokens; t++, results += puna_tile_stride(tile)) {
+        const size_t at =
+            ((size_t)tile->picks[t] * parts + part) * matrix->tensor->rows + tile->first_panel * PANEL_ROWS;
+        for (size_t i = 0; i < columns; i++) out[at + i] = results[i] + (residual ? residual[at + i] : 0);
+    }
+}
+
+void puna_cpu_expert_matmul(puna_worker *worker, const puna_op *op, size_t rows) {
+    const puna_program *program = worker->program;
+    const puna_expert_matmul_op *args = &op->expert_matmul;
+    const puna_matrix *matrices = puna_op_matrices(program, op);
+    const size_t parts = (size_t)puna_expert_parts(args), panels = matrices->panels;
+    const size_t stretches = puna_value_width(program, op->in) / matrices->tensor->cols;
+    grouping groups;
+    groups.routes = puna_value_data(program, op->routes);
+    groups.used = (size_t)args->used;
+    group_by_expert(&groups, worker->pairs, rows, matrices->tensor->count);
+    puna_inputs inputs[2];
+    puna_prepare_inputs(worker, puna_value_data(program, op->in), rows * stretches, &op->norm, matrices, (int)parts,
+                        inputs);
+
+    puna_share share = puna_share_panels(worker, groups.n_active * parts * panels, groups.largest);
+    while (puna_share_next(worker, &share)) {
+        for (size_t at = share.begin; at < share.end; at = (at / panels + 1) * panels) {
+            const size_t part = at / panels % parts;
+            const puna_tile_terms terms = {matrices + part, inputs + part, {args->biases[part]}, {args->scales[part]}};
+            puna_tile tile = {.first_panel = at % panels, .picks_per_row = groups.used / stretches};
+            tile.panels = PUNA_MIN(share.end - at, panels - tile.first_panel);
+            while (next_tile(&groups, at / panels / parts, &tile)) {
+                tile.picks = groups.pairs + tile.first_token;
+                scatter(program, op, part, &tile, puna_compute_tile(worker, &terms, &tile));
+            }
+        }
+    }
+}

@@ -38,6 +38,10 @@ static void add_needs(needs *n, const puna_program *program, const puna_op *op) 
         need(&n->spare, pairs * op->experts.down->cols);
         need(&n->inputs, pairs * puna_input_stride(op->experts.down));
     }
+    if (op->kind == PUNA_OP_EXPERT_MATMUL) {
+        need(&n->pairs, rows * (size_t)op->expert_matmul.used);
+        need(&n->inputs, input_bytes * (puna_value_width(program, op->in) / op->expert_matmul.weights[0]->cols));
+    }
     if (op->kind == PUNA_OP_ATTENTION || op->kind == PUNA_OP_INDEX || op->kind == PUNA_OP_SPARSE_ATTENTION) {
         const puna_attention_needs attention =
             (op->kind == PUNA_OP_ATTENTION ? puna_attention_needs_of : puna_sparse_needs_of)(program->plan, op,

@@ -10,7 +10,7 @@ typedef void puna_cpu_op(puna_worker *worker, const puna_op *op, size_t rows);
 puna_cpu_op puna_cpu_embed, puna_cpu_select_rows, puna_cpu_norm, puna_cpu_elementwise, puna_cpu_matmul,
     puna_cpu_head_matmul, puna_cpu_rope_store, puna_cpu_index, puna_cpu_sparse_attention, puna_cpu_mix_streams,
     puna_cpu_stream_weights, puna_cpu_compress, puna_cpu_conv, puna_cpu_scan, puna_cpu_delta, puna_cpu_attention,
-    puna_cpu_route, puna_cpu_experts, puna_cpu_candidates;
+    puna_cpu_route, puna_cpu_experts, puna_cpu_expert_matmul, puna_cpu_gate, puna_cpu_candidates;
 
 static inline float puna_sigmoid(float x) { return 1 / (1 + expf(-x)); }
 static inline float puna_softplus(float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); }

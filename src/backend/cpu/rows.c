@@ -93,6 +93,19 @@ void puna_cpu_elementwise(puna_worker *worker, const puna_op *op, size_t rows) {
     }
 }
 
+void puna_cpu_gate(puna_worker *worker, const puna_op *op, size_t rows) {
+    const puna_program *program = worker->program;
+    const size_t stretches = (size_t)op->gate.stretches, size = puna_value_width(program, op->out) / stretches;
+    for (puna_share share = {.total = rows * stretches, .most = SIZE_MAX}; puna_share_next(worker, &share);) {
+        for (size_t at = share.begin * size; at < share.end * size; at += size) {
+            const float *gates = puna_value_data(program, op->in) + 2 * at;
+            float *out = memcpy(puna_value_data(program, op->out) + at, gates, size * sizeof *out);
+            program->floats.activate(op->gate.act, op->gate.limit, out, gates + size, size);
+            add_residual(program, op, at, size);
+        }
+    }
+}
+
 void puna_cpu_select_rows(puna_worker *worker, const puna_op *op, size_t rows) {
     const puna_program *program = worker->program;
     const size_t width = puna_value_width(program, op->in);

@@ -164,6 +164,21 @@ static void place_experts(walk *w, const puna_experts_op *op, size_t tokens, pun
     AT_LEAST(w->needs.spans, choices + op->up->count);
 }
 
+static void place_expert_matmul(walk *w, const puna_expert_matmul_op *op, size_t tokens, puna_cuda_op *out) {
+    const puna_tensor *first = op->weights[0];
+    const size_t choices = tokens * (size_t)op->used, slots = puna_cuda_expert_slots((int)choices, (int)first->count);
+    const puna_matmul_op product = {.parts = {{first, op->biases[0]}, {op->weights[1], op->biases[1]}},
+                                    .n_parts = puna_expert_parts(op)};
+    w->into_experts = product.n_parts > 1;
+    place_product(w, &product, slots, out);
+    w->into_experts = false;
+    for (int i = 0; i < product.n_parts; i++)
+        out->parts[i].expert_scales = place_vector(w, op->scales[i], first->count);
+    AT_LEAST(w->needs.wide, slots * PUNA_ROUND_UP((size_t)product.n_parts * first->rows, 2));
+    AT_LEAST(w->needs.choices, choices);
+    AT_LEAST(w->needs.spans, choices + first->count);
+}
+
 static void place_heads(walk *w, const puna_tensor *weights, size_t tokens, puna_cuda_op *out) {
     const size_t slots = weights->count * PUNA_ROUND_UP(tokens, SLOT_GROUP);
     place_parts(w, &(puna_matmul_op){.parts = {{.weight = weights}}, .n_parts = 1}, out);
@@ -266,6 +281,7 @@ static void place_op(walk *w, size_t index, puna_cuda_op *out) {
         break;
     case PUNA_OP_ROUTE: place_route(w, &op->route, rows, out); break;
     case PUNA_OP_EXPERTS: place_experts(w, &op->experts, rows, out); break;
+    case PUNA_OP_EXPERT_MATMUL: place_expert_matmul(w, &op->expert_matmul, rows, out); break;
     case PUNA_OP_CANDIDATES: AT_LEAST(w->needs.slices, rows * PUNA_CEIL_DIV(width, PUNA_CUDA_SLICE_LOGITS)); break;
     default: place_vectors(w, op, out); break;
     }

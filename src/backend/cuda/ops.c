@@ -121,7 +121,8 @@ static void matmul(launch *l) {
     }
     puna_cuda_product product = product_of(l, gating, l->out, l->out_width);
     product.residual = residual;
-    if (l->cuda->batch.shape.runs == l->cuda->batch.shape.tokens && only_reader(l, PUNA_OP_ROPE_STORE)) {
+    /* Attention writes as it adds up terms, and its result may lie where a residual did. */
+    if (!residual && l->cuda->batch.shape.runs == l->cuda->batch.shape.tokens && only_reader(l, PUNA_OP_ROPE_STORE)) {
         product.out = l->cuda->work.wide;
         l->in_wide = l->op->out;
     }
@@ -157,28 +158,49 @@ static void route(launch *l) {
     puna_cuda_route(l->queue, &io, &l->own->route);
 }
 
-static void experts(launch *l) {
-    const puna_experts_op *op = &l->op->experts;
+/* Sorts the choices of experts, and gives each its input: the token's row, or its own stretch of that. The result lacks
+ * only a product. */
+static puna_cuda_gemm_args fill_by_expert(launch *l, const puna_tensor *weights, int used) {
     const puna_cuda_workspace *work = &l->cuda->work;
-    const int n_experts = (int)op->up->count, choices = l->in.rows * op->used, hidden = l->own->down.matrix.cols;
-    const int slots = (int)puna_cuda_expert_slots(choices, n_experts);
+    const int n_experts = (int)weights->count, choices = l->in.rows * used;
+    const int slots = (int)puna_cuda_expert_slots(choices, n_experts), stretches = l->in.width / (int)weights->cols;
     /* Some experts get well over their share. */
     const int span = puna_cuda_gemm_span(l->queue, PUNA_MIN(l->in.rows, 3 * choices / (2 * n_experts)));
     const puna_cuda_grouping grouping = {.routes = puna_cuda_scratch(l->cuda, l->op->routes),
                                          .tokens = l->in.rows,
                                          .experts = n_experts,
-                                         .used = op->used,
+                                         .used = used,
                                          .slots = work->slots,
                                          .spans = work->spans,
                                          .n_spans = PUNA_MIN(choices, choices / span + n_experts),
                                          .span_slots = span};
-    const puna_cuda_panels filled = panels_for(work->filled, slots), gated = panels_for(work->produced, slots);
+    const puna_cuda_panels filled = panels_for(work->filled, slots);
+    puna_cuda_rows in = l->in;
+    in.rows *= stretches, in.width /= stretches;
     l->filled_for = NULL;
     puna_cuda_group_by_expert(l->queue, &grouping);
-    puna_cuda_fill_panels(l->queue, &l->in, work->slots, op->used, &filled);
-
-    puna_cuda_gemm_args args = {
+    puna_cuda_fill_panels(l->queue, &in, work->slots, used / stretches, &filled);
+    return (puna_cuda_gemm_args){
         .in = filled, .tokens = slots, .spans = work->spans, .n_spans = grouping.n_spans, .span_slots = span};
+}
+
+static void expert_matmul(launch *l) {
+    const puna_expert_matmul_op *op = &l->op->expert_matmul;
+    const puna_cuda_workspace *work = &l->cuda->work;
+    puna_cuda_gemm_args args = fill_by_expert(l, op->weights[0], op->used);
+    args.product = product_of(l, PLAIN, work->wide, PUNA_ROUND_UP(l->out_width / op->used, 2));
+    puna_cuda_gemm(l->queue, &args, NULL);
+    puna_cuda_operands io = operands_of(l);
+    io.in = work->wide, io.in_width = args.product.out_width;
+    puna_cuda_gather_choices(l->queue, &io, work->slots, op->used);
+}
+
+static void experts(launch *l) {
+    const puna_experts_op *op = &l->op->experts;
+    const puna_cuda_workspace *work = &l->cuda->work;
+    puna_cuda_gemm_args args = fill_by_expert(l, op->up, op->used);
+    const int slots = args.tokens, hidden = l->own->down.matrix.cols;
+    const puna_cuda_panels gated = panels_for(work->produced, slots);
     const puna_cuda_gating gating = {op->act, op->limit};
     const bool is_apart = puna_cuda_gates_apart(l->op, l->own);
     args.product =
@@ -198,7 +220,7 @@ static void experts(launch *l) {
                                  .stride = stride,
                                  .count = op->used,
                                  .slots = work->slots,
-                                 .weights = grouping.routes,
+                                 .weights = puna_cuda_scratch(l->cuda, l->op->routes),
                                  .residual = puna_cuda_scratch(l->cuda, l->op->residual)};
     leave_terms(l, l->out);
 }
@@ -388,6 +410,11 @@ static void launch_op(launch *l) {
     case PUNA_OP_DELTA: recur(l); break;
     case PUNA_OP_ROUTE: route(l); break;
     case PUNA_OP_EXPERTS: experts(l); break;
+    case PUNA_OP_EXPERT_MATMUL: expert_matmul(l); break;
+    case PUNA_OP_GATE:
+        puna_cuda_gate_rows(l->queue, io.in, io.rows * op->gate.stretches, io.out_width / op->gate.stretches,
+                            (puna_cuda_gating){op->gate.act, op->gate.limit}, io.residual, io.out);
+        break;
     case PUNA_OP_CANDIDATES: candidates(l); break;
     default: break;
     }

@@ -92,3 +92,16 @@ void puna_ref_experts(puna_ref *ref, const puna_experts_op *op, puna_ref_operand
             add_expert(ref, op, (size_t)ids[k], weights[k], io.in + t * io.in_width, io.out + t * io.out_width);
     }
 }
+
+void puna_ref_expert_matmul(puna_ref *ref, const puna_expert_matmul_op *op, puna_ref_operands io) {
+    const size_t used = (size_t)op->used, rows = op->weights[0]->rows, cols = op->weights[0]->cols;
+    float *out = io.out;
+    for (size_t choice = 0; choice < io.rows * used; choice++) {
+        const size_t token = choice / used, expert = (size_t)io.second[token * used + choice];
+        const float *x = io.in + (io.in_width == cols ? token : choice) * cols;
+        for (int part = 0; part < puna_expert_parts(op); part++, out += rows) {
+            project_expert(ref, op->weights[part], op->biases[part], expert, x, out);
+            for (size_t i = 0; op->scales[part] && i < rows; i++) out[i] *= op->scales[part][expert];
+        }
+    }
+}

@@ -51,6 +51,14 @@ static void elementwise(const puna_elementwise_op *op, puna_ref_operands io) {
     }
 }
 
+static void gate(const puna_gate_op *op, puna_ref_operands io) {
+    const size_t size = io.out_width / (size_t)op->stretches;
+    for (size_t i = 0; i < io.rows * io.out_width; i++) {
+        const float *pair = io.in + i + i / size * size;
+        io.out[i] = puna_ref_gate(op->act, op->limit, pair[0], pair[size]);
+    }
+}
+
 static void select_rows(const puna_batch *batch, puna_ref_operands io) {
     for (size_t t = 0; t < io.rows; t++)
         memcpy(io.out + t * io.out_width, io.in + (size_t)batch->outputs[t] * io.in_width, io.in_width * sizeof *io.in);
@@ -127,6 +135,8 @@ void puna_ref_run_op(puna_ref *ref, const puna_op *op) {
     case PUNA_OP_DELTA: each_token(ref, op, puna_ref_delta, io); break;
     case PUNA_OP_ROUTE: puna_ref_route(ref, &op->route, io); break;
     case PUNA_OP_EXPERTS: puna_ref_experts(ref, &op->experts, io); break;
+    case PUNA_OP_EXPERT_MATMUL: puna_ref_expert_matmul(ref, &op->expert_matmul, io); break;
+    case PUNA_OP_GATE: gate(&op->gate, io); break;
     case PUNA_OP_CANDIDATES: puna_ref_candidates(ref, io); break;
     case PUNA_OP_KINDS: break;
     }

@@ -23,6 +23,7 @@ void puna_ref_project(puna_ref *ref, puna_ref_matrix matrix, const float *bias, 
 
 void puna_ref_route(puna_ref *ref, const puna_route_op *op, puna_ref_operands io);
 void puna_ref_experts(puna_ref *ref, const puna_experts_op *op, puna_ref_operands io);
+void puna_ref_expert_matmul(puna_ref *ref, const puna_expert_matmul_op *op, puna_ref_operands io);
 void puna_ref_mix_streams(const puna_mix_streams_op *op, puna_ref_operands io);
 void puna_ref_stream_weights(const puna_stream_weights_op *op, puna_ref_operands io);
 void puna_ref_candidates(puna_ref *ref, puna_ref_operands io);

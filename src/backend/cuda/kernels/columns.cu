@@ -49,6 +49,13 @@ __global__ void elementwise_kernel(Operands io, puna_elementwise_op op) {
     });
 }
 
+__global__ void gather_choices_kernel(Operands io, const int32_t *slots, int used) {
+    const int size = io.out_width / used;
+    each_column(io, Rows(io), [&](int col) {
+        return io.in[(size_t)slots[blockIdx.x * used + col / size] * io.in_width + col % size];
+    });
+}
+
 /* ---- Norms ---- */
 
 /* A line of the block's threads, a warp or else all of them, takes a group. */
@@ -144,6 +151,10 @@ void puna_cuda_elementwise(puna_cuda_queue *queue, const Operands *io, const pun
     puna_elementwise_op scaled = *op;
     scaled.in_scale = puna_scale_of(op->in_scale), scaled.scale = puna_scale_of(op->scale);
     launch(queue, elementwise_kernel, column_grid(*io), *io, scaled);
+}
+
+void puna_cuda_gather_choices(puna_cuda_queue *queue, const Operands *io, const int32_t *slots, int used) {
+    launch(queue, gather_choices_kernel, column_grid(*io), *io, slots, used);
 }
 
 void puna_cuda_norm_columns(puna_cuda_queue *queue, const Operands *io, const puna_norm_op *op, const puna_norm *norm) {
