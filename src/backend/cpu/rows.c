@@ -61,29 +61,38 @@ static void scale_floats(float *restrict out, const float *restrict x, float sca
     for (size_t i = 0; i < n; i++) out[i] = x[i] * scale;
 }
 
+enum { PIECE = 2048 };
+
+/* All the factors are applied in one pass. */
 static void elementwise_piece(const puna_program *program, const puna_op *op, size_t row, size_t first, size_t n) {
     const puna_elementwise_op *args = &op->elementwise;
     const float *in = puna_value_data(program, op->in) + row * puna_value_width(program, op->in) + args->first;
+    const float *x = args->spread > 1 ? in : in + first;
+    float in_scale = puna_scale_of(args->in_scale), activated[PIECE];
+    if (args->spread > 1 || args->act != PUNA_ACT_NONE) {
+        if (args->spread > 1)
+            for (size_t i = 0; i < n; i++) activated[i] = in[(uint32_t)(first + i) / (uint32_t)args->spread] * in_scale;
+        else
+            scale_floats(activated, x, in_scale, n);
+        if (args->act != PUNA_ACT_NONE) program->floats.activate(args->act, 0, activated, NULL, n);
+        x = activated;
+        in_scale = 1;
+    }
+
     const size_t at = row * puna_value_width(program, op->out) + first;
     float *restrict out = puna_value_data(program, op->out) + at;
-    const float in_scale = puna_scale_of(args->in_scale);
-    if (args->spread > 1)
-        for (size_t i = 0; i < n; i++) out[i] = in[(uint32_t)(first + i) / (uint32_t)args->spread] * in_scale;
-    else
-        scale_floats(out, in + first, in_scale, n);
-    if (args->act != PUNA_ACT_NONE) program->floats.activate(args->act, 0, out, NULL, n);
-    if (op->second) {
-        const float *second = puna_value_data(program, op->second) + row * puna_value_width(program, op->second);
-        program->floats.activate(PUNA_ACT_NONE, 0, out, second + args->second_first + first, n);
-    }
     const float scale = puna_scale_of(args->scale);
-    if (scale != 1)
-        for (size_t i = 0; i < n; i++) out[i] *= scale;
+    if (op->second) {
+        const float *second =
+            puna_value_data(program, op->second) + row * puna_value_width(program, op->second) + args->second_first;
+        for (size_t i = 0; i < n; i++) out[i] = x[i] * in_scale * second[first + i] * scale;
+    } else {
+        for (size_t i = 0; i < n; i++) out[i] = x[i] * in_scale * scale;
+    }
     add_residual(program, op, at, n);
 }
 
 void puna_cpu_elementwise(puna_worker *worker, const puna_op *op, size_t rows) {
-    enum { PIECE = 2048 };
     const size_t width = puna_value_width(worker->program, op->out), pieces = PUNA_CEIL_DIV(width, PIECE);
     for (puna_share share = {.total = rows * pieces, .most = SIZE_MAX}; puna_share_next(worker, &share);) {
         for (size_t unit = share.begin; unit < share.end; unit++) {
