@@ -108,8 +108,11 @@ static void destroy(puna_program *program) {
 
 static puna_status reserve(uint8_t **memory, size_t bytes, const char *purpose, puna_error *err) {
     *memory = puna_pages_alloc(bytes, true);
-    return *memory ? PUNA_OK
-                   : puna_fail(err, PUNA_ERR_MEMORY, "cannot reserve %s for %s", puna_size(bytes).text, purpose);
+    if (!*memory) return puna_fail(err, PUNA_ERR_MEMORY, "cannot reserve %s for %s", puna_size(bytes).text, purpose);
+    /* Any thread may read any page, so all the nodes should serve an equal part. */
+    const uint64_t nodes = puna_memory_nodes();
+    if (nodes & (nodes - 1)) puna_pages_interleave(*memory, bytes, nodes);
+    return PUNA_OK;
 }
 
 static puna_status prepare(puna_program *program, const puna_program_options *options, puna_error *err) {
