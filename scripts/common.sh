@@ -57,7 +57,8 @@ need_build_packages() {
     need stdio.h=build-essential cmake=cmake ninja=ninja-build pkg-config=pkg-config jansson.pc=libjansson-dev \
         libpcre2-8.pc=libpcre2-dev libutf8proc.pc=libutf8proc-dev libxxhash.pc=libxxhash-dev \
         libcurl.pc=libcurl4-openssl-dev libcrypto.pc=libssl-dev libedit.pc=libedit-dev libevent.pc=libevent-dev \
-        /etc/ssl/certs=ca-certificates \
+        libjpeg.pc=libjpeg-dev spng.pc=libspng-dev libwebpdemux.pc=libwebp-dev sndfile.pc=libsndfile1-dev \
+        libmpg123.pc=libmpg123-dev soxr.pc=libsoxr-dev /etc/ssl/certs=ca-certificates \
         "$@"
 }
 

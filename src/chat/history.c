@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/calendar.h"
+#include "chat/attachments.h"
 #include "chat/literal.h"
 #include "chat/parser.h"
 
@@ -53,10 +54,14 @@ void puna_chat_content_text(const json_t *message, puna_buf *out) {
         add_str(out, puna_json_str(content));
         return;
     }
-    for (size_t i = 0, written = 0; i < json_array_size(content); i++) {
+    bool follows_text = false;
+    for (size_t i = 0; i < json_array_size(content); i++) {
         const json_t *part = json_array_get(content, i);
         if (is_thinking(part)) continue;
-        if (written++ > 0) puna_buf_add_text(out, "\n");
+        const bool is_file = puna_is_attachment_part(part);
+        if (is_file) puna_buf_add_text(out, PUNA_JINJA_OWN_START PUNA_MEDIA_MARKER PUNA_JINJA_OWN_END);
+        if (follows_text && !is_file) puna_buf_add_text(out, "\n");
+        follows_text = !is_file;
         add_str(out, text_of(part, json_object_get(part, "refusal") ? "refusal" : "text"));
     }
 }
@@ -74,10 +79,12 @@ static puna_status check_parts(const json_t *message, size_t index, puna_error *
     for (size_t i = 0, count = is_parts(content) ? json_array_size(content) : 0; i < count; i++) {
         const json_t *part = json_array_get(content, i);
         const puna_str type = text_of(part, "type");
+        if (puna_is_attachment_part(part)) continue;
         if (!puna_str_is(type, "text") && !puna_str_is(type, "refusal") && !is_thinking(part))
-            return puna_fail(err, PUNA_ERR_UNSUPPORTED,
-                             "messages[%zu].content[%zu] has the type \"%.*s\", and only text can be read", index, i,
-                             PUNA_STR_ARG(type));
+            return puna_fail(
+                err, PUNA_ERR_UNSUPPORTED,
+                "messages[%zu].content[%zu] has the type \"%.*s\", and only text, images and audio can be read", index,
+                i, PUNA_STR_ARG(type));
         if (!json_is_string(json_object_getn(part, type.data, type.length)))
             return puna_fail(err, PUNA_ERR_ARGUMENT, "messages[%zu].content[%zu].%.*s must be a string", index, i,
                              PUNA_STR_ARG(type));

@@ -17,6 +17,7 @@ typedef struct {
     bool streams_calls;            /* see puna_chat_reply */
     bool keeps_padding;            /* white space that starts a reply stays, even if the template would write it */
     const puna_reporter *reporter; /* hears of schema keywords that are not enforced */
+    const struct puna_attachments *attachments; /* the files of the messages, or NULL; read only as a turn begins */
 } puna_chat_settings;
 
 /* Zeroed is empty. It borrows from the request. */

@@ -181,15 +181,3 @@ bool puna_chat_ends_with_user(const json_t *variables) {
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     return puna_str_is(puna_json_str(json_object_get(last, "role")), "user");
 }
-
-puna_status puna_chat_template_apply(const puna_chat_template *chat_template, const json_t *variables, puna_prompt *out,
-                                     puna_error *err) {
-    puna_jinja_output rendered;
-    PUNA_TRY(puna_chat_validate(variables, err));
-    PUNA_TRY(puna_chat_template_render(chat_template, puna_chat_template_format(chat_template, variables), variables,
-                                       &rendered, err));
-    out->opens_turn = puna_chat_ends_with_user(variables);
-    const puna_status status = puna_chat_template_tokenize(chat_template, &rendered, out, err);
-    puna_jinja_output_free(&rendered);
-    return status;
-}

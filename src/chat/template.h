@@ -36,13 +36,10 @@ struct puna_prompt {
 };
 void puna_prompt_clear(puna_prompt *prompt);
 
-/* `variables` is as puna_prompt_from_chat describes. Fills an empty prompt. */
-puna_status puna_chat_template_apply(const puna_chat_template *chat_template, const json_t *variables, puna_prompt *out,
-                                     puna_error *err);
-
 bool puna_chat_ends_with_user(const json_t *variables);
 
-/* The two halves of that, for a caller that changes the text in between. The prompt takes the text. */
+/* From variables, as puna_prompt_from_chat describes them, to text; and from that to an empty prompt, which takes it.
+ */
 puna_status puna_chat_template_render(const puna_chat_template *chat_template, const puna_chat_format *format,
                                       const json_t *variables, puna_jinja_output *out, puna_error *err);
 puna_status puna_chat_template_tokenize(const puna_chat_template *chat_template, puna_jinja_output *rendered,

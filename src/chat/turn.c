@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "chat/attachments.h"
 #include "chat/history.h"
 
 struct puna_chat_turn {
@@ -27,7 +28,8 @@ static const char cut_mark[] = "qzcontinuehere";
 
 static puna_status render(puna_chat_turn *turn, const json_t *request, puna_jinja_output *out, puna_error *err) {
     PUNA_TRY(puna_chat_adapt(turn->format, request, turn->request.variables, err));
-    return puna_chat_template_render(turn->chat_template, turn->format, turn->request.variables, out, err);
+    return puna_attachments_render(turn->request.settings.attachments, turn->chat_template, turn->format,
+                                   turn->request.variables, out, err);
 }
 
 /* With `last`, which it takes, in the place of the last message; NULL leaves that out. */
@@ -134,7 +136,9 @@ static puna_status make_prompt(puna_chat_turn *turn, puna_error *err) {
     puna_status status =
         turn->request.is_prefilled ? prefill(turn, &rendered, err) : render(turn, turn->source, &rendered, err);
     if (status == PUNA_OK && !turn->parser.is_prefilled) status = settle_reasoning(turn, &rendered, err);
-    if (status == PUNA_OK) status = puna_chat_template_tokenize(turn->chat_template, &rendered, &turn->prompt, err);
+    if (status == PUNA_OK)
+        status = puna_attachments_tokenize(turn->request.settings.attachments, turn->chat_template, &rendered,
+                                           &turn->prompt, err);
     puna_jinja_output_free(&rendered);
     turn->prompt.opens_turn = puna_chat_ends_with_user(turn->source);
     turn->request.rules.part = turn->parser.part;

@@ -1,7 +1,9 @@
 /* The public ways to make a prompt. */
 #include <string.h>
 
+#include "chat/messages.h"
 #include "engine/model.h"
+#include "media/reader.h"
 
 /* Moves a prompt to the heap, or clears it if making it failed. */
 static puna_status hand_over(puna_prompt *prompt, puna_status status, puna_prompt **out, puna_error *err) {
@@ -49,13 +51,28 @@ puna_status puna_prompt_from_tokens(const puna_model *model, const puna_token *t
     return hand_over(&prompt, fill_from_tokens(model, tokens, count, &prompt, err), out, err);
 }
 
+static puna_status apply_template(const puna_chat_template *chat_template, const json_t *variables,
+                                  puna_media_reader *reader, puna_prompt *prompt, puna_error *err) {
+    PUNA_TRY(puna_chat_validate(variables, err));
+    PUNA_TRY(puna_media_read_messages(reader, json_object_get(variables, "messages"), err));
+    puna_jinja_output rendered;
+    PUNA_TRY(puna_attachments_render(&reader->files, chat_template, puna_chat_template_format(chat_template, variables),
+                                     variables, &rendered, err));
+    prompt->opens_turn = puna_chat_ends_with_user(variables);
+    const puna_status status = puna_attachments_tokenize(&reader->files, chat_template, &rendered, prompt, err);
+    puna_jinja_output_free(&rendered);
+    return status;
+}
+
 static puna_status fill_from_chat(const puna_model *model, const char *chat_json, puna_prompt *prompt,
                                   puna_error *err) {
     if (!chat_json) return puna_fail(err, PUNA_ERR_ARGUMENT, "no chat was given");
     if (!model->chat_template) return puna_fail(err, model->template_error.status, "%s", model->template_error.message);
     json_t *variables;
     PUNA_TRY(puna_json_parse(puna_str_of(chat_json), "the chat", &variables, err));
-    const puna_status status = puna_chat_template_apply(model->chat_template, variables, prompt, err);
+    puna_media_reader reader = {.specs = model->media};
+    const puna_status status = apply_template(model->chat_template, variables, &reader, prompt, err);
+    puna_attachments_clear(&reader.files);
     json_decref(variables);
     return status;
 }

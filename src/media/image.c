@@ -58,7 +58,8 @@ static puna_status turn_upright(puna_image *image, int orientation, puna_error *
     const ptrdiff_t row = (ptrdiff_t)image->width * 3, across = from_right ? -3 : 3, down = from_bottom ? -row : row;
     const uint8_t *corner = image->rgb + (from_right ? row - 3 : 0) + (from_bottom ? (image->height - 1) * row : 0);
     puna_image turned;
-    PUNA_TRY(puna_image_create(swaps ? image->height : image->width, swaps ? image->width : image->height, &turned, err));
+    PUNA_TRY(
+        puna_image_create(swaps ? image->height : image->width, swaps ? image->width : image->height, &turned, err));
     uint8_t *to = turned.rgb;
     for (ptrdiff_t y = 0; y < turned.height; y++)
         for (ptrdiff_t x = 0; x < turned.width; x++, to += 3)

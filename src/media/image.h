@@ -24,6 +24,6 @@ typedef struct {
     int32_t left, top, width, height;
 } puna_window;
 
-/* Gives `window` of what the image would be at `width` by `height`, with the values of Pillow's `resize`. */
+/* Gives `window` of what the image would be at `width` by `height`. */
 puna_status puna_image_resize(const puna_image *image, int32_t width, int32_t height, puna_filter filter,
                               puna_window window, puna_image *out, puna_error *err);

@@ -17,7 +17,7 @@ static puna_status add_chunks(const puna_media_spec *spec, const puna_audio *aud
     const int32_t tokens = tokens_for(spec, frames);
     if (tokens == 0) return PUNA_OK;
     puna_media_item *items[MOST_CHUNKS];
-    float *values[MOST_CHUNKS];
+    float *values[MOST_CHUNKS] = {0};
     size_t made = 0;
     for (; made < count && (items[made] = puna_media_item_create(PUNA_MEDIA_AUDIO, PUNA_MEL_FRAMES, spec->mel_bins));
          made++)

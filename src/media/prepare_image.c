@@ -143,11 +143,8 @@ static puna_status prepare_pixtral(const work *w) {
 /* The short side is fitted, and the middle of the long one kept. */
 static puna_status prepare_llava(const work *w) {
     const int32_t side = w->spec->image_size, width = w->image->width, height = w->image->height;
-    const int64_t longer = (int64_t)side * PUNA_MAX(width, height) / PUNA_MIN(width, height);
-    if (longer > INT32_MAX)
-        return puna_fail(w->err, PUNA_ERR_LIMIT, "the image, of %d by %d pixels, is too narrow to resize", width,
-                         height);
-    const extent size = width > height ? (extent){(int32_t)longer, side} : (extent){side, (int32_t)longer};
+    const int32_t longer = (int32_t)fmin(side * fmax(width, height) / fmin(width, height), INT32_MAX);
+    const extent size = width > height ? (extent){longer, side} : (extent){side, longer};
     return add_window(w, w->image, size, (puna_window){(size.width - side) / 2, (size.height - side) / 2, side, side},
                       NULL);
 }

@@ -7,13 +7,14 @@
 #include "media/kind.h"
 #include "media/mel.h"
 #include "media/prepare.h"
+#include "tokenizer/utf8.h"
 
 puna_status puna_media_check_kind(const puna_media_spec *const *specs, puna_media_kind kind, puna_error *err) {
     const char *wanted = kind == PUNA_MEDIA_IMAGE ? "images" : kind == PUNA_MEDIA_AUDIO ? "audio" : "images or audio";
     if (!specs[PUNA_MEDIA_IMAGE] && !specs[PUNA_MEDIA_AUDIO])
-        return puna_fail(err, PUNA_ERR_UNSUPPORTED,
-                         "the model takes only text, not %s; if it has an encoder for that, name its file with --mmproj",
-                         wanted);
+        return puna_fail(
+            err, PUNA_ERR_UNSUPPORTED,
+            "the model takes only text, not %s; if it has an encoder for that, name its file with --mmproj", wanted);
     if (kind == PUNA_MEDIA_KINDS || specs[kind]) return PUNA_OK;
     return puna_fail(err, PUNA_ERR_UNSUPPORTED, "the model takes %s, but not %s",
                      kind == PUNA_MEDIA_IMAGE ? "audio" : "images", wanted);
@@ -83,7 +84,8 @@ static puna_status bytes_of(const puna_media_reader *reader, puna_str source, pu
     }
     if (colon != SIZE_MAX) {
         const size_t comma = puna_str_find(start, puna_str_of(","), 0), tag = strlen(";base64");
-        if (comma == SIZE_MAX || comma < tag || !puna_str_is_nocase(puna_str_part(start, comma - tag, comma), ";base64"))
+        if (comma == SIZE_MAX || comma < tag ||
+            !puna_str_is_nocase(puna_str_part(start, comma - tag, comma), ";base64"))
             return puna_fail(err, PUNA_ERR_ARGUMENT, "a data: URI must start like data:image/png;base64,");
         source = puna_str_part(source, comma + 1, source.length);
     }
@@ -122,8 +124,10 @@ static puna_status read_part(puna_media_reader *reader, const json_t *message, j
         const char *type, *member;
         puna_media_kind kind;
     } forms[] = {
-        {"image_url", "image_url.url", PUNA_MEDIA_IMAGE},      {"image", "url", PUNA_MEDIA_IMAGE},
-        {"input_audio", "input_audio.data", PUNA_MEDIA_AUDIO}, {"audio_url", "audio_url.url", PUNA_MEDIA_AUDIO},
+        {"image_url", "image_url.url", PUNA_MEDIA_IMAGE},
+        {"image", "url", PUNA_MEDIA_IMAGE},
+        {"input_audio", "input_audio.data", PUNA_MEDIA_AUDIO},
+        {"audio_url", "audio_url.url", PUNA_MEDIA_AUDIO},
         {"audio", "url", PUNA_MEDIA_AUDIO},
     };
     const json_t *part = json_array_get(parts, index);

@@ -1,12 +1,12 @@
-/* Antialiased resizing, across and then down. Models were trained on Pillow's results, which are rounded to bytes
- * between the passes and weighted in 22-bit fixed point; so are these. */
+/* Antialiased resizing, across and then down, with the bits of torchvision, which transformers uses: weights have 16
+ * bits, and values are rounded to bytes between the passes. */
 #include <math.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "media/image.h"
 
-enum { FRACTION_BITS = 22, ONE = 1 << FRACTION_BITS };
+enum { MOST_FRACTION_BITS = 22, LONGEST_SIDE = 1 << 20 };
 
 static double sinc(double x) {
     const double pi = 3.14159265358979323846;
@@ -25,34 +25,67 @@ static double weight_at(puna_filter filter, double distance) {
     return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((-0.5 * x + 2.5) * x - 4) * x + 2; /* Catmull-Rom */
 }
 
-/* The source pixels along one axis that make one of the result. */
+/* One axis of the change of size. */
+typedef struct {
+    int32_t from, to;
+    puna_filter filter;
+} axis;
+
+/* The source pixels along an axis that make one of the result. */
 typedef struct {
     size_t first, count;
-    const int32_t *weights;
+    double centre, stretch, total;
+    const int16_t *weights;
+    int fraction_bits;
 } taps;
 
-/* For pixels `start` to `start + count` of `to`. NULL when out of memory. */
-static const taps *plan_axis(puna_arena *arena, int32_t from, int32_t to, int32_t start, int32_t count,
-                             puna_filter filter) {
-    const double step = (double)from / to, stretch = fmax(step, 1), reach = radius_of(filter) * stretch;
+static double share_of(const axis *a, const taps *t, size_t k) {
+    return weight_at(a->filter, ((double)(t->first + k) - t->centre + 0.5) / t->stretch) / t->total;
+}
+
+static taps taps_of(const axis *a, int32_t pixel) {
+    const double step = (double)a->from / a->to;
+    taps t = {.centre = (pixel + 0.5) * step, .stretch = fmax(step, 1), .total = 1};
+    const double reach = radius_of(a->filter) * t.stretch;
+    t.first = (size_t)fmax(t.centre - reach + 0.5, 0);
+    t.count = (size_t)fmin(t.centre + reach + 0.5, a->from) - t.first;
+    double total = 0;
+    for (size_t k = 0; k < t.count; k++) total += share_of(a, &t, k);
+    t.total = total;
+    return t;
+}
+
+/* As many as the axis's largest weight leaves of 16 bits. */
+static int fraction_bits_for(const axis *a) {
+    double largest = 0;
+    for (int32_t pixel = 0; pixel < a->to; pixel++) {
+        const taps t = taps_of(a, pixel);
+        for (size_t k = 0; k < t.count; k++) largest = fmax(largest, share_of(a, &t, k));
+    }
+    int bits = MOST_FRACTION_BITS;
+    while (lround(ldexp(largest, bits)) > INT16_MAX) bits--;
+    return bits;
+}
+
+/* For `count` pixels from `start`. NULL when out of memory. */
+static const taps *plan_axis(puna_arena *arena, const axis *a, int32_t start, int32_t count) {
+    const int bits = fraction_bits_for(a);
     taps *plan = puna_arena_alloc(arena, (size_t)count, sizeof *plan);
     for (int32_t i = 0; plan && i < count; i++) {
-        const double centre = (start + i + 0.5) * step;
-        const size_t first = (size_t)fmax(centre - reach + 0.5, 0), end = (size_t)fmin(centre + reach + 0.5, from);
-        int32_t *weights = puna_arena_alloc(arena, end - first, sizeof *weights);
+        taps *t = &plan[i];
+        *t = taps_of(a, start + i);
+        int16_t *weights = puna_arena_alloc(arena, t->count, sizeof *weights);
         if (!weights) return NULL;
-        double sum = 0;
-        for (size_t at = first; at < end; at++) sum += weight_at(filter, ((double)at + 0.5 - centre) / stretch);
-        for (size_t at = first; at < end; at++)
-            weights[at - first] = (int32_t)lround(weight_at(filter, ((double)at + 0.5 - centre) / stretch) / sum * ONE);
-        plan[i] = (taps){first, end - first, weights};
+        for (size_t k = 0; k < t->count; k++) weights[k] = (int16_t)lround(ldexp(share_of(a, t, k), bits));
+        t->weights = weights;
+        t->fraction_bits = bits;
     }
     return plan;
 }
 
-static uint8_t to_byte(int32_t sum) {
-    const int32_t level = (sum + ONE / 2) / ONE;
-    return (uint8_t)(level < 0 ? 0 : level > 255 ? 255 : level);
+static uint8_t to_byte(int32_t sum, int fraction_bits) {
+    const int32_t level = (PUNA_MAX(sum, 0) + (1 << fraction_bits) / 2) >> fraction_bits;
+    return (uint8_t)PUNA_MIN(level, 255);
 }
 
 static void filter_across(const uint8_t *row, const taps *plan, int32_t count, uint8_t *out) {
@@ -64,9 +97,9 @@ static void filter_across(const uint8_t *row, const taps *plan, int32_t count, u
             green += pixel[1] * t->weights[k];
             blue += pixel[2] * t->weights[k];
         }
-        *out++ = to_byte(red);
-        *out++ = to_byte(green);
-        *out++ = to_byte(blue);
+        *out++ = to_byte(red, t->fraction_bits);
+        *out++ = to_byte(green, t->fraction_bits);
+        *out++ = to_byte(blue, t->fraction_bits);
     }
 }
 
@@ -74,16 +107,13 @@ static void filter_down(const uint8_t *rows, size_t length, const taps *t, int32
     memset(sums, 0, length * sizeof *sums);
     for (size_t k = 0; k < t->count; k++, rows += length)
         for (size_t i = 0; i < length; i++) sums[i] += rows[i] * t->weights[k];
-    for (size_t i = 0; i < length; i++) out[i] = to_byte(sums[i]);
+    for (size_t i = 0; i < length; i++) out[i] = to_byte(sums[i], t->fraction_bits);
 }
 
 static puna_status resize_with(puna_arena *arena, const puna_image *image, const taps *across, const taps *down,
                                puna_image *out, puna_error *err) {
     const size_t length = (size_t)out->width * 3, top = down->first;
     const size_t n_rows = down[out->height - 1].first + down[out->height - 1].count - top;
-    if (n_rows > PUNA_MAX_IMAGE_PIXELS / (size_t)out->width)
-        return puna_fail(err, PUNA_ERR_LIMIT, "the image, of %d by %d pixels, is too narrow to resize", image->width,
-                         image->height);
     uint8_t *rows = puna_arena_alloc(arena, n_rows, length);
     int32_t *sums = puna_arena_alloc(arena, length, sizeof *sums);
     if (!rows || !sums) return puna_fail_memory(err);
@@ -96,11 +126,17 @@ static puna_status resize_with(puna_arena *arena, const puna_image *image, const
 
 puna_status puna_image_resize(const puna_image *image, int32_t width, int32_t height, puna_filter filter,
                               puna_window window, puna_image *out, puna_error *err) {
+    *out = (puna_image){0};
+    if (PUNA_MAX(PUNA_MAX(image->width, image->height), PUNA_MAX(width, height)) > LONGEST_SIDE ||
+        (int64_t)image->height * window.width > 2 * (int64_t)PUNA_MAX_IMAGE_PIXELS)
+        return puna_fail(err, PUNA_ERR_LIMIT, "the image, of %d by %d pixels, is too narrow to resize; crop it",
+                         image->width, image->height);
     PUNA_TRY(puna_image_create(window.width, window.height, out, err));
     puna_arena arena = {0};
-    const taps *across = plan_axis(&arena, image->width, width, window.left, window.width, filter);
-    const taps *down = plan_axis(&arena, image->height, height, window.top, window.height, filter);
-    const puna_status status = across && down ? resize_with(&arena, image, across, down, out, err) : puna_fail_memory(err);
+    const taps *across = plan_axis(&arena, &(axis){image->width, width, filter}, window.left, window.width);
+    const taps *down = plan_axis(&arena, &(axis){image->height, height, filter}, window.top, window.height);
+    const puna_status status =
+        across && down ? resize_with(&arena, image, across, down, out, err) : puna_fail_memory(err);
     puna_arena_free(&arena);
     if (status != PUNA_OK) puna_image_clear(out);
     return status;

@@ -1,5 +1,6 @@
 /* The embedding routes of every dialect. Replies are written as text: a JSON value for each number would cost more than
  * a GPU takes to compute it. */
+#include "base/base64.h"
 #include "base/system.h"
 #include "engine/embedding.h"
 #include "server/routes.h"
@@ -67,25 +68,13 @@ static puna_status begin(puna_exchange *x, const puna_dialect *dialect, json_t *
 
 /* ---- Replies ---- */
 
-static void write_base64(const uint8_t *bytes, size_t count, puna_buf *out) {
-    static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t at = 0; at < count; at += 3) {
-        const size_t taken = PUNA_MIN(count - at, 3);
-        uint32_t bits = 0;
-        char text[4] = {'=', '=', '=', '='};
-        for (size_t i = 0; i < taken; i++) bits |= (uint32_t)bytes[at + i] << (16 - 8 * i);
-        for (size_t i = 0; i <= taken; i++) text[i] = letters[bits >> (18 - 6 * i) & 63];
-        puna_buf_add(out, text, sizeof text);
-    }
-}
-
 /* A shortened vector is normalised after the cut, as models trained for that expect. */
 static void write_vector(const puna_job *job, float *values, puna_buf *out) {
     const size_t count = (size_t)(job->vectors.dimensions ? job->vectors.dimensions : pooling_of(job->exchange)->size);
     puna_normalize(values, count, job->vectors.norm);
     puna_buf_add_text(out, job->vectors.is_base64 ? "\"" : "[");
     if (job->vectors.is_base64)
-        write_base64((const uint8_t *)values, count * sizeof *values, out);
+        puna_base64_encode((puna_str){(const char *)values, count * sizeof *values}, out);
     else
         puna_floats_write(values, count, ',', out);
     puna_buf_add_text(out, job->vectors.is_base64 ? "\"" : "]");

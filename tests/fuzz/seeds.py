@@ -18,6 +18,7 @@ from tokenizers import Tokenizer
 from chat import notations
 from grammar import test_gbnf, test_scalars, test_schemas
 from jinja import test_language
+from media import samples
 from model import files, variants
 from tokenizer import kit, test_damaged, test_gguf, test_json
 
@@ -213,6 +214,11 @@ def schema_seeds(_):
     yield from (case[0] for case in cases(test_scalars.test_pattern_syntax_and_dialects))
 
 
+def media_seeds(_):
+    yield from (make(12, 9) for make in samples.IMAGES.values())
+    yield from (samples.sound_file(samples.sound(0.05, 8000, 2), 8000, *form) for form in samples.SOUNDS.values())
+
+
 # Each target's seeds, and the folders whose string literals make its dictionary.
 TARGETS = {
     "gguf": (gguf_seeds, ["format", "model"]),
@@ -222,6 +228,7 @@ TARGETS = {
     "reply": (reply_seeds, ["chat"]),
     "gbnf": (gbnf_seeds, ["grammar"]),
     "schema": (schema_seeds, ["grammar"]),
+    "media": (media_seeds, ["media"]),
 }
 
 

@@ -88,7 +88,8 @@ static puna_status from_chat(const puna_tokenizer *tokenizer, const json_t *job,
                              puna_error *err) {
     json_t *request = json_object_get(job, "request");
     PUNA_TRY(puna_media_read_messages(reader, json_object_get(request, "messages"), err));
-    const puna_chat_template_origin origin = {json_string_value(json_object_get(job, "template")), .tokenizer = tokenizer};
+    const puna_chat_template_origin origin = {json_string_value(json_object_get(job, "template")),
+                                              .tokenizer = tokenizer};
     puna_chat_template *chat_template;
     PUNA_TRY(puna_chat_template_load(&origin, &chat_template, err));
     puna_chat_turn *turn;
@@ -121,7 +122,8 @@ static puna_status run_job(const char *folder, const char *path, puna_error *err
     puna_media_reader reader = {specs, (size_t)number(job, "context")};
     puna_tokenizer *tokenizer;
     puna_status status = puna_tokenizer_from_folder(folder, &tokenizer, err);
-    if (status == PUNA_OK) status = (json_object_get(job, "text") ? from_text : from_chat)(tokenizer, job, &reader, err);
+    if (status == PUNA_OK)
+        status = (json_object_get(job, "text") ? from_text : from_chat)(tokenizer, job, &reader, err);
     puna_attachments_clear(&reader.files);
     puna_tokenizer_free(tokenizer);
     json_decref(job);
@@ -141,7 +143,8 @@ static puna_status decode(const char *path, const char *rate, puna_error *err) {
 int main(int argc, char **argv) {
     if (argc < 3) return 2;
     puna_error err;
-    if ((strcmp(argv[1], "prompt") == 0 ? run_job(argv[2], argv[3], &err) : decode(argv[2], argv[3], &err)) != PUNA_OK) {
+    if ((strcmp(argv[1], "prompt") == 0 ? run_job(argv[2], argv[3], &err) : decode(argv[2], argv[3], &err)) !=
+        PUNA_OK) {
         json_t *head = json_pack("{s:s}", "error", err.message);
         json_dumpf(head, stdout, 0);
         json_decref(head);

@@ -108,7 +108,7 @@ static puna_status check_png(int code, puna_error *err) {
 static puna_status read_png(spng_ctx *context, puna_str bytes, puna_image *out, int *orientation, puna_error *err) {
     enum { MOST_METADATA = 64 << 20 }; /* once inflated */
     struct spng_ihdr header;
-    PUNA_TRY(check_png(spng_set_chunk_limits(context, INT32_MAX, MOST_METADATA), err));
+    PUNA_TRY(check_png(spng_set_chunk_limits(context, MOST_METADATA, MOST_METADATA), err));
     PUNA_TRY(check_png(spng_set_png_buffer(context, bytes.data, bytes.length), err));
     PUNA_TRY(check_png(spng_get_ihdr(context, &header), err));
     PUNA_TRY(puna_image_create(header.width, header.height, out, err));

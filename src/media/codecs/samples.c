@@ -116,8 +116,8 @@ static puna_status read_mpeg(mixer *m, mpg123_handle *handle, cursor *file, puna
     int channels, encoding;
     mpg123_param(handle, MPG123_FLAGS, MPG123_QUIET | MPG123_GAPLESS | MPG123_FORCE_FLOAT, 0);
     mpg123_replace_reader_handle(handle, mpeg_read, mpeg_seek, NULL);
-    if (mpg123_open_handle(handle, file) != MPG123_OK || mpg123_getformat(handle, &rate, &channels, &encoding) != MPG123_OK ||
-        encoding != MPG123_ENC_FLOAT_32)
+    if (mpg123_open_handle(handle, file) != MPG123_OK ||
+        mpg123_getformat(handle, &rate, &channels, &encoding) != MPG123_OK || encoding != MPG123_ENC_FLOAT_32)
         return puna_fail(err, PUNA_ERR_FORMAT, "the MP3 file is truncated or damaged: it has no audio frames");
     /* Only a file with a header that counts its frames can be seen to be cut short. */
     mpg123_getstate(handle, MPG123_ACCURATE, &is_counted, NULL);
@@ -177,7 +177,8 @@ static puna_status decode_wav(mixer *m, puna_str bytes, puna_error *err) {
     for (uint64_t at = 12; at + CHUNK_HEADER <= bytes.length;) {
         const char *chunk = bytes.data + at;
         const uint64_t size = puna_little_endian32(chunk + 4), left = bytes.length - at - CHUNK_HEADER;
-        if (memcmp(chunk, "fmt ", 4) == 0 && left >= 4) is_mpeg |= (puna_little_endian32(chunk + 8) & 0xffff) == FORMAT_MP3;
+        if (memcmp(chunk, "fmt ", 4) == 0 && left >= 4)
+            is_mpeg |= (puna_little_endian32(chunk + 8) & 0xffff) == FORMAT_MP3;
         if (memcmp(chunk, "data", 4) == 0) {
             if (size > left && size < UNKNOWN_SIZE) break;
             return is_mpeg ? decode_mpeg(m, (puna_str){chunk + CHUNK_HEADER, (size_t)PUNA_MIN(size, left)}, err)
