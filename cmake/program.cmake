@@ -1,8 +1,8 @@
 # The program, and the manual page and completions that it writes from its table of options.
-file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.c src/router/*.c)
 puna_choose_for_system(program_sources)
 add_executable(puna ${program_sources})
-target_link_libraries(puna PRIVATE puna_server puna_hub puna_convert puna_check puna_internal)
+target_link_libraries(puna PRIVATE puna_server puna_hub puna_convert puna_check puna_internal PkgConfig::PUNA_SERVER_DEPS)
 if(WIN32)
   target_sources(puna PRIVATE ${windows_manifest})
   set_target_properties(puna PROPERTIES ARCHIVE_OUTPUT_NAME puna_program) # or it would replace the DLL's import library

@@ -8,7 +8,7 @@ from pathlib import Path
 LAYERS = [
     *("base", "quant", "format", "graph", "backend", "model", "cache"),
     *("tokenizer", "jinja", "grammar", "sample", "chat", "media"),
-    *("engine", "convert", "hub", "server", "cli"),
+    *("engine", "convert", "hub", "server", "router", "cli"),
 ]
 # Text and media know nothing of back ends.
 FORBIDDEN = {

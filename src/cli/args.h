@@ -14,6 +14,8 @@ typedef struct {
 typedef struct {
     puna_arena *arena; /* holds whatever the fields point to, other than the program's arguments */
     puna_console *console;
+    char **words; /* those after the command's name */
+    int n_words;
     const char *operand, *second_operand;
     const char *filter;
 
@@ -114,6 +116,17 @@ typedef struct {
         bool page, slots, metrics, cache_prompt, prefill, suffix_first;
         const char *page_folder;
     } serve;
+
+    struct {
+        const char *folder, *preset;
+        puna_int_arg most, autoloads, sleep;
+        bool may_manage;
+        bool is_default; /* when no model is named */
+        /* The rest is for a router's child. */
+        struct puna_routed *routed;
+        const struct puna_ini_setting *settings; /* up to one without a key; set before parsing */
+        uint64_t ram;
+    } router;
 
     struct {
         bool ranks;

@@ -23,6 +23,7 @@ typedef struct {
     size_t count;
     int line;
     puna_str section;
+    bool keeps_all;
 } reader;
 
 /* A comment may start anywhere, and quotes mean nothing. */
@@ -46,11 +47,12 @@ static puna_status read_line(reader *r, puna_str line, puna_error *err) {
     const char *equals = memchr(line.data, '=', line.length);
     if (!equals || equals == line.data || line.data[0] == '-')
         return puna_fail(err, PUNA_ERR_FORMAT, "'%.*s' is not a setting such as ctx-size = 8192", PUNA_STR_ARG(line));
-    if (!puna_is_among(r->section, "*|default")) return PUNA_OK;
+    if (!r->keeps_all && r->section.length && !puna_is_among(r->section, "*|default")) return PUNA_OK;
 
     const puna_ini_setting setting = {keep(r, line.data, equals), keep(r, equals + 1, line.data + line.length), r->line,
-                                      puna_str_is(r->section, "*")};
-    if (!setting.key || !setting.value) return puna_fail_memory(err);
+                                      puna_str_is(r->section, "*"),
+                                      keep(r, r->section.data, r->section.data + r->section.length)};
+    if (!setting.key || !setting.value || !setting.section) return puna_fail_memory(err);
     if (strcmp(setting.key, "version") != 0) r->settings[r->count++] = setting; /* the format's, not the flag */
     return PUNA_OK;
 }
@@ -75,8 +77,9 @@ static puna_status read_lines(reader *r, const char *path, const char *text, pun
     return PUNA_OK;
 }
 
-puna_status puna_ini_read(const char *path, puna_arena *arena, puna_ini_setting **out, size_t *count, puna_error *err) {
-    reader r = {.arena = arena, .line = 1, .section = puna_str_of("default")};
+static puna_status read_file(const char *path, bool keeps_all, puna_arena *arena, puna_ini_setting **out, size_t *count,
+                             puna_error *err) {
+    reader r = {.arena = arena, .line = 1, .section = puna_str_of(""), .keeps_all = keeps_all};
     puna_buf text = {0};
     puna_status status =
         puna_path_kind_of(path) == PUNA_PATH_MISSING ? PUNA_OK : puna_text_read(path, NULL, &text, err);
@@ -85,4 +88,13 @@ puna_status puna_ini_read(const char *path, puna_arena *arena, puna_ini_setting 
     *out = r.settings;
     *count = r.count;
     return status;
+}
+
+puna_status puna_ini_read(const char *path, puna_arena *arena, puna_ini_setting **out, size_t *count, puna_error *err) {
+    return read_file(path, false, arena, out, count, err);
+}
+
+puna_status puna_ini_read_sections(const char *path, puna_arena *arena, puna_ini_setting **out, size_t *count,
+                                   puna_error *err) {
+    return read_file(path, true, arena, out, count, err);
 }

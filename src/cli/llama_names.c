@@ -41,9 +41,7 @@ static puna_status read_as(const program *as, int argc, char **argv, puna_args *
         puna_args_want_chat(args) && !args->raw && !args->chat.input_prefix && !args->chat.input_suffix;
     if (as->is_raw) args->raw = !is_chat;
     if (as->is_raw && is_chat) args->display_prompt = false;
-    const bool only_asks = args->help || args->version || args->list_devices || args->list_cache;
-    if (command->bit == PUNA_CMD_SERVE && !args->model.text && !args->model_url && !only_asks)
-        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "router mode is not implemented; name a model with -m or -hf");
+    args->router.is_default = true;
     return PUNA_OK;
 }
 

@@ -135,6 +135,7 @@ puna_load_options puna_load_options_of(const puna_args *args) {
                                               .least_context = args->load.least_context.value,
                                               .is_exact = is_exact,
                                               .load_mode = load_mode(args),
+                                              .host_free = args->router.ram,
                                               .has_cache_ram = args->checkpoints.ram.given,
                                               .cache_ram = ram < 0 ? UINT64_MAX : (uint64_t)ram << 20,
                                               .has_checkpoints = args->checkpoints.count.given,

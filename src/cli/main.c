@@ -3,8 +3,10 @@
 
 #include "cli/llama_names.h"
 #include "cli/options.h"
+#include "cli/routing.h"
 #include "cli/words.h"
 #include "hub/hub.h"
+#include "router/child.h"
 
 static puna_status start_logging(const puna_args *args, puna_error *err) {
     puna_console *console = args->console;
@@ -79,9 +81,12 @@ int main(int argc, char **argv) {
     puna_args args = {.arena = &arena, .console = &console};
     puna_error error = {0};
 
-    puna_status status = dispatch(argc, argv, &args, &error);
+    const bool is_routed = argc == 2 && strcmp(argv[1], PUNA_CHILD_ARGUMENT) == 0;
+    bool is_reported = false;
+    puna_status status =
+        is_routed ? puna_routed_main(&args, &is_reported, &error) : dispatch(argc, argv, &args, &error);
     if (status == PUNA_OK) status = puna_console_flush(&error);
-    if (status != PUNA_OK) puna_console_error(&console, &error);
+    if (status != PUNA_OK && !is_reported) puna_console_error(&console, &error);
 
     puna_console_close(&console);
     puna_arena_free(&arena);

@@ -8,6 +8,7 @@ static const char *const titles[SECTION_COUNT] = {
     [SECTION_MODEL] = "Model",
     [SECTION_TOOL] = "Options",
     [SECTION_SERVER] = "Server",
+    [SECTION_ROUTER] = "Several models",
     [SECTION_PROMPT] = "Prompt and output",
     [SECTION_CHAT] = "Chat",
     [SECTION_SAMPLING] = "Sampling",

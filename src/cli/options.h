@@ -67,6 +67,9 @@ void puna_args_set_defaults(puna_args *args);
  * command's name. */
 puna_status puna_args_parse(puna_args *args, const puna_command *command, int argc, char **argv, puna_error *err);
 
+/* Applies a setting of a preset for `serve`. A key that is no flag is an error. */
+puna_status puna_args_try_setting(puna_args *args, const struct puna_ini_setting *setting, puna_error *err);
+
 /* Stores one value. A switch takes "on" or "off". */
 puna_status puna_args_set(puna_args *args, const puna_option *option, const char *text, puna_error *err);
 /* Adds the items of a list to the sweep. */

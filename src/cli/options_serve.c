@@ -36,6 +36,22 @@ static const puna_option server_options[] = {
      .help = "Serve the files of this folder in place of that page, to clients without a key too"},
 };
 
+static const puna_option router_options[] = {
+    {"--models-dir", "PATH", SERVE, FIELD(TEXT, router.folder), .env = "MODELS_DIR",
+     .help = "Offer the models in this folder, beside the downloaded ones, and load them as requests name them"},
+    {"--models-preset", "FILE", SERVE, FIELD(TEXT, router.preset), .env = "MODELS_PRESET",
+     .help = "An INI file with a section of flags for each model, and [*] for all"},
+    {"--models-max", "N", SERVE, RANGE(INT, router.most, 0, INT32_MAX), .env = "MODELS_MAX",
+     .help = "The most models in memory at once; 0 is as many as fit (default: 4)"},
+    {"--models-autoload", NULL, SERVE, RANGE(CONSTANT, router.autoloads, 0, 1), .negative = "--no-models-autoload",
+     .env = "MODELS_AUTOLOAD", .help = "Load a model when a request names it (default: on)"},
+    {"--models-manage", NULL, SERVE, FIELD(SWITCH, router.may_manage), .env = "MODELS_MANAGE",
+     .help = "Let requests download models from the hub, and delete downloaded ones"},
+    {"--sleep-idle-seconds", "N", SERVE, RANGE(INT, router.sleep, -1, INT32_MAX),
+     .help =
+         "Unload a model that is idle for so long, until the next request; also with one model (default: -1, never)"},
+};
+
 static const puna_option prompt_options[] = {
     {"--prefill-assistant", NULL, SERVE, FIELD(SWITCH, serve.prefill), .negative = "--no-prefill-assistant",
      .env = "PREFILL_ASSISTANT", .help = "Continue a last message that is the assistant's (default: on)"},
@@ -61,10 +77,6 @@ static const puna_option ignored_options[] = {
 };
 
 static const puna_option refused_options[] = {
-    {"--models-dir --models-preset --models-max", "VALUE", SERVE, REFUSED("router mode"),
-     .env = "MODELS_DIR MODELS_PRESET MODELS_MAX"},
-    {"--models-autoload --no-models-autoload", NULL, SERVE, REFUSED("router mode")},
-    {"--sleep-idle-seconds", "N", SERVE, REFUSED("unloading an idle model"), .harmless = "-1"},
     {"--slot-save-path", "PATH", SERVE, REFUSED("saving slots")},
     {"--media-path", "PATH", SERVE, REFUSED("reading images and audio")},
     {"--lora-init-without-apply", NULL, SERVE, REFUSED("applying LoRA adapters")},
@@ -82,6 +94,7 @@ const puna_option_table puna_serve_options = {
     set_defaults,
     {
         ROWS(SERVER, server_options),
+        ROWS(ROUTER, router_options),
         ROWS(PROMPT, prompt_options),
         ROWS(ENGINE, engine_options),
         ROWS(IGNORED, ignored_options),

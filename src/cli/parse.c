@@ -129,19 +129,25 @@ static const puna_option *find_variable(unsigned commands, const char *name) {
     return NULL;
 }
 
-/* A key is a flag without its dashes, or a variable. All of llama.cpp's programs share the file, so a key that this
- * command lacks is no error. */
+/* A key is a flag without its dashes, or a variable. All of llama.cpp's programs share config.ini, so a key that this
+ * command lacks is an error only where the reading `is_strict`. */
 static puna_status read_setting(puna_args *args, const puna_command *command, const puna_ini_setting *setting,
-                                puna_error *err) {
+                                bool is_strict, puna_error *err) {
     char flag[80];
     snprintf(flag, sizeof flag, "--%s", setting->key);
     const puna_str long_flag = puna_str_of(flag), short_flag = puna_str_of(flag + 1);
     const puna_option *option = find_option(command->bit, long_flag);
     if (!option) option = find_option(command->bit, short_flag);
     if (!option) option = find_variable(command->bit, setting->key);
-    if (!option) return PUNA_OK;
+    if (!option) return is_strict ? fail_unknown(command, flag, err) : PUNA_OK;
     const bool is_negated = spells_any(long_flag, option->negative) || spells_any(short_flag, option->negative);
     return apply_stored(args, command, option, setting->key, setting->value, is_negated, err);
+}
+
+puna_status puna_args_try_setting(puna_args *args, const puna_ini_setting *setting, puna_error *err) {
+    const puna_command *serve;
+    PUNA_TRY(puna_command_named("serve", &serve, err));
+    return read_setting(args, serve, setting, true, err);
 }
 
 static puna_status read_settings_file(puna_args *args, const puna_command *command, const char *path, puna_error *err) {
@@ -150,7 +156,7 @@ static puna_status read_settings_file(puna_args *args, const puna_command *comma
     PUNA_TRY(puna_ini_read(path, args->arena, &settings, &count, err));
     if (count) PUNA_TRY(add_notice(args, "reading", path, "flags and variables override its settings", err));
     for (size_t i = 0; i < count; i++) {
-        const puna_status status = read_setting(args, command, &settings[i], err);
+        const puna_status status = read_setting(args, command, &settings[i], false, err);
         if (status == PUNA_OK) continue;
         puna_error_prefix(err, "%s:%d", path, settings[i].line);
         return status;
@@ -224,6 +230,10 @@ puna_status puna_args_parse(puna_args *args, const puna_command *command, int ar
     puna_args_set_defaults(args);
     if (puna_reads_environment(command) && !starts_with_help(argc, argv))
         PUNA_TRY(read_environment(args, command, err));
+    for (const puna_ini_setting *setting = args->router.settings; setting && setting->key; setting++)
+        PUNA_TRY(read_setting(args, command, setting, false, err));
+    args->words = argv;
+    args->n_words = argc;
     for (int at = 0; at < argc && !args->help && !args->version; at++) {
         if (argv[at][0] == '-')
             PUNA_TRY(read_flag(args, command, argc, argv, &at, err));

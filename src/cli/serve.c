@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/conversation.h"
 #include "cli/load.h"
+#include "cli/routing.h"
 #include "cli/text.h"
 #include "cli/words.h"
 #include "server/server.h"
@@ -125,6 +126,7 @@ static puna_status load(void *user, puna_served *out, puna_error *err) {
     out->schema = s->steering.schema;
     out->grammar = s->steering.grammar;
     const int32_t sequences = args->parallel.value > 0 ? args->parallel.value : DEFAULT_SEQUENCES;
+    PUNA_TRY(puna_routed_await_room(args, &s->config, out, sequences, err));
     return puna_load_replying_engine(args, s->model, sequences, &out->engine, err);
 }
 
@@ -132,7 +134,10 @@ puna_status puna_serve_main(const puna_args *args, puna_error *err) {
     service s = {.args = args, .config = {.load = load, .user = &s}};
     bool is_stuck = false;
     puna_status status = read_config(&s, err);
-    if (status == PUNA_OK) status = puna_server_run(&s.config, &is_stuck, err);
+    puna_routed_configure(args, &s.config);
+    if (status == PUNA_OK)
+        status = puna_routing_is_wanted(args) ? puna_routing_run(args, &s.config, err)
+                                              : puna_server_run(&s.config, &is_stuck, err);
     /* A load or a long step cannot be interrupted, and holds nothing that needs saving. */
     if (is_stuck) _Exit(status == PUNA_OK ? EXIT_SUCCESS : EXIT_FAILURE);
     puna_steering_free(&s.steering);

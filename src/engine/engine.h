@@ -41,6 +41,8 @@ typedef struct {
     int32_t checkpoint_step; /* --checkpoint-min-step */
     bool encoders_on_host;   /* --no-mmproj-offload */
     puna_speculation_options speculation;
+    uint64_t host_free; /* RAM to count on, where other models have a claim; zero: what the system says is free */
+    uint64_t gpu_freed; /* plans as if the GPU had this much more */
 } puna_placement_options;
 
 /* puna_engine_create with placement flags. */

@@ -216,7 +216,7 @@ static puna_fit_problem pose_problem(planner *p, const puna_placement_options *p
         .layers = network->layers,
         .least_context = placement->least_context,
         .has_experts = puna_has_experts(&network->graph),
-        .gpu_free = gpu ? gpu->free_bytes : 0,
+        .gpu_free = gpu ? gpu->free_bytes + PUNA_MIN(placement->gpu_freed, gpu->total_bytes - gpu->free_bytes) : 0,
         .host_free = p->layout->host_free,
         .demand = plan_fit,
         .user = p,
@@ -298,7 +298,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
         probe_machine(layout->settings.device, may_use_gpu(placement), &probed);
         machine = &probed;
     }
-    layout->host_free = machine->host_free;
+    layout->host_free = placement->host_free ? placement->host_free : machine->host_free;
     PUNA_TRY(choose_devices(&machine->devices, placement, layout, err));
     PUNA_TRY(make_plans(model, placement, layout, err));
 

@@ -17,6 +17,7 @@ static void on_close(struct evhttp_connection *link, void *argument) {
     puna_mutex_lock(server->lock);
     c->exchange->client_left = server->has_departures = true;
     puna_mutex_unlock(server->lock);
+    if (server->front) server->front->on_departure(server->front->user);
 }
 
 /* libevent stops reading while a request is answered, and so would miss a disconnect. Its read callback must not run

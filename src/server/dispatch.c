@@ -57,15 +57,20 @@ static bool send_page_file(puna_exchange *x, const char *path) {
     return true;
 }
 
+static puna_method method_of(enum evhttp_cmd_type method) {
+    return method == EVHTTP_REQ_POST ? PUNA_POST : method == EVHTTP_REQ_DELETE ? PUNA_DELETE : PUNA_GET;
+}
+
 static puna_status check_route(const puna_httpd *http, puna_exchange *x, bool is_post, puna_error *err) {
     puna_server *server = http->server;
     const puna_route *route = x->route;
-    if (!route->needs_no_key && !puna_guard_has_key(server->config, header(x, "Authorization"), header(x, "X-Api-Key")))
+    const bool needs_key = !route->needs_no_key || server->config->parent.on_ready;
+    if (needs_key && !puna_guard_has_key(server->config, header(x, "Authorization"), header(x, "X-Api-Key")))
         return puna_fail_with(x, 401, err, "Invalid API Key");
     if (!route->handler) return puna_fail_with(x, 501, err, "%s: %s is not implemented", route->path, route->missing);
-    if (evhttp_request_get_command(x->connection->request) & (EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE) ||
-        is_post != (route->method == PUNA_POST)) {
-        const char *method = route->method == PUNA_POST ? "POST" : "GET";
+    const enum evhttp_cmd_type asked = evhttp_request_get_command(x->connection->request);
+    if (asked == EVHTTP_REQ_PUT || method_of(asked) != route->method) {
+        const char *method = route->method == PUNA_POST ? "POST" : route->method == PUNA_GET ? "GET" : "DELETE";
         set_header(x, "Allow", method);
         return puna_fail_with(x, 405, err, "%s takes %s requests", route->path, method);
     }
@@ -73,7 +78,7 @@ static puna_status check_route(const puna_httpd *http, puna_exchange *x, bool is
     const bool is_ready = server->is_ready;
     puna_mutex_unlock(server->lock);
     if (!is_ready) return puna_fail_with(x, 503, err, "Loading model");
-    if (is_post && http->n_connections > PUNA_MAX_OPEN_REQUESTS)
+    if ((is_post || (server->front && needs_key)) && http->n_connections > PUNA_MAX_OPEN_REQUESTS)
         return puna_fail_with(x, 503, err, "the queue is full with %d requests; try again later",
                               PUNA_MAX_OPEN_REQUESTS);
     return PUNA_OK;
@@ -88,6 +93,8 @@ static puna_status receive(const puna_httpd *http, puna_exchange *x, puna_error 
     if (!whole || !whole[0]) whole = "/";
     const char *path = puna_str_starts(puna_str_of(whole), prefix) ? whole + strlen(prefix) : NULL;
     x->route = path ? puna_route_find(path, method == EVHTTP_REQ_POST) : NULL;
+    const puna_front *front = http->server->front;
+    if (front && path) x->route = front->route(front->user, path, method_of(method), x->route);
     x->query = evhttp_uri_get_query(uri);
     set_header(x, "Cache-Control", "no-cache");
     set_header(x, "X-Content-Type-Options", "nosniff");
@@ -95,7 +102,7 @@ static puna_status receive(const puna_httpd *http, puna_exchange *x, puna_error 
     PUNA_TRY(check_sender(http, x, err));
 
     if (method == EVHTTP_REQ_OPTIONS) {
-        set_header(x, "Access-Control-Allow-Methods", "GET, POST");
+        set_header(x, "Access-Control-Allow-Methods", front ? "GET, POST, DELETE" : "GET, POST");
         set_header(x, "Access-Control-Allow-Headers", header(x, "Access-Control-Request-Headers"));
         reply_plainly(x, 200, "text/plain");
         return PUNA_OK;
@@ -127,6 +134,10 @@ void puna_httpd_dispatch(struct evhttp_request *request, void *argument) {
     }
     puna_error error;
     if (receive(http, x, &error) != PUNA_OK) puna_reply_error(x, &error);
+    if (!x->status && http->server->front) {
+        http->server->front->take(x);
+        return;
+    }
     if (!x->status && x->route->method == PUNA_POST) {
         pass_to_workers(x);
         return;

@@ -18,10 +18,12 @@ typedef enum {
 /* Writes a reply, or leaves a job in the exchange, or fails. `body` is an object, or NULL for GET. */
 typedef puna_status puna_handler(puna_exchange *x, json_t *body, puna_error *err);
 
+typedef enum { PUNA_GET, PUNA_POST, PUNA_DELETE } puna_method;
+
 typedef struct {
     const char *path;
-    enum { PUNA_GET, PUNA_POST } method; /* GET is answered on the HTTP thread, and must be quick */
-    puna_handler *handler;               /* NULL if the route is not implemented */
+    puna_method method;    /* GET is answered on the HTTP thread, and must be quick */
+    puna_handler *handler; /* NULL if the route is not implemented */
     puna_style style;
     bool needs_no_key;
     const char *missing; /* the feature that it would need */
@@ -66,6 +68,7 @@ struct puna_exchange {
     bool is_queued, is_finished, client_left;
 
     struct puna_connection *connection; /* the HTTP thread's */
+    bool is_held;                       /* by a router, which finishes it later */
 };
 
 /* For a reply whose JSON the caller writes. */

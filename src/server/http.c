@@ -54,9 +54,10 @@ static puna_status listen_on_hosts(puna_httpd *http, puna_error *err) {
             puna_log(reporter, PUNA_LOG_INFO, "listening on unix://%s", host);
             continue;
         }
-        port = socket.port;
+        port = http->server->port = socket.port;
         has_loopback |= socket.is_loopback;
         is_exposed |= !socket.is_loopback;
+        if (config->parent.on_ready) continue; /* no client can use this port */
         const bool is_v6 = strchr(host, ':');
         puna_log(reporter, PUNA_LOG_INFO, "listening on http%s://%s%s%s:%d%s", http->tls ? "s" : "", is_v6 ? "[" : "",
                  host, is_v6 ? "]" : "", port, config->prefix);

@@ -9,7 +9,7 @@
 /* Clients turn features on by Ollama's version; this is the first with all the fields that are taken here. */
 #define OLLAMA_VERSION "0.12.11"
 
-static json_t *describe_time(int64_t seconds) {
+json_t *puna_ollama_time(int64_t seconds) {
     const struct tm time = puna_universal_time((time_t)seconds);
     char text[32];
     strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &time);
@@ -40,19 +40,18 @@ static json_t *describe_details(const puna_network *network) {
                      "quantization_level", type ? type + 1 : "");
 }
 
-/* Hashing gigabytes would hold up the start, so this only tells one model from another. */
-static json_t *describe_digest(const puna_served *served) {
+json_t *puna_ollama_digest(const char *name, uint64_t size) {
     unsigned long long words[4];
-    for (size_t i = 0; i < PUNA_COUNT(words); i++)
-        words[i] = XXH64(served->path, strlen(served->path), served->model->network->weight_bytes + i);
+    for (size_t i = 0; i < PUNA_COUNT(words); i++) words[i] = XXH64(name, strlen(name), size + i);
     return json_sprintf("%016llx%016llx%016llx%016llx", words[0], words[1], words[2], words[3]);
 }
 
 json_t *puna_ollama_describe(const puna_server *server) {
     const puna_model *model = server->served.model;
     return json_pack("{s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:i}", "name", puna_part_model(server), "model",
-                     puna_part_model(server), "modified_at", describe_time(server->started), "size",
-                     (json_int_t)model->network->weight_bytes, "digest", describe_digest(&server->served), "details",
+                     puna_part_model(server), "modified_at", puna_ollama_time(server->started), "size",
+                     (json_int_t)model->network->weight_bytes, "digest",
+                     puna_ollama_digest(server->served.path, model->network->weight_bytes), "details",
                      describe_details(model->network), "capabilities", describe_capabilities(model), "context_length",
                      server->context);
 }
@@ -82,13 +81,14 @@ puna_status puna_ollama_show(puna_exchange *x, json_t *body, puna_error *err) {
     return puna_reply(x, json_pack("{s:o, s:o, s:o, s:o, s:o}", "template",
                                    puna_value_text(format ? puna_jinja_source(format->jinja) : puna_str_of("")),
                                    "details", describe_details(network), "model_info", info, "capabilities",
-                                   describe_capabilities(model), "modified_at", describe_time(server->started)));
+                                   describe_capabilities(model), "modified_at", puna_ollama_time(server->started)));
 }
 
 /* ---- Replies ---- */
 
 static json_t *describe_output(const puna_server *server, const puna_delta *delta, bool is_chat) {
-    json_t *reply = json_pack("{s:o, s:o}", "model", puna_part_model(server), "created_at", describe_time(time(NULL)));
+    json_t *reply =
+        json_pack("{s:o, s:o}", "model", puna_part_model(server), "created_at", puna_ollama_time(time(NULL)));
     json_t *text = puna_value_text(delta->content), *message = is_chat ? puna_part_message("assistant", text) : NULL;
     if (!is_chat) puna_put(&reply, "response", text);
     if (delta->reasoning.length) puna_put(is_chat ? &message : &reply, "thinking", puna_value_text(delta->reasoning));
@@ -182,7 +182,8 @@ static puna_status read_options(puna_exchange *x, const json_t *body, json_t **r
 static puna_status read_controls(puna_exchange *x, const json_t *body, json_t **request, puna_error *err) {
     static const char *const same[] = {"stream", "logprobs", "top_logprobs"};
     PUNA_TRY(puna_fields_refuse(body, (const char *const[]){"images", "template", "context", NULL}, err));
-    puna_note_ignored_among(x, body, (const char *const[]){"keep_alive", "truncate", "shift", NULL});
+    if (!x->server->config->parent.on_ready && puna_field(body, "keep_alive")) puna_note_ignored(x, "keep_alive");
+    puna_note_ignored_among(x, body, (const char *const[]){"truncate", "shift", NULL});
     *request = json_pack("{s:b, s:i}", "stream", true, "top_logprobs", 0);
     for (size_t i = 0; i < PUNA_COUNT(same); i++) puna_put_field(request, same[i], body, same[i]);
 

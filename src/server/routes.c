@@ -6,7 +6,7 @@
 #define POST(route_path, function) .path = (route_path), .method = PUNA_POST, .handler = (function)
 #define MISSING(route_path, feature) .path = (route_path), .method = PUNA_POST, .missing = (feature)
 
-static const char managing[] = "managing several models";
+static const char managing[] = "managing models, other than downloading and deleting them in router mode,";
 
 /* A path that ends in a slash stands for all below it. */
 static const puna_route routes[] = {

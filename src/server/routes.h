@@ -15,6 +15,9 @@ puna_handler puna_rerank;
 
 /* ollama.c: the model as /api/tags lists it. */
 json_t *puna_ollama_describe(const puna_server *server);
+json_t *puna_ollama_time(int64_t seconds);
+/* Hashing gigabytes would hold up the start, so this only tells one model from another. */
+json_t *puna_ollama_digest(const char *name, uint64_t size);
 
 /* infill.c */
 bool puna_infill_is_possible(const puna_model *model);

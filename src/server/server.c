@@ -63,6 +63,7 @@ static void run_engine(void *user) {
     if (!is_ready) server->load_error = error;
     puna_mutex_unlock(server->lock);
     if (is_ready) {
+        if (server->config->parent.on_ready) server->config->parent.on_ready(server->config->parent.user, server);
         puna_log(&server->reporter, PUNA_LOG_INFO, "ready: %s, %d tokens of context, %d at once", server->served.name,
                  server->context, server->n_slots);
         puna_runner_run(server);

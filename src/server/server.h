@@ -5,6 +5,8 @@
 #include "chat/request.h"
 #include "engine/engine.h"
 
+struct puna_server;
+
 typedef struct {
     const char *const *items;
     size_t count;
@@ -42,6 +44,12 @@ typedef struct {
     /* Runs on the engine's thread once the port is open. */
     puna_status (*load)(void *user, puna_served *out, puna_error *err);
     void *user;
+
+    /* Zeroed unless the server is a router's child, whose every route needs the key. */
+    struct {
+        void (*on_ready)(void *user, struct puna_server *server); /* on the engine's thread */
+        void *user;
+    } parent;
 } puna_server_config;
 
 /* Serves until SIGTERM or SIGINT. If `*is_stuck`, a thread did not end in time and still uses the model and `config`:

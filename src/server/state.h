@@ -31,8 +31,19 @@ typedef struct {
     int32_t sequences; /* running or waiting */
 } puna_totals;
 
+/* A router, which takes the place of the workers and the engine. It is called on the HTTP thread. */
+typedef struct {
+    /* One of its own routes, or else `usual`, which may be NULL. */
+    const puna_route *(*route)(void *user, const char *path, puna_method method, const puna_route *usual);
+    void (*take)(puna_exchange *x); /* one that has passed the checks of its route */
+    void (*on_departure)(void *user);
+    void *user;
+} puna_front;
+
 struct puna_server {
     const puna_server_config *config;
+    const puna_front *front; /* or NULL */
+    int port;
     puna_reporter reporter;
     puna_mutex *log_lock;
     struct puna_httpd *http;

@@ -265,7 +265,6 @@ def test_tls(serve, puna, model, tmp_path):
         (["--chat-template", "{% if"], "template"),
         (["--path", os.devnull], "not a folder"),
         (["--slot-save-path", "."], "not implemented"),
-        (["--models-dir", "."], "router mode is not implemented"),
     ],
 )
 def test_a_bad_start_says_why(puna, model, flags, words):
@@ -289,7 +288,6 @@ def test_the_names_of_llama_cpps_programs(build, model, tmp_path):
     assert run(build / "llama/llama-cli", *usual, "-p", "!").stdout == "Hello world\n"
     assert run(build / "llama/llama-completion", *usual, "-p", "a\\n!").stdout == "a\n!Hello world\n"
     assert "build 10470" in run(build / "llama/llama-bench", "--version").stderr
-    assert "router mode" in run(build / "llama/llama-server", "--port", "0").stderr
     assert run(build / "llama/llama-fit-params", *usual[:-2]).stdout == "-c 512 -ngl 0\n"
     assert run(build / "llama/llama", "completion", *usual, "-p", "!").stdout == "!Hello world\n"
     assert "build 10470" in run(build / "llama/llama", "version").stderr
