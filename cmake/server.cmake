@@ -1,11 +1,13 @@
-# The HTTP server. It loads the libraries for TLS on demand, so it takes only their headers.
+# The HTTP server. Except on Windows, it loads the libraries for TLS on demand, so it takes only their headers.
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/server/*.c)
 puna_choose_for_system(server_sources)
 add_library(puna_server STATIC ${server_sources})
 pkg_check_modules(PUNA_SERVER_DEPS REQUIRED IMPORTED_TARGET libevent>=2.1 ${event_threads_package})
 target_link_libraries(puna_server PUBLIC puna_internal PRIVATE puna_web PkgConfig::PUNA_SERVER_DEPS)
 if(WIN32)
-  target_link_libraries(puna_server PRIVATE iphlpapi)
+  find_package(OpenSSL 3 REQUIRED)
+  find_library(PUNA_EVENT_OPENSSL event_openssl REQUIRED)
+  target_link_libraries(puna_server PRIVATE ${PUNA_EVENT_OPENSSL} PkgConfig::PUNA_SERVER_DEPS OpenSSL::SSL crypt32 iphlpapi)
   return()
 endif()
 

@@ -29,15 +29,29 @@ struct puna_tls {
     SSL_CTX *context;
 };
 
-static puna_status set_up(puna_tls *tls, const char *key_file, const char *certificate_file, puna_error *err) {
+#if defined(_WIN32)
+/* The names of OpenSSL's DLLs differ from one build of it to the next, so the linker finds them. */
+static puna_status find_functions(puna_tls *tls, puna_error *err) {
+    (void)err;
+#define ADDRESS_OF(name) name,
+    *tls = (puna_tls){{SSL_FUNCTIONS(ADDRESS_OF)}, {EVENT_FUNCTIONS(ADDRESS_OF)}};
+    return PUNA_OK;
+}
+#else
+static puna_status find_functions(puna_tls *tls, puna_error *err) {
     static const char *const ssl_names[] = {SSL_FUNCTIONS(PUNA_FUNCTION_NAME) NULL};
     static const char *const event_names[] = {EVENT_FUNCTIONS(PUNA_FUNCTION_NAME) NULL};
+    PUNA_TRY(puna_library_bind(SSL_LIBRARY(OPENSSL_SHLIB_VERSION), ssl_names, &tls->ssl, err));
+    return puna_library_bind(PUNA_EVENT_OPENSSL_LIBRARY, event_names, &tls->event, err);
+}
+#endif
+
+static puna_status set_up(puna_tls *tls, const char *key_file, const char *certificate_file, puna_error *err) {
     const char *const files[] = {key_file, certificate_file};
     for (size_t i = 0; i < PUNA_COUNT(files); i++)
         if (puna_path_kind_of(files[i]) == PUNA_PATH_MISSING)
             return puna_fail(err, PUNA_ERR_IO, "%s: no such file", files[i]);
-    PUNA_TRY(puna_library_bind(SSL_LIBRARY(OPENSSL_SHLIB_VERSION), ssl_names, &tls->ssl, err));
-    PUNA_TRY(puna_library_bind(PUNA_EVENT_OPENSSL_LIBRARY, event_names, &tls->event, err));
+    PUNA_TRY(find_functions(tls, err));
 
     SSL_CTX *context = tls->context = tls->ssl.SSL_CTX_new(tls->ssl.TLS_server_method());
     if (!context) return puna_fail_memory(err);
