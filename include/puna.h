@@ -59,6 +59,12 @@ typedef struct {
 /* A model's files, tokenizer and chat template. Immutable, so threads may share it. */
 typedef struct puna_model puna_model;
 
+/* A LoRA adapter: a GGUF file or a PEFT folder. */
+typedef struct {
+    const char *path;
+    float scale; /* for requests that give none: 1 applies it as it was trained, and 0 not at all */
+} puna_adapter;
+
 typedef struct {
     size_t size;
     const char *quant; /* "f16", "q4_0"...; NULL keeps a GGUF's types, and is q8_0 for safetensors (f16 for encoders) */
@@ -70,9 +76,11 @@ typedef struct {
     /* The encoders of images and sound: an mmproj GGUF file, or "auto" for those in the model's folder, if any. */
     const char *mmproj;
     int32_t image_min_tokens, image_max_tokens; /* where the model takes any size; zero: its own */
+    const puna_adapter *adapters;
+    size_t n_adapters;
 } puna_model_options;
 #define PUNA_MODEL_OPTIONS_INIT \
-    { sizeof(puna_model_options), NULL, NULL, {NULL, NULL, NULL}, NULL, NULL, 0, 0 }
+    { sizeof(puna_model_options), NULL, NULL, {NULL, NULL, NULL}, NULL, NULL, 0, 0, NULL, 0 }
 
 /* `path` is a GGUF file (any shard of a split one) or a Hugging Face folder. `options` may be NULL. */
 PUNA_API puna_status puna_model_load(const char *path, const puna_model_options *options, puna_model **out,
@@ -169,11 +177,14 @@ typedef struct {
     const puna_logit_bias *logit_bias;
     size_t n_logit_bias;
     size_t n_logprobs; /* if not zero, each token comes with its log-probability and those of so many likeliest */
+    /* For the model's adapters, in their order; those beyond get 0. NULL: the scales that they were loaded with. */
+    const float *adapter_scales;
+    size_t n_adapter_scales;
 } puna_request_options;
 #define PUNA_REQUEST_OPTIONS_INIT \
     { \
         sizeof(puna_request_options), PUNA_RANDOM_SEED, -1, 0.8f, 40, 0.95f, 0.05f, 1.0f, 0.0f, 0.0f, 64, \
-            PUNA_LOGITS_NONE, false, true, NULL, NULL, NULL, NULL, 0, 0 \
+            PUNA_LOGITS_NONE, false, true, NULL, NULL, NULL, NULL, 0, 0, NULL, 0 \
     }
 
 typedef uint64_t puna_request_id;

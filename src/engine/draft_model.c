@@ -57,7 +57,7 @@ static float bytes_per_token(const puna_graph *graph) {
         const puna_tensor *tensors[PUNA_MAX_PARTS];
         const int count = op->kind == PUNA_OP_EMBED ? 0 : puna_op_tensors(op, tensors);
         for (int t = 0; t < count; t++)
-            bytes += puna_tensor_bytes(tensors[t]) / (op->kind == PUNA_OP_EXPERTS ? EXPERTS_PER_USED : 1);
+            bytes += puna_tensor_bytes(tensors[t]) / (puna_is_of_experts(op) ? EXPERTS_PER_USED : 1);
     }
     return (float)bytes;
 }

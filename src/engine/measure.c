@@ -45,6 +45,7 @@ static puna_status feed(measurement *m, int32_t first_task, int32_t n_tasks, int
         for (int32_t i = 0; i < n_tokens; i++)
             task->tokens[task->n_tokens++] =
                 (puna_token)(puna_random_bits(m->workload->seed, m->n_drawn++) % vocab_size);
+        task->adapter_scales = network->adapters.scales;
         task->first_output = with_logits && n_tokens > 0 ? task->n_tokens - 1 : PUNA_NO_OUTPUT;
         if (!puna_network_embeds(network))
             task->pick = (puna_pick){.count = 1, .n_tokens = (int32_t)vocab_size};

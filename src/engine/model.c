@@ -7,6 +7,7 @@
 static puna_status open_network(puna_model *model, const char *path, const puna_model_options *wish,
                                 puna_key_overrides overrides, puna_error *err) {
     puna_network_options options = {.reporter = &model->reporter, .overrides = overrides, .pooling = wish->pooling};
+    options.adapters = wish->adapters, options.n_adapters = wish->n_adapters;
     const char *quant = wish->quant;
     if (quant && !(options.quant = puna_type_named(puna_str_of(quant)))) {
         size_t count;

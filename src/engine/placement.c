@@ -3,7 +3,7 @@
 static bool belongs_on_gpu(const puna_placer *placer, const puna_fit *fit, size_t index) {
     if (placer->pins[index] != PUNA_PIN_NONE) return placer->pins[index] == PUNA_PIN_GPU;
     const puna_op *op = &placer->graph->ops[index];
-    if ((op->kind == PUNA_OP_EXPERTS || op->among_experts) && op->layer < fit->cpu_expert_layers) return false;
+    if (puna_is_of_experts(op) && op->layer < fit->cpu_expert_layers) return false;
     return PUNA_MAX(op->layer, 0) > placer->layers - fit->gpu_layers;
 }
 

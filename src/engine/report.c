@@ -37,7 +37,7 @@ static void report_placement(const puna_layout *layout, const puna_reporter *rep
     const puna_plan *plan = &layout->plans[PUNA_SIDE_GPU];
     int host_experts = 0, streamed = 0;
     for (size_t i = 0; plan->graph && i < plan->graph->n_ops; i++) {
-        host_experts += plan->graph->ops[i].kind == PUNA_OP_EXPERTS && plan->sites[i] != PUNA_RUNS_HERE;
+        host_experts += puna_ends_experts(&plan->graph->ops[i]) && plan->sites[i] != PUNA_RUNS_HERE;
         streamed += plan->sites[i] == PUNA_RUNS_STREAMED;
     }
     if (host_experts) puna_log(reporter, PUNA_LOG_INFO, "the experts of %d layers stay in host memory", host_experts);

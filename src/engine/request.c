@@ -13,6 +13,9 @@ static puna_status check_options(const puna_model *model, const puna_request_opt
         return puna_fail(err, PUNA_ERR_ARGUMENT, "logits is %d, which is no puna_logits_mode", (int)options->logits);
     if (puna_network_embeds(model->network) && (options->logits || options->grammar || options->json_schema))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "a model that embeds gives no logits and follows no grammar");
+    if (options->adapter_scales)
+        PUNA_TRY(puna_adapters_check_scales(model->network->adapters.count, options->adapter_scales,
+                                            options->n_adapter_scales, err));
     PUNA_TRY(puna_sampling_check(options, sampling, err));
     for (size_t i = 0; i < options->n_logit_bias; i++)
         if (options->logit_bias[i].token < 0 || (size_t)options->logit_bias[i].token >= model->network->vocab_size)
@@ -92,6 +95,14 @@ static bool fill(puna_request *request, const puna_model *model, const puna_prom
     return prepare_pick(request, NULL) == PUNA_OK;
 }
 
+static void choose_adapters(puna_request *request, const puna_adapter_set *set) {
+    const float *given = request->options.adapter_scales;
+    for (size_t i = 0; i < (given ? request->options.n_adapter_scales : set->count); i++)
+        request->adapter_scales[i] = (given ? given : set->scales)[i];
+    request->task.adapter_scales = request->adapter_scales;
+    request->task.sequence.variant = puna_adapters_variant(set, request->adapter_scales);
+}
+
 puna_status puna_request_create(const puna_model *model, const puna_prompt *prompt, const puna_request_options *options,
                                 const puna_sampling *sampling, int32_t context, puna_request **out, puna_error *err) {
     *out = NULL;
@@ -108,6 +119,7 @@ puna_status puna_request_create(const puna_model *model, const puna_prompt *prom
         puna_request_free(request);
         return puna_fail_memory(err);
     }
+    choose_adapters(request, &model->network->adapters);
     *out = request;
     return PUNA_OK;
 }

@@ -13,6 +13,7 @@ struct puna_request {
     puna_task task; /* first, so that the scheduler's tasks lead back here */
     puna_request_id id;
     puna_request_options options; /* of its pointers, only `user` lasts */
+    float adapter_scales[PUNA_MAX_ADAPTERS];
     puna_sampler sampler;
     puna_constraint *constraint; /* NULL without a grammar */
     puna_logprobs logprobs;      /* of the last token */

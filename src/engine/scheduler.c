@@ -109,6 +109,7 @@ static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
     s->tasks[batch->n_runs] = task;
     puna_batch_run *run = &s->runs[batch->n_runs++];
     *run = (puna_batch_run){.first_token = batch->n_tokens, .n_tokens = count, .cache_index = start};
+    run->adapter_scales = task->adapter_scales;
     puna_cache_describe(s->cache, &task->sequence, run);
 
     for (int32_t i = start; i < start + count; i++, batch->n_tokens++) {

@@ -25,6 +25,7 @@ struct puna_task {
     puna_pick pick;       /* for the logits of the last token */
     bool pick_is_fixed;   /* and so serves for drafted tokens too */
     bool reuse_prefix;
+    const float *adapter_scales; /* as in puna_batch_run; the sequence's variant must name them */
     puna_checkpoints checkpoints;
     puna_sequence sequence;
 

@@ -162,7 +162,8 @@ static puna_status advise_on_file(void *user, const char *name) {
     const char **advice = user;
     const puna_str s = puna_str_of(name);
     if (puna_str_starts(s, "pytorch_model")) *advice = "PyTorch's .bin files are not read, so get the safetensors";
-    if (puna_str_starts(s, "adapter_model")) *advice = "it holds an adapter, so merge that into its base model first";
+    if (puna_str_starts(s, "adapter_model"))
+        *advice = "it holds an adapter, so name its base model, and give this to --lora";
     if (puna_str_starts(s, "model-") && puna_str_ends(s, ".safetensors")) *advice = "download the index of its shards";
     if (puna_str_is(s, "snapshots")) *advice = "name one of the folders in its snapshots/";
     if (puna_str_ends(s, ".gguf")) *advice = "to run a GGUF model, name its file";

@@ -348,3 +348,10 @@ typedef struct {
         puna_gate_op gate;
     };
 } puna_op;
+
+static inline bool puna_is_of_experts(const puna_op *op) { return op->kind == PUNA_OP_EXPERTS || op->among_experts; }
+
+/* One op does so in each layer that has experts. */
+static inline bool puna_ends_experts(const puna_op *op) {
+    return op->kind == PUNA_OP_EXPERTS || (op->among_experts && op->kind == PUNA_OP_MIX_STREAMS);
+}

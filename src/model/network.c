@@ -12,7 +12,10 @@ static const puna_family *find_gguf_family(puna_builder *b) {
     const puna_family *family = NULL;
     puna_str arch = {0}, kind = puna_str_of("model");
     (void)puna_metadata_string(&b->source->metadata, "general.type", &kind, NULL);
-    if (puna_str_is(kind, "adapter") || puna_str_is(kind, "mmproj") || puna_str_is(kind, "imatrix"))
+    if (puna_str_is(kind, "adapter"))
+        puna_builder_fail(b, PUNA_ERR_FORMAT,
+                          "this is a model's adapter file; name the model, and give this to --lora");
+    if (puna_str_is(kind, "mmproj") || puna_str_is(kind, "imatrix"))
         puna_builder_fail(b, PUNA_ERR_FORMAT, "this is a model's %.*s file; name the model itself", PUNA_STR_ARG(kind));
     puna_error why;
     puna_key_check(b, puna_metadata_string(&b->source->metadata, "general.architecture", &arch, &why), &why);
@@ -174,7 +177,9 @@ static puna_status build(puna_network *network, const puna_network_options *opti
         puna_log(options->reporter, PUNA_LOG_WARNING,
                  "the classifier has one layer of BERT's two, so its scores may be wrong; llama.cpp's converter drops "
                  "the pooler, and 'puna convert' keeps it");
-    return PUNA_OK;
+    network->adapters =
+        puna_adapters_apply(&b, family->recipes, options->adapters, options->n_adapters, options->reporter);
+    return b.status;
 }
 
 static puna_status load(puna_network *network, const char *path, const puna_network_options *options, puna_error *err) {

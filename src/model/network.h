@@ -3,6 +3,7 @@
 
 #include "format/key_override.h"
 #include "graph/graph.h"
+#include "model/adapters.h"
 #include "model/pooling.h"
 
 typedef struct {
@@ -10,6 +11,8 @@ typedef struct {
     const puna_reporter *reporter;
     puna_key_overrides overrides;
     const char *pooling; /* as in puna_model_options */
+    const puna_adapter *adapters;
+    size_t n_adapters;
 } puna_network_options;
 
 typedef struct {
@@ -17,6 +20,8 @@ typedef struct {
     const puna_metadata *metadata;
     const char *folder; /* of a Hugging Face model, which holds the tokenizer's files; NULL for GGUF */
     puna_graph graph;   /* ends in CANDIDATES, if it has logits */
+
+    puna_adapter_set adapters; /* their matrices are in the graph, but not in the source */
 
     const char *arch;
     char description[96]; /* "llama 1.2B Q4_K_M" */
@@ -31,7 +36,7 @@ typedef struct {
 
 static inline bool puna_network_embeds(const puna_network *network) { return network->pooling.size > 0; }
 
-/* Checks every key and shape. Reads vectors but no matrix. */
+/* Checks every key and shape. Reads vectors and adapters, but no matrix of the model. */
 puna_status puna_network_open(const char *path, const puna_network_options *options, puna_network **out,
                               puna_error *err);
 void puna_network_close(puna_network *network);
