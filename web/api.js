@@ -1,6 +1,8 @@
 // The server's routes. Addresses are relative, so the page works under any prefix.
 import { preferences } from "./preferences.js";
 
+let chatPath = "v1/chat/completions";
+
 // `status` is HTTP's, or 0 if no answer came.
 function failure(message, status = 0) {
   return Object.assign(new Error(message), { status });
@@ -20,10 +22,26 @@ async function request(path, options = {}) {
   throw failure(String(error?.message ?? `The server answered with status ${response.status}.`), response.status);
 }
 
-export async function describeServer() {
-  const [props, models] = await Promise.all(["props", "v1/models"].map(async (path) => (await request(path)).json()));
+const get = async (path) => (await request(path)).json();
+
+// A router has the properties of a model only once that has loaded, and asking for them must not load it.
+async function propertiesOf(model) {
+  if (!["loaded", "sleeping"].includes(model?.status)) return {};
+  return await get(`props?autoload=false&model=${encodeURIComponent(model.id)}`).catch(() => ({}));
+}
+
+// choose(models) gives the one to describe.
+export async function describeServer(choose) {
+  const [own, list] = await Promise.all(["props", "v1/models"].map(get));
+  const models = (list.data ?? []).filter(({ status }) => status?.value !== "downloading").map(({ id, status }) => ({
+    id: String(id),
+    status: status?.failed ? "failed" : status?.value,
+  }));
+  const isRouter = own.role === "router", props = isRouter ? await propertiesOf(choose(models)) : own;
+  chatPath = `v1/chat/completions${isRouter ? "?autoload=true" : ""}`;
   return {
-    models: (models.data ?? []).map(({ id }) => String(id)),
+    models,
+    isRouter,
     contextSize: props.default_generation_settings?.n_ctx ?? 0,
     defaults: props.default_generation_settings?.params ?? {},
   };
@@ -31,7 +49,7 @@ export async function describeServer() {
 
 // Gives each chunk of the reply. The server writes an event as one line.
 export async function* streamChat(body, signal) {
-  const response = await request("v1/chat/completions", {
+  const response = await request(chatPath, {
     method: "POST",
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify({ ...body, stream: true, stream_options: { include_usage: true }, timings_per_token: true }),

@@ -3,6 +3,7 @@ import { describeServer } from "./api.js";
 import { addMessage, branch, newConversation, toFile, toMarkdown } from "./conversation.js";
 import { announce, byId, download, element, fitToText, hasTouchKeyboard, isSendKey, textButton } from "./dom.js";
 import { Library } from "./library.js";
+import { chooseModel, showModels } from "./picker.js";
 import { drafts, preferences } from "./preferences.js";
 import { reply, running } from "./reply.js";
 import { openSettings, samplingOptions, setUpSettings, showDefaults } from "./settings.js";
@@ -78,10 +79,15 @@ function renderSoon() {
   renderTimer ??= setTimeout(render, RENDER_INTERVAL);
 }
 
+function connectSoon() {
+  clearTimeout(retryTimer);
+  retryTimer = setTimeout(connect, RETRY_INTERVAL);
+}
+
 async function connect() {
   clearTimeout(retryTimer);
   try {
-    server = await describeServer();
+    server = await describeServer(chooseModel);
   } catch (error) {
     if (error.status === 401) {
       return showBanner(
@@ -90,16 +96,13 @@ async function connect() {
         textButton("Enter key", () => openSettings(opened(), "api_key")),
       );
     }
-    clearTimeout(retryTimer);
-    retryTimer = setTimeout(connect, RETRY_INTERVAL);
+    connectSoon();
     return showBanner("server-banner", error.message);
   }
-  showBanner("server-banner", "");
+  showBanner("server-banner", server.isRouter && !server.models.length ? "The server offers no models." : "");
   showDefaults(server.defaults);
-  const picker = byId("model"), chosen = preferences.get("model");
-  picker.replaceChildren(...server.models.map((id) => new Option(id.split(/[/\\]/).at(-1), id, false, id === chosen)));
-  picker.disabled = server.models.length < 2;
-  picker.hidden = server.models.length === 0;
+  showModels(server.models);
+  if (server.models.some(({ status }) => status === "loading")) connectSoon();
   renderSoon();
 }
 
@@ -114,10 +117,12 @@ async function answer(conversation, parent) {
   thread.follow();
   focusInput();
   announce("");
+  if (server.isRouter) connectSoon(); // to show a long load
   const { message, error } = await replied;
   renderSoon();
   if (conversation === opened()) announce(message.content);
-  if (error || message.model !== options.model) connect(); // the server may have restarted with another model
+  // The server may have restarted with another model, or have loaded this one.
+  if (error || message.model !== options.model || server.isRouter) connect();
 }
 
 function ask(conversation, parent, text) {
@@ -203,7 +208,10 @@ byId("title").addEventListener("keydown", (event) => {
   event.preventDefault();
   input.focus();
 });
-byId("model").addEventListener("change", ({ target }) => preferences.set("model", target.value));
+byId("model").addEventListener("change", ({ target }) => {
+  preferences.set("model", target.value);
+  if (server.isRouter) connect();
+});
 on("send", send);
 on("stop", () => {
   running.get(openId)?.stop();

@@ -8,7 +8,7 @@ import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from pathlib import Path
 
 import gguf
@@ -426,7 +426,7 @@ def test_keys_guard_the_router_and_its_children(route):
 
 
 def seconds_left(client):
-    return {m.name: (m.expires_at - datetime.now(timezone.utc)).total_seconds() for m in client.ps().models}
+    return {m.name: (m.expires_at - datetime.now(UTC)).total_seconds() for m in client.ps().models}
 
 
 def test_ollama_lists_shows_and_keeps_alive(route, model):

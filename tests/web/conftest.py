@@ -6,7 +6,7 @@ import threading
 import pytest
 from web.mock import Mock
 
-BROWSER_MODULES = {"test_chat.py", "test_storage.py", "test_served.py"}
+BROWSER_MODULES = {"test_chat.py", "test_storage.py", "test_served.py", "test_picker.py"}
 
 
 def pytest_ignore_collect(collection_path, config):
