@@ -8,11 +8,11 @@ from pathlib import Path
 LAYERS = [
     *("base", "quant", "format", "graph", "backend", "model", "cache"),
     *("tokenizer", "jinja", "grammar", "sample", "chat", "media"),
-    *("engine", "convert", "hub", "server", "router", "cli"),
+    *("split", "engine", "convert", "hub", "server", "router", "cli"),
 ]
 # Text and media know nothing of back ends.
 FORBIDDEN = {
-    layer: {"backend", "model", "cache"} for layer in LAYERS[LAYERS.index("tokenizer") : LAYERS.index("engine")]
+    layer: {"backend", "model", "cache"} for layer in LAYERS[LAYERS.index("tokenizer") : LAYERS.index("split")]
 }
 SYSTEM_HEADER = re.compile(
     r"(sys|linux|mach|mach-o)/.*|(unistd|pthread|dlfcn|fcntl|dirent|fnmatch|termios|poll|sched|windows|winsock2|io)\.h"

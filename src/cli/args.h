@@ -24,6 +24,13 @@ typedef struct {
     const char *quant;
     puna_int_arg embeddings;
     puna_int_arg fit_target, gpu_layers, cpu_expert_layers;
+    struct {
+        const char *mode;
+        puna_int_arg main;
+        const char *proportions;
+        puna_int_arg timeout;
+        struct puna_ranks *job; /* no flag: the ranks that this one leads */
+    } split;
     const char *device, *tensor_overrides;
     puna_int_arg batch, ubatch;
     const char *cache_type_k, *cache_type_v;

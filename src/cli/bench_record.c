@@ -64,12 +64,16 @@ static void put_settings(record *r, const puna_bench_result *result) {
     put_recased(r, "type_v", in_force->cache_type_v, tolower);
     put_int(r, "n_gpu_layers", args->gpu_layers.given ? args->gpu_layers.value : -1);
     put_int(r, "n_cpu_moe", args->cpu_expert_layers.value);
-    put_text(r, "split_mode", "none");
-    put_int(r, "main_gpu", 0);
+    put_recased(r, "split_mode",
+                args->split.mode                             ? args->split.mode
+                : args->split.job || args->split.proportions ? "layer"
+                                                             : "none",
+                tolower);
+    put_int(r, "main_gpu", args->split.main.value);
     put(r, "no_kv_offload", json_false());
     put_int(r, "flash_attn", 1);
     put_text(r, "devices", args->device ? args->device : "auto");
-    put_text(r, "tensor_split", "0.00");
+    put_text(r, "tensor_split", args->split.proportions ? args->split.proportions : "0.00");
     put_text(r, "tensor_buft_overrides", args->tensor_overrides ? args->tensor_overrides : "none");
     put_text(r, "load_mode", "auto");
     put(r, "embeddings", json_boolean(puna_network_embeds(result->model->network)));

@@ -126,7 +126,10 @@ static const struct {
     {"n_ubatch", "n_ubatch", 8, offsetof(puna_args, ubatch)},
     {"type_k", "type_k", 6, offsetof(puna_args, cache_type_k)},
     {"type_v", "type_v", 6, offsetof(puna_args, cache_type_v)},
+    {"main_gpu", "main_gpu", 10, offsetof(puna_args, split.main)},
+    {"split_mode", "sm", 6, offsetof(puna_args, split.mode)},
     {"devices", "dev", -12, offsetof(puna_args, device)},
+    {"tensor_split", "ts", -12, offsetof(puna_args, split.proportions)},
     {"tensor_buft_overrides", "ot", -21, offsetof(puna_args, tensor_overrides)},
     {"fit_target", "fitt", 10, offsetof(puna_args, fit_target)},
 };

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "cli/drafts.h"
 #include "cli/model_keys.h"
+#include "cli/ranks.h"
 #include "cli/text.h"
 #include "cli/words.h"
 
@@ -136,6 +137,7 @@ puna_load_options puna_load_options_of(const puna_args *args) {
                                               .is_exact = is_exact,
                                               .load_mode = load_mode(args),
                                               .host_free = args->router.ram,
+                                              .split = puna_split_options_of(args),
                                               .has_cache_ram = args->checkpoints.ram.given,
                                               .cache_ram = ram < 0 ? UINT64_MAX : (uint64_t)ram << 20,
                                               .has_checkpoints = args->checkpoints.count.given,

@@ -3,6 +3,7 @@
 
 #include "cli/llama_names.h"
 #include "cli/options.h"
+#include "cli/ranks.h"
 #include "cli/routing.h"
 #include "cli/words.h"
 #include "hub/hub.h"
@@ -70,7 +71,7 @@ static puna_status dispatch(int argc, char **argv, puna_args *args, puna_error *
     else if (args->list_cache)
         return list_cache(args, err);
     else
-        return command && !args->list_devices ? command->main(args, err) : puna_devices_main(args, err);
+        return command && !args->list_devices ? puna_run_command(command, args, err) : puna_devices_main(args, err);
     return PUNA_OK;
 }
 

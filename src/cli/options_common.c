@@ -72,9 +72,18 @@ static const puna_option engine_options[] = {
 };
 
 static const puna_option placement_options[] = {
-    {"-dev --device", "NAME", ENGINE, FIELD(TEXT, device), .env = "DEVICE", .swept = true,
-     .help = "A device that 'puna devices' lists, or none for the CPU (default: auto, the best)"},
+    {"-dev --device", "NAMES", ENGINE, FIELD(TEXT, device), .env = "DEVICE", .swept = true,
+     .help =
+         "A device that 'puna devices' lists, none for the CPU, or several to split over (default: auto, the best)"},
     {"-dev --device", "NAME", CHECK, FIELD(TEXT, device), .help = "Check only this device (default: all)"},
+    {"-sm --split-mode", "none|layer|tensor|row", ENGINE, FIELD(CHOICE, split.mode), .env = "SPLIT_MODE", .swept = true,
+     .help = "Split the model over all GPUs by layer, or within layers (default: none; layer over a list or ranks)"},
+    {"-ts --tensor-split", "SHARES", ENGINE, FIELD(TEXT, split.proportions), .env = "TENSOR_SPLIT", .swept = true,
+     .help = "Each device's share, such as 3,1 (default: by free memory; equal for tensor)"},
+    {"-mg --main-gpu", "N", ENGINE, RANGE(INT, split.main, 0, INT32_MAX), .env = "MAIN_GPU", .swept = true,
+     .help = "The GPU to use, or that which has the first share, counted from 0"},
+    {"--rank-timeout", "SECONDS", ENGINE & ~IMATRIX, RANGE(INT, split.timeout, 1, 86400),
+     .help = "Under mpirun, end the job when a rank is silent this long (default: 10)"},
     {"-ngl --gpu-layers --n-gpu-layers", "N", ENGINE, RANGE(LAYERS, gpu_layers, -2, INT32_MAX), .env = "N_GPU_LAYERS",
      .swept = true, .help = "Layers on the GPU: a number, all, or auto (default: auto, as many as fit)"},
     {"-cmoe --cpu-moe", NULL, ENGINE, RANGE(CONSTANT, cpu_expert_layers, 0, INT32_MAX), .env = "CPU_MOE",
@@ -157,13 +166,7 @@ static const puna_option ignored_options[] = {
 
 static const puna_option refused_options[] = {
     {"-dr --docker-repo", "NAME", MODEL, REFUSED("downloading from a Docker registry"), .env = "DOCKER_REPO"},
-    {"-sm --split-mode", "MODE", ENGINE, REFUSED("splitting over several GPUs"), .env = "SPLIT_MODE",
-     .harmless = "none|layer"},
-    {"-ts --tensor-split", "SHARES", ENGINE, REFUSED("splitting over several GPUs"), .env = "TENSOR_SPLIT",
-     .harmless = "0|1"},
-    {"-mg --main-gpu", "N", ENGINE, REFUSED("choosing a GPU by number instead of with --device"), .env = "MAIN_GPU",
-     .harmless = "0"},
-    {"-rpc --rpc", "SERVERS", ENGINE, REFUSED("running on remote devices"), .env = "RPC"},
+    {"-rpc --rpc", "SERVERS", ENGINE, REFUSED("using other machines without mpirun"), .env = "RPC"},
     {"--lora --lora-scaled", "FILE", ENGINE, REFUSED("applying LoRA adapters")},
     {"--control-vector*", "FILE", ENGINE, REFUSED("applying control vectors")},
 };

@@ -72,6 +72,7 @@ static puna_status start_engine(puna_draft_model *drafter, const puna_machine *m
     const puna_placement_options own = {.has_gpu_layers = placement->has_gpu_layers && placement->gpu_layers == 0,
                                         .batch_threads = placement->batch_threads,
                                         .has_checkpoints = true,
+                                        .split.mode = PUNA_SPLIT_NONE,
                                         .speculation.uses_ngrams = true /* for room to save recurrent states */};
     return puna_engine_create_on(machine, drafter->model, &settings, &own, &drafter->engine, err);
 }

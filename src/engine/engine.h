@@ -4,6 +4,7 @@
 #include "backend/devices.h"
 #include "engine/model.h"
 #include "grammar/grammar.h"
+#include "split/options.h"
 
 /* How weights come into host memory. A model that does not fit there gets the first, whatever was asked. */
 typedef enum {
@@ -41,6 +42,7 @@ typedef struct {
     int32_t checkpoint_step; /* --checkpoint-min-step */
     bool encoders_on_host;   /* --no-mmproj-offload */
     puna_speculation_options speculation;
+    puna_split_options split;
     uint64_t host_free; /* RAM to count on, where other models have a claim; zero: what the system says is free */
     uint64_t gpu_freed; /* plans as if the GPU had this much more */
 } puna_placement_options;

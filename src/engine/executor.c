@@ -1,6 +1,7 @@
 #include "engine/executor.h"
 
 #include "engine/ram_tier.h"
+#include "split/split.h"
 
 /* Batches from which streaming weights beats using them on the CPU. A token uses few of the experts that stream. */
 enum { STREAM_TOKENS = 32, STREAM_TOKENS_WITH_EXPERTS = 128 };
@@ -121,6 +122,12 @@ static puna_status load(puna_executor *exec, const puna_layout *layout, const pu
                                           .keep_mapped = layout->fit.keep_mapped};
     for (puna_side side = 0; side < PUNA_SIDES; side++) {
         if (!puna_layout_uses(layout, side)) continue;
+        if (layout->split) {
+            exec->backends[side] = &layout->split->backend;
+            exec->programs[side] = (puna_program *)layout->split;
+            PUNA_TRY(puna_split_load(layout->split, &layout->limits, reporter, err));
+            continue;
+        }
         exec->backends[side] = layout->devices[side].backend;
         PUNA_TRY(exec->backends[side]->create(&layout->devices[side], &layout->plans[side], &options,
                                               &exec->programs[side], err));

@@ -5,6 +5,7 @@
 #include "cache/cache.h"
 #include "engine/options.h"
 #include "engine/ram_tier.h"
+#include "engine/shares.h"
 
 enum {
     DEFAULT_SEQUENCES = 8,
@@ -67,6 +68,7 @@ static puna_status read_options(const puna_graph *graph, const puna_engine_optio
     PUNA_TRY(check_count("the step between checkpoints", placement->checkpoint_step, INT32_MAX, err));
     PUNA_TRY(read_cache_type(graph, true, &s->cache_type_k, &layout->limits.key_type, err));
     PUNA_TRY(read_cache_type(graph, false, &s->cache_type_v, &layout->limits.value_type, err));
+    layout->asked_threads = s->threads;
     if (s->threads == 0) s->threads = PUNA_MIN(puna_default_threads(), PUNA_MAX_THREADS);
     layout->batch_threads = placement->batch_threads ? placement->batch_threads : s->threads;
     layout->outputs = PUNA_MAX(placement->outputs, MIN_OUTPUTS);
@@ -178,13 +180,19 @@ static puna_footprint plan_side(planner *p, puna_side side, bool keep_mapped) {
     return footprint;
 }
 
+static void free_plans(puna_layout *layout) {
+    for (int side = 0; side < PUNA_SIDES; side++) puna_plan_free(&layout->plans[side]);
+}
+
 /* Replaces the layout's limits and plans with those for `fit`. */
 static puna_demand plan_fit(void *user, const puna_fit *fit) {
     planner *p = user;
     puna_layout *layout = p->layout;
-    puna_layout_free(layout);
+    free_plans(layout);
     set_limits(p->model->network, fit, layout);
-    puna_place_ops(&p->placer, fit, &layout->limits, p->sites, &layout->declined);
+    if (!layout->split) puna_place_ops(&p->placer, fit, &layout->limits, p->sites, &layout->declined);
+    for (size_t i = 0; layout->split && i < p->placer.graph->n_ops; i++)
+        p->sites[i] = p->placer.gpu ? PUNA_RUNS_HERE : PUNA_RUNS_ELSEWHERE;
     const puna_footprint gpu = plan_side(p, PUNA_SIDE_GPU, false);
     for (size_t i = 0; i < p->placer.graph->n_ops; i++)
         p->sites[i] = p->sites[i] == PUNA_RUNS_HERE ? PUNA_RUNS_ELSEWHERE : PUNA_RUNS_HERE;
@@ -230,8 +238,9 @@ static puna_status fit_and_plan(planner *p, const puna_placement_options *placem
     puna_layout *layout = p->layout;
     const puna_fit_problem problem = pose_problem(p, placement);
     layout->wish = problem.wish;
-    const puna_status status = puna_fit_solve(&problem, &layout->fit, err);
-    if (status == PUNA_OK) layout->demand = plan_fit(p, &layout->fit);
+    const puna_status status =
+        layout->split ? puna_shares_fit(layout, problem, placement, err) : puna_fit_solve(&problem, &layout->fit, err);
+    if (status == PUNA_OK && !layout->split) layout->demand = plan_fit(p, &layout->fit);
     return p->out_of_memory ? puna_fail_memory(err) : status;
 }
 
@@ -299,6 +308,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
         machine = &probed;
     }
     layout->host_free = placement->host_free ? placement->host_free : machine->host_free;
+    PUNA_TRY(puna_shares_open(model->network, placement, &machine->devices, may_use_gpu(placement), layout, err));
     PUNA_TRY(choose_devices(&machine->devices, placement, layout, err));
     PUNA_TRY(make_plans(model, placement, layout, err));
 
@@ -314,8 +324,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
 }
 
 void puna_layout_free(puna_layout *layout) {
-    for (int side = 0; side < PUNA_SIDES; side++) {
-        puna_plan_free(&layout->plans[side]);
-        layout->plans[side] = (puna_plan){0};
-    }
+    free_plans(layout);
+    puna_split_close(layout->split);
+    layout->split = NULL;
 }

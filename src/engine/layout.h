@@ -11,6 +11,7 @@ typedef enum { PUNA_SIDE_HOST, PUNA_SIDE_GPU, PUNA_SIDES } puna_side;
 typedef struct {
     const puna_graph *graph;
     puna_engine_options settings;
+    int32_t asked_threads; /* zero: none were */
     int32_t batch_threads, outputs;
     int32_t shared_tokens; /* for the scheduler */
     puna_load_mode load_mode;
@@ -23,6 +24,7 @@ typedef struct {
     uint64_t ram_bytes;
     puna_device devices[PUNA_SIDES]; /* the GPU's has no back end if there is none */
     puna_plan plans[PUNA_SIDES];     /* zeroed for a device that has nothing to do */
+    struct puna_split *split;        /* if not NULL, it runs the one plan in place of that plan's device */
     puna_demand demand;
     uint64_t host_free;
     puna_declined declined;

@@ -1,7 +1,7 @@
 /* Words a layout for the user. */
 #include <inttypes.h>
 
-#include "engine/layout.h"
+#include "engine/shares.h"
 
 /* Free memory is measured once the driver has made this process's context, which no footprint counts. The second line
  * adds it back, in the unit of the vendors' monitors. */
@@ -79,7 +79,10 @@ static void report_context(const puna_layout *layout, const puna_network *networ
 }
 
 void puna_layout_report(const puna_layout *layout, const puna_network *network, const puna_reporter *reporter) {
-    report_memory(layout, network, reporter);
+    if (layout->split)
+        puna_shares_report(layout, reporter);
+    else
+        report_memory(layout, network, reporter);
     report_placement(layout, reporter);
     report_context(layout, network, reporter);
 }

@@ -46,7 +46,7 @@ COMMANDS = ["run", "bench", "batched-bench", "tokenize", "fit", "devices", "chec
         ("bench -p 1-100000", "256 values at most"),
         ("bench -pg 8", "-pg: '8' is not a pair"),
         ("bench -ctv f16,f8", "-ctv: 'f8'"),
-        ("bench -sm layer,row", "-sm: splitting"),
+        ("bench -sm layer,column", "-sm: 'column'"),
         ("bench -p 0 -n 0", "no test to run"),
         ("tokenize -p a --stdin", "exactly one of"),
         ("completions csh", "bash, zsh or fish"),

@@ -1,0 +1,17 @@
+/* From flags to the devices that share a model. */
+#pragma once
+
+#include "backend/devices.h"
+#include "split/options.h"
+#include "split/orders.h"
+
+typedef struct {
+    bool is_split; /* else there is one share, or none if the options name no device */
+    bool has_proportions;
+    puna_split_terms terms;
+    char devices[PUNA_MAX_SHARES][PUNA_DEVICE_NAME_BYTES]; /* a rank's may be empty, and is then its own choice */
+} puna_split_choice;
+
+/* `devices` is one name, a list, or NULL for all the GPUs that may be used. */
+puna_status puna_split_choose(const puna_split_options *options, const char *devices, const puna_device_list *list,
+                              bool may_use_gpu, puna_split_choice *out, puna_error *err);
