@@ -18,6 +18,7 @@ struct puna_draft_file {
     char *path, *folder, *draft_path;
     char handle_path[48]; /* by which a file without a name gets one */
     int handle;
+    unsigned traits;
     bool is_named; /* as `draft_path` */
 };
 
@@ -37,13 +38,14 @@ puna_status puna_check_disk_room(const char *path, uint64_t size, puna_error *er
 
 /* Where the system allows, the draft has no name, so that even a kill leaves nothing behind. */
 static void open_draft(puna_draft_file *file) {
+    const mode_t mode = file->traits & PUNA_DRAFT_PRIVATE ? 0600 : 0666;
 #ifdef O_TMPFILE
-    file->handle = open(file->folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    file->handle = open(file->folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
     snprintf(file->handle_path, sizeof file->handle_path, "/proc/self/fd/%d", file->handle);
     if (file->handle >= 0 && access(file->handle_path, F_OK) == 0) return;
     if (file->handle >= 0) close(file->handle);
 #endif
-    file->handle = open(file->draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    file->handle = open(file->draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     file->is_named = file->handle >= 0;
 }
 
@@ -62,21 +64,27 @@ static puna_status start(puna_draft_file *file, const char *path, uint64_t size,
     PUNA_TRY(puna_check_disk_room(path, size, err));
     open_draft(file);
     if (file->handle < 0 || ftruncate(file->handle, (off_t)size) != 0) return fail(file, err);
-    if (exists) (void)fchmod(file->handle, old.st_mode & 0777);
+    if (exists && !(file->traits & PUNA_DRAFT_PRIVATE)) (void)fchmod(file->handle, old.st_mode & 0777);
     return PUNA_OK;
 }
 
-puna_status puna_draft_file_create(const char *path, uint64_t size, puna_draft_file **out, puna_error *err) {
+puna_status puna_draft_file_create_with(const char *path, uint64_t size, unsigned traits, puna_draft_file **out,
+                                        puna_error *err) {
     *out = NULL;
     puna_draft_file *file = puna_calloc(1, sizeof *file);
     if (!file) return puna_fail_memory(err);
     file->handle = -1;
+    file->traits = traits;
     const puna_status status = start(file, path, size, err);
     if (status == PUNA_OK)
         *out = file;
     else
         puna_draft_file_close(file);
     return status;
+}
+
+puna_status puna_draft_file_create(const char *path, uint64_t size, puna_draft_file **out, puna_error *err) {
+    return puna_draft_file_create_with(path, size, 0, out, err);
 }
 
 puna_status puna_check_writable(const char *path, puna_error *err) {
@@ -104,13 +112,14 @@ puna_status puna_draft_file_flush(puna_draft_file *file, puna_error *err) {
 }
 
 puna_status puna_draft_file_publish(puna_draft_file *file, puna_error *err) {
-    PUNA_TRY(puna_draft_file_flush(file, err));
+    const bool must_last = !(file->traits & PUNA_DRAFT_EXPENDABLE);
+    if (must_last) PUNA_TRY(puna_draft_file_flush(file, err));
     if (!file->is_named && linkat(AT_FDCWD, file->handle_path, AT_FDCWD, file->draft_path, AT_SYMLINK_FOLLOW) != 0)
         return fail(file, err);
     file->is_named = true;
     if (rename(file->draft_path, file->path) != 0) return fail(file, err);
     file->is_named = false;
-    const int folder = open(file->folder, O_RDONLY | O_CLOEXEC);
+    const int folder = must_last ? open(file->folder, O_RDONLY | O_CLOEXEC) : -1;
     if (folder >= 0) {
         (void)fsync(folder); /* without it, a power cut may bring the old file back, which is whole too */
         close(folder);

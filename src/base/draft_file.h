@@ -8,6 +8,14 @@ typedef struct puna_draft_file puna_draft_file;
 /* Starts a file of `size` zeros beside `path`. Refuses a path that is not a regular file, and a disk without the room.
  */
 puna_status puna_draft_file_create(const char *path, uint64_t size, puna_draft_file **out, puna_error *err);
+
+enum {
+    PUNA_DRAFT_PRIVATE = 1,   /* to this user. On Windows, its folder decides */
+    PUNA_DRAFT_EXPENDABLE = 2 /* never flushed, so a power cut may leave it damaged */
+};
+
+puna_status puna_draft_file_create_with(const char *path, uint64_t size, unsigned traits, puna_draft_file **out,
+                                        puna_error *err);
 /* Safe from any thread. */
 puna_status puna_draft_file_write(puna_draft_file *file, uint64_t offset, const void *bytes, size_t length,
                                   puna_error *err);

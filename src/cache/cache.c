@@ -87,6 +87,11 @@ static match find_prefix(const puna_cache *cache, puna_fingerprint variant, cons
     return best;
 }
 
+int32_t puna_cache_reusable(const puna_cache *cache, puna_fingerprint variant, const puna_token *tokens,
+                            int32_t count) {
+    return find_prefix(cache, variant, tokens, count).length;
+}
+
 static void share_page(puna_cache *cache, puna_sequence *sequence, int table, int32_t index, int32_t page) {
     sequence->pages[table][index] = index < puna_first_visible_page(cache, table, sequence->length) ? -1 : page;
     puna_page_hold(&cache->pools[table], sequence->pages[table][index], PUNA_HELD_BY_SEQUENCE);
@@ -129,7 +134,10 @@ void puna_cache_publish(puna_cache *cache, const puna_sequence *sequence, const 
     puna_prefix_insert(&cache->tree, sequence, tokens, sequence->length);
 }
 
-void puna_cache_forget(puna_cache *cache) { puna_prefix_clear(&cache->tree); }
+void puna_cache_forget(puna_cache *cache) {
+    puna_prefix_clear(&cache->tree);
+    cache->era++;
+}
 
 void puna_cache_fork(puna_cache *cache, puna_sequence *sequence, const puna_sequence *from) {
     sequence->variant = from->variant;

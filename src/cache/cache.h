@@ -13,7 +13,7 @@ typedef struct puna_cache puna_cache;
 typedef struct {
     int n_groups;
     int32_t pages[PUNA_MAX_CACHE_GROUPS];
-    /* Pages in host RAM, to which checkpoints are evicted. Their ids follow those of the group's other pages. */
+    /* Pages in host RAM, to which others are evicted. Their ids follow those of the group's other pages. */
     int32_t ram_pages[PUNA_MAX_CACHE_GROUPS];
     int32_t window[PUNA_MAX_CACHE_GROUPS]; /* zero: all tokens */
     bool recurrent[PUNA_MAX_CACHE_GROUPS]; /* all such groups have equally many pages, and use them alike */

@@ -1,4 +1,4 @@
-/* Finds pages for sequences. What the prefix tree gives up for them goes to host RAM, if it is a checkpoint. */
+/* Finds pages for sequences. What the prefix tree gives up for them goes to host RAM, if it is of use. */
 #include "cache/state.h"
 
 static void copy_page(const puna_cache *cache, int pool, int32_t from, int32_t to) {
@@ -9,8 +9,8 @@ static void copy_page(const puna_cache *cache, int pool, int32_t from, int32_t t
 static bool has_ram(const puna_page_pool *pool) { return pool->count > pool->resident; }
 
 static bool is_worth_saving(const puna_cache *cache, int pool, const puna_page *page) {
-    return has_ram(&cache->pools[pool]) &&
-           (page->is_lasting || (pool == PUNA_STATE_POOL && cache->options.ram_is_near));
+    return has_ram(&cache->pools[pool]) && (page->is_lasting || puna_pool_keeps_all(cache, pool) ||
+                                            (pool == PUNA_STATE_POOL && cache->options.ram_is_near));
 }
 
 /* A page in RAM for the tree, at the cost of none that is newer than `stamp`; or -1. */
@@ -23,6 +23,13 @@ static int32_t take_ram_page(puna_cache *cache, int pool, uint64_t stamp) {
         if (!node || pages->pages[node->pages[pool]].stamp > stamp) return -1;
         puna_prefix_drop_page(&cache->tree, node, pool);
     }
+}
+
+int32_t puna_cache_take_ram_page(puna_cache *cache, int pool) {
+    const int32_t page = has_ram(&cache->pools[pool]) ? take_ram_page(cache, pool, UINT64_MAX) : -1;
+    puna_page_hold(&cache->pools[pool], page, PUNA_HELD_BY_SEQUENCE);
+    puna_page_release(&cache->pools[pool], page, PUNA_HELD_BY_TREE);
+    return page;
 }
 
 /* Making room in RAM prunes only nodes that lack a page; if that takes this one, it was not worth saving. */

@@ -29,7 +29,12 @@ static void release_page(puna_prefix_tree *tree, puna_prefix_node *node, int poo
     node->pages[pool] = -1;
 }
 
+static void save(const puna_prefix_tree *tree, puna_prefix_node *node) {
+    if (node->unsaved && tree->save) tree->save(tree->saver, node);
+}
+
 static void remove_leaf(puna_prefix_tree *tree, puna_prefix_node *leaf) {
+    save(tree, leaf);
     for (int pool = 0; pool < PUNA_POOLS; pool++) release_page(tree, leaf, pool);
     puna_prefix_node **link = &leaf->parent->first_child;
     while (*link != leaf) link = &(*link)->next_sibling;
@@ -55,6 +60,7 @@ static void prune_upwards(puna_prefix_tree *tree, puna_prefix_node *node) {
 }
 
 void puna_prefix_drop_page(puna_prefix_tree *tree, puna_prefix_node *node, int pool) {
+    save(tree, node);
     release_page(tree, node, pool);
     prune_upwards(tree, node);
 }
@@ -90,6 +96,21 @@ int32_t puna_prefix_common(const puna_prefix_node *node, puna_fingerprint varian
     return same;
 }
 
+puna_prefix_node *puna_prefix_follow(puna_prefix_tree *tree, puna_fingerprint variant, const puna_token *tokens,
+                                     int32_t count, int32_t *known) {
+    puna_prefix_node *last = &tree->root;
+    *known = 0;
+    for (int32_t start = 0; start == *known && start < count; start += PUNA_PAGE_TOKENS) {
+        for (puna_prefix_node *child = last->first_child; child; child = child->next_sibling) {
+            const int32_t end = start + puna_prefix_common(child, variant, tokens + start, count - start);
+            if (end <= *known) continue;
+            *known = end;
+            last = child;
+        }
+    }
+    return last;
+}
+
 /* The child that starts with these tokens, made if need be. A shorter filling of the same page gives way to it, but
  * for its checkpoint. */
 static puna_prefix_node *child_for(puna_prefix_tree *tree, puna_prefix_node *parent, puna_fingerprint variant,
@@ -103,10 +124,27 @@ static puna_prefix_node *child_for(puna_prefix_tree *tree, puna_prefix_node *par
     for (int g = 0; node && g < tree->n_tables; g++) release_page(tree, node, g);
     if (!node) node = add_child(tree, parent);
     if (!node) return NULL;
+    const bool is_first = parent == &tree->root;
     node->variant = variant;
+    node->before = is_first ? variant : puna_prefix_extend(parent->before, parent->tokens, PUNA_PAGE_TOKENS);
+    node->start = is_first ? 0 : parent->start + PUNA_PAGE_TOKENS;
     node->n_tokens = count;
     memcpy(node->tokens, tokens, (size_t)count * sizeof *tokens);
     return node;
+}
+
+/* A page that has come back from RAM takes the place of its copy there. */
+static void offer_page(puna_prefix_tree *tree, puna_prefix_node *node, int table, int32_t page) {
+    puna_page_pool *pool = &tree->pools[table];
+    const int32_t old = node->pages[table];
+    if (old >= 0) {
+        if (page < 0 || puna_page_tier(pool, page) >= puna_page_tier(pool, old)) return;
+        pool->pages[page].stamp = PUNA_MAX(pool->pages[page].stamp, pool->pages[old].stamp);
+        pool->pages[page].is_lasting |= pool->pages[old].is_lasting;
+        release_page(tree, node, table);
+    }
+    node->pages[table] = page;
+    puna_page_hold(pool, page, PUNA_HELD_BY_TREE);
 }
 
 puna_prefix_node *puna_prefix_insert(puna_prefix_tree *tree, const puna_sequence *sequence, const puna_token *tokens,
@@ -117,11 +155,8 @@ puna_prefix_node *puna_prefix_insert(puna_prefix_tree *tree, const puna_sequence
         const int32_t in_page = PUNA_MIN(count - start, PUNA_PAGE_TOKENS);
         puna_prefix_node *node = child_for(tree, last, sequence->variant, tokens + start, in_page);
         if (!node) break;
-        for (int g = 0; g < tree->n_tables; g++) {
-            if (node->pages[g] >= 0 || node->n_tokens != in_page) continue;
-            node->pages[g] = sequence->pages[g][start / PUNA_PAGE_TOKENS];
-            puna_page_hold(&tree->pools[g], node->pages[g], PUNA_HELD_BY_TREE);
-        }
+        for (int g = 0; g < tree->n_tables && node->n_tokens == in_page; g++)
+            offer_page(tree, node, g, sequence->pages[g][start / PUNA_PAGE_TOKENS]);
         last = node;
     }
     for (puna_prefix_node *node = last; node != &tree->root; node = node->parent) {
@@ -151,11 +186,27 @@ puna_prefix_node *puna_prefix_least_needed(const puna_prefix_tree *tree, int poo
     return least;
 }
 
+/* Returns its parent. */
+static puna_prefix_node *forget_leaf(puna_prefix_tree *tree, puna_prefix_node *leaf) {
+    puna_prefix_node *parent = leaf->parent;
+    leaf->unsaved = 0;
+    remove_leaf(tree, leaf);
+    return parent;
+}
+
+int32_t puna_prefix_erase(puna_prefix_tree *tree, puna_fingerprint variant, const puna_token *tokens, int32_t count) {
+    int32_t kept;
+    puna_prefix_node *node = puna_prefix_follow(tree, variant, tokens, count, &kept);
+    while (node->parent && !node->first_child && kept == node->start + node->n_tokens) {
+        kept = node->start;
+        node = forget_leaf(tree, node);
+    }
+    return kept;
+}
+
 void puna_prefix_clear(puna_prefix_tree *tree) {
     for (puna_prefix_node *node = &tree->root; tree->root.first_child;) {
         while (node->first_child) node = node->first_child;
-        puna_prefix_node *parent = node->parent;
-        remove_leaf(tree, node);
-        node = parent;
+        node = forget_leaf(tree, node);
     }
 }

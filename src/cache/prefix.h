@@ -17,7 +17,11 @@ struct puna_prefix_node {
     int32_t state_after;             /* how many of these tokens the state has seen, if the node has one */
     int32_t turn_start;              /* of the checkpoint here, if a reply to a user starts from it; else zero */
     int32_t n_tokens;                /* only a full node has children */
+    int32_t start;                   /* tokens before these */
+    unsigned unsaved;                /* by pool, a bit for a page that the disk tier is still to get */
+    int64_t used_ns;                 /* the time to give its files */
     puna_fingerprint variant;
+    puna_fingerprint before; /* the variant, extended by each earlier page of tokens */
     puna_token tokens[PUNA_PAGE_TOKENS];
 };
 
@@ -29,6 +33,8 @@ typedef struct {
     puna_prefix_node *oldest, *newest;
     puna_prefix_node *nodes, *spare; /* spare ones are linked as siblings */
     size_t n_touched, capacity;
+    void (*save)(void *saver, puna_prefix_node *node); /* before an unsaved node loses a page; may be NULL */
+    void *saver;
 } puna_prefix_tree;
 
 /* False when out of memory. The tree must not move afterwards. */
@@ -38,6 +44,15 @@ void puna_prefix_free(puna_prefix_tree *tree);
 /* How many of the first `count` tokens the node starts with. None, if it is of another variant. */
 int32_t puna_prefix_common(const puna_prefix_node *node, puna_fingerprint variant, const puna_token *tokens,
                            int32_t count);
+
+static inline puna_fingerprint puna_prefix_extend(puna_fingerprint before, const puna_token *tokens, int32_t count) {
+    puna_fingerprint_add(&before, tokens, (size_t)count * sizeof *tokens);
+    return before;
+}
+
+/* The node in which the longest known prefix of the tokens ends, or the root. `*known` is its length. */
+puna_prefix_node *puna_prefix_follow(puna_prefix_tree *tree, puna_fingerprint variant, const puna_token *tokens,
+                                     int32_t count, int32_t *known);
 
 /* Records that the sequence's pages hold these tokens, and marks them as just used. Returns the node of the last, or
  * NULL if there is none. */
@@ -51,4 +66,6 @@ puna_prefix_node *puna_prefix_least_needed(const puna_prefix_tree *tree, int poo
 
 /* Lets go of a node's page. Nodes that are of no use without it go too. */
 void puna_prefix_drop_page(puna_prefix_tree *tree, puna_prefix_node *node, int pool);
+/* These two save nothing. The first removes the end of a text that no other shares, and returns the tokens left. */
+int32_t puna_prefix_erase(puna_prefix_tree *tree, puna_fingerprint variant, const puna_token *tokens, int32_t count);
 void puna_prefix_clear(puna_prefix_tree *tree);

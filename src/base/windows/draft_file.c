@@ -12,6 +12,7 @@
 struct puna_draft_file {
     char *path, *draft_path;
     HANDLE handle;
+    unsigned traits;
     bool is_published;
 };
 
@@ -63,15 +64,20 @@ static puna_status start(puna_draft_file *file, const char *path, uint64_t size,
                    file, err);
 }
 
-puna_status puna_draft_file_create(const char *path, uint64_t size, puna_draft_file **out, puna_error *err) {
+puna_status puna_draft_file_create_with(const char *path, uint64_t size, unsigned traits, puna_draft_file **out,
+                                        puna_error *err) {
     puna_draft_file *file = *out = puna_malloc(1, sizeof *file);
     if (!file) return puna_fail_memory(err);
-    *file = (puna_draft_file){.handle = INVALID_HANDLE_VALUE};
+    *file = (puna_draft_file){.handle = INVALID_HANDLE_VALUE, .traits = traits};
     const puna_status status = start(file, path, size, err);
     if (status == PUNA_OK) return PUNA_OK;
     puna_draft_file_close(file);
     *out = NULL;
     return status;
+}
+
+puna_status puna_draft_file_create(const char *path, uint64_t size, puna_draft_file **out, puna_error *err) {
+    return puna_draft_file_create_with(path, size, 0, out, err);
 }
 
 puna_status puna_check_writable(const char *path, puna_error *err) {
@@ -91,7 +97,7 @@ puna_status puna_draft_file_flush(puna_draft_file *file, puna_error *err) {
 }
 
 puna_status puna_draft_file_publish(puna_draft_file *file, puna_error *err) {
-    PUNA_TRY(puna_draft_file_flush(file, err));
+    if (!(file->traits & PUNA_DRAFT_EXPENDABLE)) PUNA_TRY(puna_draft_file_flush(file, err));
     file->is_published = set_doomed(file, false) && puna_replace(file->draft_path, file->path);
     return written(file->is_published, file, err);
 }
