@@ -38,6 +38,13 @@ static void search_block(const puna_scheme *scheme, const searcher *s, puna_grou
     if (scheme->highest_scale) puna_refit_scales(scheme, block, q, f);
 }
 
+static float error_of(puna_group group, int count, float scale, const float *q) {
+    float sums[4] = {0};
+    for (const float *x = group.weights, *costs = group.costs; count; count -= 4, x += 4, costs += 4, q += 4)
+        for (int i = 0; i < 4; i++) sums[i] += costs[i] * (x[i] - scale * q[i]) * (x[i] - scale * q[i]);
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
 /* The FP4 types have so few scales that all the likely ones are tried. */
 static int search_float_scale(const puna_grid *grid, puna_group group, uint8_t *levels) {
     const puna_scheme *scheme = grid->scheme;
@@ -53,13 +60,13 @@ static int search_float_scale(const puna_grid *grid, puna_group group, uint8_t *
     int best = middle;
     for (int code = middle - 1; code <= middle + (powers ? 1 : 6) && code <= last; code++) {
         const float scale = scale_of((uint8_t)code);
-        float error = 0;
-        puna_grid_round(grid, group.weights, (puna_line){scale, 0}, levels, q);
-        for (int i = 0; i < scheme->group; i++)
-            error += group.costs[i] * (group.weights[i] - scale * q[i]) * (group.weights[i] - scale * q[i]);
-        if (error < least) least = error, best = code;
+        uint8_t tried[32];
+        puna_grid_round(grid, group.weights, (puna_line){scale, 0}, tried, q);
+        const float error = error_of(group, scheme->group, scale, q);
+        if (code >= middle && !(error < least)) continue;
+        least = error, best = code;
+        memcpy(levels, tried, (size_t)scheme->group);
     }
-    puna_grid_round(grid, group.weights, (puna_line){scale_of((uint8_t)best), 0}, levels, q);
     return best;
 }
 

@@ -135,9 +135,10 @@ void puna_grid_try(const puna_grid *grid, puna_group group, puna_trials *trials)
     (grid->scheme->has_offset ? try_lines : try_scales)(grid, group, low, high, trials);
 }
 
+enum { PIECE = 16 };
+
 PUNA_WIDE static void round_evenly(const puna_scheme *scheme, const float *restrict weights, puna_line line,
                                    uint8_t *restrict levels, float *restrict q) {
-    enum { PIECE = 16 };
     const float inverse = puna_inverse(line.scale), lowest = (float)scheme->lowest, highest = (float)scheme->highest;
     for (int left = scheme->group; left; left -= PIECE, weights += PIECE, levels += PIECE, q += PIECE) {
         for (int i = 0; i < PIECE; i++) q[i] = puna_round_within((weights[i] - line.offset) * inverse, lowest, highest);
@@ -152,9 +153,9 @@ void puna_grid_round(const puna_grid *grid, const float *weights, puna_line line
         return;
     }
     const float inverse = puna_inverse(line.scale), lowest = (float)scheme->lowest, highest = (float)scheme->highest;
-    for (int i = 0; i < scheme->group; i++) {
-        const int index = table_index(weights[i] * inverse, lowest, highest);
-        levels[i] = grid->level[index];
-        q[i] = grid->value[index];
+    for (int left = scheme->group; left; left -= PIECE, weights += PIECE, levels += PIECE, q += PIECE) {
+        int indices[PIECE];
+        for (int i = 0; i < PIECE; i++) indices[i] = table_index(weights[i] * inverse, lowest, highest);
+        for (int i = 0; i < PIECE; i++) levels[i] = grid->level[indices[i]], q[i] = grid->value[indices[i]];
     }
 }
