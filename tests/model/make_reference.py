@@ -1,4 +1,4 @@
-"""make_reference.py [TABLE...] remakes families/TABLE.npz, or for `encoders` encoders.npz, from transformers.
+"""make_reference.py [TABLE...] remakes families/TABLE.npz, encoders.npz or predictors.npz from transformers.
 
 Needs PyTorch.
 """
@@ -13,14 +13,28 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers.modeling_layers import MtpLayer
 from transformers.utils import logging
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from model.files import write_folder
-from model.variants import EOS, FAMILIES, KEPT_ROWS, NEW_TOKENS, PROMPT_TOKENS, TABLES, VOCAB, noise, seeded
+from model.variants import (
+    EOS,
+    FAMILIES,
+    KEPT_ROWS,
+    NEW_TOKENS,
+    PROMPT_TOKENS,
+    TABLES,
+    VARIANTS,
+    VOCAB,
+    noise,
+    reference_of,
+    seeded,
+    weights_of,
+)
 
-from model import encoders
+from model import encoders, predictors
 
 # A choice of token or of experts must win by this many standard deviations, so that rounding cannot change it.
 MARGIN = 0.12
@@ -137,11 +151,47 @@ def arrays_for_encoder(name, variant):
     return {f"{name}.{part}": np.array(array) for part, array in arrays.items()}
 
 
+def predictor_of(name, model, folder):
+    """The extra layer is loaded as the last one of a model, so that transformers arranges its experts."""
+    extra, last = predictors.layer_weights(name), model.model.layers[-1]
+    moved = {key.replace(predictors.EXTRA, predictors.LAST): extra[key] for key in extra}
+    weights = {key: moved.get(key, array) for key, array in weights_of(name).items()}
+    layer = MtpLayer(model.config, type(last), type(model.model.norm), 1)
+    layer.mtp_block = load(VARIANTS[name].config, weights, folder).model.layers[-1]
+    for part, module in ("eh_proj",) * 2, ("enorm",) * 2, ("hnorm",) * 2, ("shared_head.norm", "post_norm"):
+        getattr(layer, module).weight.copy_(torch.from_numpy(extra[f"{predictors.EXTRA}{part}.weight"]))
+    return layer.eval()
+
+
+def guesses_after(model, layer, tokens):
+    states, tokens, rows = model.model(torch.tensor([tokens[:-1]])).last_hidden_state, tokens[1:], []
+    for _ in range(predictors.GUESSES):
+        inputs, positions = model.model.embed_tokens(torch.tensor([tokens])), torch.arange(len(tokens))[None] + 1
+        mask = torch.full((1, 1, len(tokens), len(tokens)), -torch.inf).triu(1)
+        axes = positions.expand(3, 1, -1) if hasattr(model.model.rotary_emb, "mrope_section") else positions
+        state = layer(inputs, states, model.model.rotary_emb(inputs, axes), mask, positions, None)[:, -1:]
+        rows.append(model.lm_head(state)[0, 0].numpy())
+        states, tokens = torch.cat([states, state], 1), [*tokens, int(rows[-1].argmax())]
+    return rows
+
+
+def logits_of_predictor(name):
+    reference = reference_of(name)
+    tokens = reference.prompt.tolist() + reference.logits[-NEW_TOKENS:].argmax(axis=1).tolist()
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        model = load(VARIANTS[name].config, weights_of(name), Path(folder) / "main")
+        layer = predictor_of(name, model, Path(folder) / "extra")
+        return np.float16([guesses_after(model, layer, tokens[: PROMPT_TOKENS + 1 + i]) for i in range(NEW_TOKENS)])
+
+
 def main():
     torch.set_num_threads(1)
     logging.disable_progress_bar()
-    for table in sys.argv[1:] or [*TABLES, "encoders"]:
+    for table in sys.argv[1:] or [*TABLES, "encoders", "predictors"]:
         arrays = {}
+        if table == "predictors":
+            np.savez_compressed(predictors.REFERENCES, **{name: logits_of_predictor(name) for name in predictors.NAMES})
+            continue
         if table == "encoders":
             for name, variant in encoders.ENCODERS.items():
                 arrays |= arrays_for_encoder(name, variant)
