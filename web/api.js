@@ -42,6 +42,7 @@ export async function describeServer(choose) {
   return {
     models,
     isRouter,
+    modalities: props.modalities ?? {},
     contextSize: props.default_generation_settings?.n_ctx ?? 0,
     defaults: props.default_generation_settings?.params ?? {},
   };

@@ -18,15 +18,16 @@ export function newConversation(firstText, system) {
   return { version: VERSION, id: newId(), title, system, edited: now, updated: now, current: null, messages: [] };
 }
 
-export function addMessage(conversation, parent, role, content) {
-  const message = { id: newId(), parent, role, content };
+export function addMessage(conversation, parent, role, content, files = []) {
+  const message = { id: newId(), parent, role, content, ...(files.length > 0 && { files }) };
   conversation.messages.push(message);
   conversation.current = message.id;
   conversation.updated = Date.now();
   return message;
 }
 
-const isEmpty = (message) => !message.content && !message.reasoning;
+const isSaid = (message) => message.content || message.files;
+const isEmpty = (message) => !isSaid(message) && !message.reasoning;
 
 // The branch on show: from the root to the current message, and on through the newest child of each.
 export function branch({ messages, current }) {
@@ -45,14 +46,28 @@ export function versions({ messages }, message) {
   return messages.filter((other) => other.parent === message.parent && matters(other));
 }
 
+function filePart({ url }) {
+  if (url.startsWith("data:image/")) return { type: "image_url", image_url: { url } };
+  return { type: "input_audio", input_audio: { data: url.slice(url.indexOf(",") + 1) } };
+}
+
+function withFiles({ files, ...turn }) {
+  if (!files?.length) return turn;
+  return {
+    ...turn,
+    content: [...files.map(filePart), ...(turn.content ? [{ type: "text", text: turn.content }] : [])],
+  };
+}
+
 // The branch as the server takes it. Many templates insist that roles alternate, so a failed reply leaves no gap.
 export function chatMessages(conversation) {
   const turns = conversation.system.trim() ? [{ role: "system", content: conversation.system }] : [];
-  for (const { role, content, reasoning } of branch(conversation).filter((message) => message.content)) {
-    if (turns.at(-1)?.role === role) turns.at(-1).content += `\n\n${content}`;
-    else turns.push({ role, content, reasoning_content: reasoning || undefined });
+  for (const { role, content, reasoning, files = [] } of branch(conversation).filter(isSaid)) {
+    const last = turns.at(-1);
+    if (last?.role !== role) turns.push({ role, content, reasoning_content: reasoning || undefined, files });
+    else Object.assign(last, { content: `${last.content}\n\n${content}`, files: [...last.files, ...files] });
   }
-  return turns;
+  return turns.map(withFiles);
 }
 
 const progress = (message) => message.content.length + (message.reasoning?.length ?? 0) + (message.finish ? 1 : 0);
@@ -97,6 +112,10 @@ function wrongField(object, fields) {
   return Object.keys(fields).find((name) => !fits(object?.[name], fields[name]));
 }
 
+// Only data: URIs, so that showing an imported conversation fetches nothing.
+const isFile = (file) => !wrongField(file, { name: "string", url: "string" }) && /^data:(image|audio)\//.test(file.url);
+const areFiles = (files) => files === undefined || (Array.isArray(files) && files.every(isFile));
+
 // Says why a record cannot be used, if it cannot.
 export function fault(record) {
   if (record?.version > VERSION) return "it is from a newer version of Puna";
@@ -106,7 +125,8 @@ export function fault(record) {
   const earlier = new Set([null]);
   for (const message of record.messages) {
     const field = wrongField(message, MESSAGE_FIELDS) || (earlier.has(message.id) && "id") ||
-      (!earlier.has(message.parent) && "parent") || (!["user", "assistant"].includes(message.role) && "role");
+      (!earlier.has(message.parent) && "parent") || (!["user", "assistant"].includes(message.role) && "role") ||
+      (!areFiles(message.files) && "files");
     if (field) return `its message ${earlier.size} has no valid "${field}"`;
     earlier.add(message.id);
   }
@@ -134,8 +154,8 @@ export function fromFile(text) {
 export function toMarkdown(conversation) {
   const parts = [`# ${conversation.title}`];
   if (conversation.system) parts.push("## System", conversation.system);
-  for (const { role, content } of branch(conversation).filter((message) => message.content)) {
-    parts.push(role === "user" ? "## User" : "## Assistant", content);
+  for (const { role, content, files = [] } of branch(conversation).filter(isSaid)) {
+    parts.push(role === "user" ? "## User" : "## Assistant", ...files.map(({ name }) => `(File: ${name})`), content);
   }
-  return parts.join("\n\n") + "\n";
+  return parts.filter(Boolean).join("\n\n") + "\n";
 }

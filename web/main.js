@@ -2,6 +2,7 @@
 import { describeServer } from "./api.js";
 import { addMessage, branch, newConversation, toFile, toMarkdown } from "./conversation.js";
 import { announce, byId, download, element, fitToText, hasTouchKeyboard, isSendKey, textButton } from "./dom.js";
+import { Tray } from "./files.js";
 import { Library } from "./library.js";
 import { chooseModel, showModels } from "./picker.js";
 import { drafts, preferences } from "./preferences.js";
@@ -14,9 +15,9 @@ const RETRY_INTERVAL = 2000; // ms
 const RENDER_INTERVAL = 40; // ms; drawing every frame would take processor time from a model on the same machine
 
 const input = byId("input"), narrow = matchMedia("(max-width: 800px)");
-const library = new Library(), sidebar = new Sidebar(library);
+const library = new Library(), sidebar = new Sidebar(library), tray = new Tray();
 const thread = new Thread({
-  edit: (message, text) => ask(opened(), message.parent, text),
+  edit: (message, text) => ask(opened(), message.parent, text, message.files),
   regenerate: (message) => answer(opened(), message.parent),
   choose(message, by) {
     opened().current = message.id;
@@ -28,6 +29,7 @@ const thread = new Thread({
 let server = { models: [], contextSize: 0 }, openId = "", retryTimer, renderTimer;
 
 const opened = () => library.conversations.get(openId);
+const canSend = () => (input.value.trim() || tray.files.length > 0) && !tray.isReading;
 const on = (id, listener) => byId(id).addEventListener("click", listener);
 
 // An empty text hides the banner.
@@ -72,7 +74,7 @@ function render() {
   title.hidden = byId("export-markdown").hidden = byId("export-one").hidden = !conversation;
   byId("send").hidden = Boolean(writing);
   byId("stop").hidden = !writing;
-  byId("send").disabled = !input.value.trim();
+  byId("send").disabled = !canSend();
 }
 
 function renderSoon() {
@@ -101,6 +103,7 @@ async function connect() {
   }
   showBanner("server-banner", server.isRouter && !server.models.length ? "The server offers no models." : "");
   showDefaults(server.defaults);
+  tray.accept(server.modalities);
   showModels(server.models);
   if (server.models.some(({ status }) => status === "loading")) connectSoon();
   renderSoon();
@@ -125,8 +128,8 @@ async function answer(conversation, parent) {
   if (error || message.model !== options.model || server.isRouter) connect();
 }
 
-function ask(conversation, parent, text) {
-  answer(conversation, addMessage(conversation, parent, "user", text).id);
+function ask(conversation, parent, text, files) {
+  answer(conversation, addMessage(conversation, parent, "user", text, files).id);
 }
 
 function setInput(text) {
@@ -135,13 +138,14 @@ function setInput(text) {
 }
 
 function send() {
-  const text = input.value;
-  if (!text.trim() || running.has(openId)) return;
-  const conversation = opened() ?? newConversation(text, preferences.get("system"));
+  if (!canSend() || running.has(openId)) return;
+  const text = input.value, files = tray.take();
+  const conversation = opened() ?? newConversation(text.trim() || files[0].name, preferences.get("system"));
   drafts.set(openId, "");
   setInput("");
   if (conversation.id !== openId) history.pushState(null, "", `#${openId = conversation.id}`);
-  ask(conversation, branch(conversation).at(-1)?.id ?? null, text);
+  tray.open(openId);
+  ask(conversation, branch(conversation).at(-1)?.id ?? null, text, files);
   navigator.storage?.persist?.().catch(() => {}); // asks the browser not to evict; it is free to decline
 }
 
@@ -164,6 +168,7 @@ function route() {
   byId("title").blur();
   openId = new URLSearchParams(`id=${location.hash.slice(1)}`).get("id");
   setInput(drafts.get(openId));
+  tray.open(openId);
   if (narrow.matches) showSidebar(false);
   render();
   thread.follow();
@@ -192,7 +197,7 @@ function onShortcut(event) {
 input.addEventListener("input", () => {
   drafts.set(openId, input.value);
   fitToText(input);
-  byId("send").disabled = !input.value.trim();
+  byId("send").disabled = !canSend();
 });
 input.addEventListener("keydown", (event) => {
   if (isSendKey(event)) send();
@@ -236,10 +241,11 @@ on("export-one", () => download(opened().title, ".json", toFile([opened()])));
 on("export-markdown", () => download(opened().title, ".md", toMarkdown(opened())));
 narrow.addEventListener("change", () => showSidebar(!narrow.matches));
 library.addEventListener("change", renderSoon);
+tray.addEventListener("change", renderSoon);
 addEventListener("keydown", onShortcut);
 addEventListener("popstate", route);
 addEventListener("beforeunload", (event) => {
-  if (library.hasUnwritten || running.size > 0) event.preventDefault();
+  if (library.hasUnwritten || running.size > 0 || tray.holdsAny) event.preventDefault();
 });
 
 setUpSettings({ setSystem: (system) => amend({ system }), onClose: connect });

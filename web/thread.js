@@ -12,6 +12,7 @@ import {
   setChildren,
   textButton,
 } from "./dom.js";
+import { fileView } from "./files.js";
 import { renderMarkdown } from "./markdown/render.js";
 import { drafts } from "./preferences.js";
 
@@ -44,7 +45,8 @@ class MessageView {
     this.copy = copyButton("Copy message", () => message.content);
     this.footer = element("footer", {}, this.pager, this.copy, this.redo, this.figures);
     const attributes = { class: message.role, "aria-label": mine ? "You" : "Assistant" };
-    this.node = element("article", attributes, this.reasoning, this.body, this.error, this.footer);
+    const files = message.files && element("ul", { class: "files" }, ...message.files.map((file) => fileView(file)));
+    this.node = element("article", attributes, files, this.reasoning, this.body, this.error, this.footer);
   }
 
   // `writing` is the message that is being streamed in this conversation, if any.
@@ -53,7 +55,8 @@ class MessageView {
     this.busy = Boolean(writing);
     this.#others = versions(conversation, message);
     const at = this.#others.indexOf(message);
-    const state = JSON.stringify([{ ...message, content: 0, reasoning: 0 }, live, this.busy, at, this.#others.length]);
+    const fields = { ...message, content: 0, reasoning: 0, files: 0 };
+    const state = JSON.stringify([fields, live, this.busy, at, this.#others.length]);
     this.#showText();
     this.reasoning.hidden = !message.reasoning;
     this.reasoning.classList.toggle("active", live && !message.content);
@@ -90,7 +93,7 @@ class MessageView {
       this.redo.focus();
     };
     const send = () => {
-      if (!area.value.trim() || this.busy) return;
+      if (!(area.value.trim() || this.message.files) || this.busy) return;
       close();
       this.actions.edit(this.message, area.value);
     };

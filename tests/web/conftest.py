@@ -6,7 +6,7 @@ import threading
 import pytest
 from web.mock import Mock
 
-BROWSER_MODULES = {"test_chat.py", "test_storage.py", "test_served.py", "test_picker.py"}
+BROWSER_MODULES = {"test_chat.py", "test_files.py", "test_storage.py", "test_served.py", "test_picker.py"}
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -43,7 +43,9 @@ def visit(browser):
         home = url.split("#")[0]
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith((home, "blob:")) or faults.append(request.url))
+        page.on(
+            "request", lambda request: request.url.startswith((home, "blob:", "data:")) or faults.append(request.url)
+        )
         page.on("dialog", lambda dialog: dialog.accept())
         if script:
             page.add_init_script(script)

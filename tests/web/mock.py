@@ -11,7 +11,7 @@ from pathlib import Path
 WEB = Path(__file__).resolve().parents[2] / "web"
 PREFIX = "/prefix/"
 POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "form-action 'none'; base-uri 'none'; require-trusted-types-for 'script'"
 )
 TIMINGS = {"cache_n": 100, "prompt_n": 20, "predicted_n": 30, "predicted_per_second": 42.5}
@@ -54,7 +54,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_json({"data": [{"id": model} for model in self.server.models]})
         elif name == "props":
             if self.admits():
-                self.send_json({"default_generation_settings": {"n_ctx": 4096, "params": {"top_p": 0.949999988}}})
+                settings = {"n_ctx": 4096, "params": {"top_p": 0.949999988}}
+                self.send_json({"default_generation_settings": settings, "modalities": self.server.modalities})
         elif name in self.server.files:
             self.start(200, mimetypes.guess_type(name)[0])
             self.wfile.write((WEB / name).read_bytes())
@@ -100,6 +101,7 @@ class Mock(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}{PREFIX}"
         self.files = {path.relative_to(WEB).as_posix() for path in WEB.rglob("*.*")}
         self.models = ["mock.gguf"]
+        self.modalities = {"vision": False, "audio": False}
         self.key = None
         self.loading = False
         self.requests = []
