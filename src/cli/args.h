@@ -76,6 +76,13 @@ typedef struct {
         const char *input_prefix, *input_suffix, *server;
     } chat;
 
+    struct {
+        puna_text_list files;
+        const char *projector, *projector_url, *folder;
+        bool seeks_projector, offloads, fetches_urls;
+        puna_int_arg min_tokens, max_tokens;
+    } media;
+
     puna_text_list stops;
     bool context_shift;
     puna_int_arg keep;

@@ -9,8 +9,7 @@
 
 enum { MOST_FILES = 100, MOST_NAMES = 100000, MOST_BYTES = 64 << 20 };
 
-/* For puna_free. */
-static char *path_of(puna_str name) {
+char *puna_typed_path(puna_str name) {
     const bool is_quoted = name.length > 1 && strchr("'\"", name.data[0]) && name.data[name.length - 1] == name.data[0];
     if (is_quoted) name = (puna_str){name.data + 1, name.length - 2};
     const char *home = puna_str_starts(name, "~/") ? puna_environment("HOME") : NULL;
@@ -36,7 +35,7 @@ static puna_status add_file(const char *path, const puna_reporter *reporter, pun
 }
 
 puna_status puna_attach_file(puna_str name, const puna_reporter *reporter, puna_buf *out, puna_error *err) {
-    char *path = path_of(name);
+    char *path = puna_typed_path(name);
     const puna_status status = path ? add_file(path, reporter, out, err) : puna_fail_memory(err);
     puna_free(path);
     return status;
@@ -114,7 +113,7 @@ static puna_status add_matches(const search *s, const puna_reporter *reporter, p
 puna_status puna_attach_matches(puna_str pattern, const puna_reporter *reporter, puna_buf *out, puna_error *err) {
     const size_t before = out->length;
     search s = {.err = err};
-    char *expanded = path_of(pattern);
+    char *expanded = puna_typed_path(pattern);
     puna_status status = expanded ? descend(&s, "", expanded) : puna_fail_memory(err);
     if (status == PUNA_OK && !s.n_paths) status = puna_fail(err, PUNA_ERR_IO, "no file matches %.200s", expanded);
     if (status == PUNA_OK) status = add_matches(&s, reporter, out, err);

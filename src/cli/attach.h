@@ -3,8 +3,10 @@
 
 #include "base/str.h"
 
-/* Appends the file, under a line with its name. `name` is as a person types it or drops it on a terminal: it may be
- * in quotes or start with ~/. */
+/* `name` is as a person types it or drops it on a terminal: it may be in quotes or start with ~/. For puna_free. */
+char *puna_typed_path(puna_str name);
+
+/* Appends the file with such a name, under a line that gives it. */
 puna_status puna_attach_file(puna_str name, const puna_reporter *reporter, puna_buf *out, puna_error *err);
 
 /* The same for every text file that matches. `**` matches any number of folders; no wildcard matches a hidden name.

@@ -10,10 +10,11 @@ static puna_status pull(const puna_args *args, const char *repository, puna_erro
     puna_args named = *args;
     named.model = (puna_source_arg){repository, repository != NULL};
     puna_hub_model found;
-    PUNA_TRY(puna_load_find(&named, &found, err));
+    PUNA_TRY(puna_load_find_whole(&named, &found, err));
     puna_console_write(args->console, puna_str_of(found.path));
     putchar('\n');
     puna_free(found.path);
+    puna_free(found.projector);
     return PUNA_OK;
 }
 

@@ -11,8 +11,12 @@ static const char help[] = "/clear         start a new conversation\n"
                            "/regen         ask for another reply to the last message\n"
                            "/read FILE     send a text file with the next message\n"
                            "/glob PATTERN  the same for all that match, such as src/**/*.c\n"
+                           "/image FILE    send an image with it, if the model sees\n"
+                           "/audio FILE    send a sound with it, if the model hears\n"
                            "/exit          leave, as Ctrl-D does\n"
                            "Ctrl-C stops a reply. End a line with \\ to %s.\n";
+
+static const char with_argument[] = "/read|/glob|/image|/audio";
 
 typedef struct {
     puna_conversation *conversation;
@@ -31,7 +35,7 @@ static command command_in(puna_str line) {
     if (!puna_str_starts(line, "/")) return (command){0};
     const puna_str name = {line.data, 1 + strspn(line.data + 1, "abcdefghijklmnopqrstuvwxyz?")};
     const puna_str rest = {line.data + name.length, line.length - name.length}, argument = puna_trimmed(rest);
-    const bool takes_argument = puna_is_among(name, "/read|/glob") && puna_str_starts(rest, " ");
+    const bool takes_argument = puna_is_among(name, with_argument) && puna_str_starts(rest, " ");
     return takes_argument || !argument.length ? (command){name, argument} : (command){0};
 }
 
@@ -49,12 +53,21 @@ static puna_status say(chat *c, puna_str text, puna_error *err) {
     return status;
 }
 
+static puna_status attach_media(chat *c, puna_str name, puna_error *err) {
+    char *path = puna_typed_path(name);
+    const puna_status status = path ? puna_conversation_attach(c->conversation, path, err) : puna_fail_memory(err);
+    if (status == PUNA_OK) puna_log(c->reporter, PUNA_LOG_INFO, "[%s goes with your next message]", path);
+    puna_free(path);
+    return status;
+}
+
 /* Carries out a command that does not involve the model. */
 static puna_status obey(chat *c, command typed, puna_error *err) {
-    if (puna_is_among(typed.name, "/read|/glob") && !typed.argument.length)
+    if (puna_is_among(typed.name, with_argument) && !typed.argument.length)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "%.*s needs a file's name after it", PUNA_STR_ARG(typed.name));
     if (puna_str_is(typed.name, "/read")) return puna_attach_file(typed.argument, c->reporter, &c->files, err);
     if (puna_str_is(typed.name, "/glob")) return puna_attach_matches(typed.argument, c->reporter, &c->files, err);
+    if (puna_is_among(typed.name, "/image|/audio")) return attach_media(c, typed.argument, err);
     if (puna_str_is(typed.name, "/clear")) {
         puna_conversation_clear(c->conversation);
         puna_buf_free(&c->files);

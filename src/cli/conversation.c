@@ -7,6 +7,7 @@
 #include "cli/remote.h"
 #include "cli/reply.h"
 #include "cli/text.h"
+#include "engine/prompt.h"
 
 void puna_conversation_add_typed(const puna_args *args, const char *text, puna_buf *out) {
     puna_buf typed = {0};
@@ -22,7 +23,22 @@ static puna_status add_message(puna_conversation *c, const char *role, puna_str 
     return json_array_append_new(c->messages, message) == 0 ? PUNA_OK : puna_fail_memory(err);
 }
 
-static puna_str content_of(const json_t *message) { return puna_json_str(json_object_get(message, "content")); }
+/* With the files that wait, which go before the text. */
+static puna_status add_question(puna_conversation *c, puna_str text, puna_error *err) {
+    if (json_array_size(c->waiting) == 0) return add_message(c, "user", text, err);
+    json_t *message = json_pack("{s:s, s:o}", "role", "user", "content", json_copy(c->waiting));
+    json_t *words = json_pack("{s:s, s:s%}", "type", "text", "text", text.data, text.length);
+    const bool failed = json_array_append_new(json_object_get(message, "content"), words) != 0 ||
+                        json_array_append(c->messages, message) != 0;
+    json_decref(message);
+    return failed ? puna_fail_memory(err) : PUNA_OK;
+}
+
+static puna_str content_of(const json_t *message) {
+    const json_t *content = json_object_get(message, "content");
+    const json_t *last_part = json_array_get(content, json_array_size(content) - 1);
+    return puna_json_str(last_part ? json_object_get(last_part, "text") : content);
+}
 
 static void keep_messages(puna_conversation *c, size_t count) {
     while (json_array_size(c->messages) > count) json_array_remove(c->messages, count);
@@ -91,18 +107,21 @@ static puna_status choose_format(puna_conversation *c, puna_error *err) {
 
 puna_status puna_conversation_open(puna_conversation *c, puna_error *err) {
     PUNA_TRY(puna_chat_settings_read(c->args, &c->variables, &c->settings, err));
-    if (!(c->messages = json_array())) return puna_fail_memory(err);
+    if (!(c->messages = json_array()) || !(c->waiting = json_array())) return puna_fail_memory(err);
     PUNA_TRY(read_system_prompt(c, err));
     if (c->args->chat.server) {
         puna_log(&c->args->console->reporter, PUNA_LOG_INFO, "The server's model, sampling and limits apply.");
-        return PUNA_OK;
+        return puna_conversation_attach_named(c, err);
     }
     PUNA_TRY(puna_steering_read_stops(c->args, &c->stops, &c->n_stops, err));
-    PUNA_TRY(puna_load_model(c->args, &c->model, NULL, err));
+    PUNA_TRY(puna_load_model_with_encoders(c->args, &c->model, NULL, err));
     if (puna_network_embeds(c->model->network))
         return puna_fail(
             err, PUNA_ERR_ARGUMENT,
             "this model embeds or ranks text, and generates none; use it with 'puna embed' or 'puna serve'");
+    c->media.specs = c->model->media;
+    c->settings.attachments = &c->media.files;
+    PUNA_TRY(puna_conversation_attach_named(c, err));
     PUNA_TRY(puna_steering_read(&c->steering, c->args, c->model, &c->request, err));
     /* GBNF describes the whole reply, reasoning included. */
     c->settings.skip_parsing |= puna_steering_has_gbnf(&c->steering);
@@ -140,13 +159,18 @@ void puna_conversation_close(puna_conversation *c) {
     puna_model_free(c->model);
     json_decref(c->variables);
     json_decref(c->messages);
+    json_decref(c->waiting);
+    puna_attachments_clear(&c->media.files);
 }
 
 static size_t system_messages(const puna_conversation *c) { return c->args->system_prompt.text ? 1 : 0; }
 
-void puna_conversation_clear(puna_conversation *c) { keep_messages(c, system_messages(c)); }
+void puna_conversation_clear(puna_conversation *c) {
+    keep_messages(c, system_messages(c));
+    puna_conversation_drop_media(c);
+}
 
-/* The system prompt, and then the latest turn or all of them. */
+/* The system prompt, and then the latest turn or all of them. Files go before their turn, unless it has markers. */
 static puna_status raw_prompt(const puna_conversation *c, puna_prompt **out, puna_error *err) {
     puna_buf text = {0};
     if (system_messages(c)) {
@@ -155,13 +179,22 @@ static puna_status raw_prompt(const puna_conversation *c, puna_prompt **out, pun
         puna_buf_add_text(&text, "\n\n");
     }
     const size_t count = json_array_size(c->messages);
+    size_t n_files = 0;
     for (size_t i = c->keeps_text ? system_messages(c) : count - 1; i < count; i++) {
-        const puna_str turn = content_of(json_array_get(c->messages, i));
+        const json_t *message = json_array_get(c->messages, i);
+        const puna_str turn = content_of(message);
+        const bool has_markers = puna_str_find(turn, puna_str_of(PUNA_MEDIA_MARKER), 0) != SIZE_MAX;
+        for (size_t part = 1; part < json_array_size(json_object_get(message, "content")); part++, n_files++)
+            if (!has_markers) puna_buf_add_text(&text, PUNA_MEDIA_MARKER);
         puna_buf_add(&text, turn.data, turn.length);
     }
-    const puna_status status = text.failed ? puna_fail_memory(err)
-                                           : puna_prompt_from_text(c->model, puna_buf_str(&text).data, text.length,
-                                                                   PUNA_ADD_SPECIAL | PUNA_PARSE_SPECIAL, out, err);
+    const puna_attachments *all = &c->media.files;
+    const puna_status status =
+        text.failed ? puna_fail_memory(err)
+        : n_files   ? puna_prompt_with_files(c->model, puna_buf_str(&text),
+                                             &(puna_attachments){all->files + all->count - n_files, n_files}, out, err)
+                    : puna_prompt_from_text(c->model, puna_buf_str(&text).data, text.length,
+                                            PUNA_ADD_SPECIAL | PUNA_PARSE_SPECIAL, out, err);
     puna_buf_free(&text);
     return status;
 }
@@ -196,12 +229,11 @@ static puna_status answer(puna_conversation *c, puna_error *err) {
 
 puna_status puna_conversation_say(puna_conversation *c, puna_str text, puna_error *err) {
     const size_t before = json_array_size(c->messages);
-    PUNA_TRY(add_message(c, "user", text, err));
-    const puna_status status = answer(c, err);
-    if (status != PUNA_OK) {
-        keep_messages(c, before);
-        return status;
-    }
+    puna_status status = add_question(c, text, err);
+    if (status == PUNA_OK) status = answer(c, err);
+    if (status != PUNA_OK) keep_messages(c, before);
+    puna_conversation_drop_media(c);
+    PUNA_TRY(status);
     PUNA_TRY(transcribe(c, "User", before, err));
     return transcribe(c, "Assistant", before + 1, err);
 }
@@ -209,6 +241,8 @@ puna_status puna_conversation_say(puna_conversation *c, puna_str text, puna_erro
 puna_status puna_conversation_retry(puna_conversation *c, puna_error *err) {
     const size_t count = json_array_size(c->messages);
     if (count == system_messages(c)) return puna_fail(err, PUNA_ERR_ARGUMENT, "there is no reply to redo yet");
+    if (json_array_size(c->waiting))
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "a file waits for your next message; send that first, or /clear");
     if (c->request.seed != PUNA_RANDOM_SEED) c->request.seed++; /* the same seed would give the same reply */
 
     json_t *old_reply = json_incref(json_array_get(c->messages, count - 1));

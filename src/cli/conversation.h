@@ -3,13 +3,16 @@
 
 #include "chat/turn.h"
 #include "cli/steering.h"
+#include "media/reader.h"
 
 /* Set `args` and zero the rest. */
 typedef struct {
     const puna_args *args;
-    json_t *variables; /* for the chat template */
-    json_t *messages;  /* the system prompt if there is one, then the user and the model in turn */
-    puna_model *model; /* this and the engine are NULL with --server-base */
+    json_t *variables;       /* for the chat template */
+    json_t *messages;        /* the system prompt if there is one, then the user and the model in turn */
+    json_t *waiting;         /* parts for the images and sounds that go with the next message */
+    puna_media_reader media; /* has those, and the ones in the messages; but a server gets them in the parts */
+    puna_model *model;       /* this and the engine are NULL with --server-base */
     puna_engine *engine;
     puna_chat_settings settings;
     bool is_raw;     /* no template: the model continues each text on its own */
@@ -38,6 +41,12 @@ puna_status puna_conversation_say(puna_conversation *c, puna_str text, puna_erro
 puna_status puna_conversation_retry(puna_conversation *c, puna_error *err);
 /* Forgets all but the system prompt. */
 void puna_conversation_clear(puna_conversation *c);
+
+/* attach_media.c: an image or a sound for the next message, or all that the flags name. */
+puna_status puna_conversation_attach(puna_conversation *c, const char *path, puna_error *err);
+puna_status puna_conversation_attach_named(puna_conversation *c, puna_error *err);
+/* Forgets those that no message has. */
+void puna_conversation_drop_media(puna_conversation *c);
 
 /* Appends the text of -p or -sys. */
 void puna_conversation_add_typed(const puna_args *args, const char *text, puna_buf *out);

@@ -4,7 +4,7 @@
 
 puna_status puna_fit_main(const puna_args *args, puna_error *err) {
     puna_model *model;
-    PUNA_TRY(puna_load_model(args, &model, NULL, err));
+    PUNA_TRY(puna_load_model_with_encoders(args, &model, NULL, err));
     const puna_load_options options = puna_load_options_of(args);
     puna_buf plan = {0};
     const puna_status status = (args->prints_flags ? puna_engine_describe_flags : puna_engine_describe_fit)(

@@ -12,7 +12,7 @@ typedef struct {
 } program;
 
 static const program programs[] = {
-    {"server|serve", "serve", false, false},    {"cli|client", "run", true, false},
+    {"server|serve", "serve", false, false},    {"cli|client|mtmd-cli", "run", true, false},
     {"completion|complete", "run", true, true}, {"embedding", "embed", true, false},
     {"bench", "bench", false, false},           {"batched-bench", "batched-bench", false, false},
     {"tokenize", "tokenize", false, false},     {"fit-params", "fit", false, false},

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "cli/drafts.h"
 #include "cli/model_keys.h"
+#include "cli/projector.h"
 #include "cli/ranks.h"
 #include "cli/text.h"
 #include "cli/words.h"
@@ -18,7 +19,7 @@ static bool is_missing_repository(const char *path) {
            !strstr(path, ".gguf") && puna_path_kind_of(path) == PUNA_PATH_MISSING;
 }
 
-puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err) {
+static puna_status find(const puna_args *args, bool wants_projector, puna_hub_model *out, puna_error *err) {
     const puna_reporter *reporter = &args->console->reporter;
     *out = (puna_hub_model){0};
     /* With both, llama.cpp downloads to the path of -m unless the file is there. */
@@ -43,10 +44,19 @@ puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_erro
                                       .file = args->hf_file,
                                       .token = args->hf_token,
                                       .offline = args->offline,
+                                      .wants_projector = wants_projector,
                                       .reporter = reporter};
     const puna_status status = puna_hub_resolve(&request, out, err);
     puna_console_end_progress(args->console);
     return status;
+}
+
+puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err) {
+    return find(args, false, out, err);
+}
+
+puna_status puna_load_find_whole(const puna_args *args, puna_hub_model *out, puna_error *err) {
+    return find(args, puna_projector_is_sought(args), out, err);
 }
 
 static puna_status read_template(const puna_args *args, puna_buf *out, puna_error *err) {
@@ -76,7 +86,23 @@ static const char *pooling_of(const puna_args *args) {
     return args->embed.pooling ? args->embed.pooling : args->embeddings.value ? "auto" : NULL;
 }
 
-puna_status puna_load_model(const puna_args *args, puna_model **out, char **path, puna_error *err) {
+/* Encoders that nobody asked for must not keep a model from serving text. */
+static puna_status open_model(const puna_args *args, const char *path, puna_model_options *options,
+                              puna_key_overrides overrides, puna_model **out, puna_error *err) {
+    const puna_status status = puna_model_load_with(path, options, overrides, out, err);
+    if (!options->mmproj || !puna_projector_is_sought(args) || status == PUNA_ERR_CANCELLED) return status;
+    if (status == PUNA_OK && strcmp(options->mmproj, "auto") != 0)
+        puna_log(&options->reporter, PUNA_LOG_INFO, "using %s; --no-mmproj leaves it out",
+                 puna_path_name(options->mmproj));
+    if (status == PUNA_OK || args->media.files.count) return status;
+    const puna_error why = *err;
+    options->mmproj = NULL;
+    PUNA_TRY(puna_model_load_with(path, options, overrides, out, err));
+    puna_log(&options->reporter, PUNA_LOG_WARNING, "going on without images and audio: %s", why.message);
+    return PUNA_OK;
+}
+
+static puna_status load(const puna_args *args, bool with_encoders, puna_model **out, char **path, puna_error *err) {
     *out = NULL;
     PUNA_TRY(puna_drafts_check(args, err));
     puna_buf chat_template = {0};
@@ -84,14 +110,20 @@ puna_status puna_load_model(const puna_args *args, puna_model **out, char **path
     puna_key_overrides overrides = {0};
     puna_status status = puna_model_keys_read(args, &overrides, err);
     if (status == PUNA_OK) status = read_template(args, &chat_template, err);
-    if (status == PUNA_OK) status = puna_load_find(args, &found, err);
+    if (status == PUNA_OK) status = (with_encoders ? puna_load_find_whole : puna_load_find)(args, &found, err);
+    const char *projector = NULL;
+    if (status == PUNA_OK && with_encoders) status = puna_projector_find(args, &found, &projector, err);
+    puna_free(found.projector);
     if (status == PUNA_OK) {
         puna_model_options options = PUNA_MODEL_OPTIONS_INIT;
         options.quant = args->quant ? args->quant : found.quant;
         options.chat_template = chat_template.data;
         options.reporter = args->console->reporter;
         options.pooling = pooling_of(args);
-        status = puna_model_load_with(found.path, &options, overrides, out, err);
+        options.mmproj = projector;
+        options.image_min_tokens = PUNA_MAX(args->media.min_tokens.value, 0);
+        options.image_max_tokens = PUNA_MAX(args->media.max_tokens.value, 0);
+        status = open_model(args, found.path, &options, overrides, out, err);
         if (status == PUNA_ERR_FORMAT && overrides.count) place_blame(found.path, options, err);
     }
     if (path)
@@ -100,6 +132,14 @@ puna_status puna_load_model(const puna_args *args, puna_model **out, char **path
         puna_free(found.path);
     puna_buf_free(&chat_template);
     return status;
+}
+
+puna_status puna_load_model(const puna_args *args, puna_model **out, char **path, puna_error *err) {
+    return load(args, false, out, path, err);
+}
+
+puna_status puna_load_model_with_encoders(const puna_args *args, puna_model **out, char **path, puna_error *err) {
+    return load(args, true, out, path, err);
 }
 
 /* llama.cpp cuts a batch into smaller steps; Puna has only the steps. */
@@ -135,6 +175,7 @@ puna_load_options puna_load_options_of(const puna_args *args) {
                                               .margin_bytes = (uint64_t)args->fit_target.value << 20,
                                               .least_context = args->load.least_context.value,
                                               .is_exact = is_exact,
+                                              .encoders_on_host = !args->media.offloads,
                                               .load_mode = load_mode(args),
                                               .host_free = args->router.ram,
                                               .split = puna_split_options_of(args),

@@ -9,9 +9,13 @@
 
 /* Finds the model's files, downloading them if need be. Release `out->path` with puna_free. */
 puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err);
+/* With a projector, if one is sought; release that too. */
+puna_status puna_load_find_whole(const puna_args *args, puna_hub_model *out, puna_error *err);
 
 /* `path`, unless NULL, receives where the model was found, for puna_free. */
 puna_status puna_load_model(const puna_args *args, puna_model **out, char **path, puna_error *err);
+/* The same, with what it needs for images and audio. */
+puna_status puna_load_model_with_encoders(const puna_args *args, puna_model **out, char **path, puna_error *err);
 
 typedef struct {
     puna_engine_options engine;

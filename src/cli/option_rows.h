@@ -43,6 +43,7 @@ enum {
     SECTION_ROUTER,
     SECTION_PROMPT,
     SECTION_CHAT,
+    SECTION_MEDIA,
     SECTION_SAMPLING,
     SECTION_STRUCTURE,
     SECTION_RARER_SAMPLING,
@@ -69,4 +70,4 @@ typedef struct {
 #define ROWS(section, rows) [SECTION_##section] = {(rows), PUNA_COUNT(rows)}
 
 extern const puna_option_table puna_common_options, puna_run_options, puna_serve_options, puna_bench_options,
-    puna_embed_options, puna_tool_options;
+    puna_embed_options, puna_media_options, puna_tool_options;

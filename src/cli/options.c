@@ -2,7 +2,8 @@
 #include "cli/option_rows.h"
 
 static const puna_option_table *const tables[] = {&puna_run_options,   &puna_serve_options, &puna_bench_options,
-                                                  &puna_embed_options, &puna_tool_options,  &puna_common_options};
+                                                  &puna_embed_options, &puna_media_options, &puna_tool_options,
+                                                  &puna_common_options};
 
 static const char *const titles[SECTION_COUNT] = {
     [SECTION_MODEL] = "Model",
@@ -11,6 +12,7 @@ static const char *const titles[SECTION_COUNT] = {
     [SECTION_ROUTER] = "Several models",
     [SECTION_PROMPT] = "Prompt and output",
     [SECTION_CHAT] = "Chat",
+    [SECTION_MEDIA] = "Images and audio",
     [SECTION_SAMPLING] = "Sampling",
     [SECTION_STRUCTURE] = "Structured output",
     [SECTION_RARER_SAMPLING] = "Rarer sampling",

@@ -147,8 +147,7 @@ static const puna_option ignored_options[] = {
      IGNORED("attention is always fused"), .env = "FLASH_ATTN"},
     {"--warmup --no-warmup", NULL, REPLY | EMBED | FIT, IGNORED(TUNED)},
     {"--repack -nr --no-repack --op-offload -kvo --kv-offload -bs --backend-sampling -cb "
-     "--cont-batching -nocb --no-cont-batching --swa-full --perf --no-perf --check-tensors --mmproj-offload "
-     "--no-mmproj-offload",
+     "--cont-batching -nocb --no-cont-batching --swa-full --perf --no-perf --check-tensors",
      NULL, ENGINE, IGNORED(TUNED)},
     {"-nkvo --no-kv-offload --no-host --no-op-offload", NULL, ENGINE & ~BENCH, IGNORED(TUNED)},
     {"-dt --defrag-thold --cache-reuse", "N", ENGINE, IGNORED(TUNED)},

@@ -166,14 +166,12 @@ static const puna_option ignored_options[] = {
      "-devd --device-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft -td --threads-draft -tbd "
      "--threads-batch-draft -otd --override-tensor-draft -ncmoed --n-cpu-moe-draft",
      "VALUE", REPLY, IGNORED(draft_models)},
-    {"--jinja --no-mmproj --no-mmproj-auto", NULL, RUN, IGNORED(IMPLIED)},
+    {"--jinja", NULL, RUN, IGNORED(IMPLIED)},
     {"--no-jinja", NULL, REPLY, IGNORED("all chat templates are Jinja, the built-in ones too")},
     {"--verbose-prompt", NULL, REPLY, IGNORED(LOGGING)},
 };
 
 static const puna_option refused_options[] = {
-    {"-mm --mmproj -mmu --mmproj-url --image --audio --video --image-min-tokens --image-max-tokens", "VALUE", REPLY,
-     REFUSED("reading images and audio"), .env = "MMPROJ MMPROJ_URL"},
     {"-bf --binary-file", "FILE", RUN, REFUSED("a prompt that is not text")},
     {"--in-prefix-bos", NULL, RUN, REFUSED("a start token before each message")},
     {"--prompt-cache", "FILE", RUN, REFUSED("saving the cache")},

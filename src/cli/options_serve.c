@@ -67,7 +67,7 @@ static const puna_option engine_options[] = {
 };
 
 static const puna_option ignored_options[] = {
-    {"--jinja --no-mmproj --no-mmproj-auto -kvu --kv-unified", NULL, SERVE, IGNORED(IMPLIED)},
+    {"--jinja -kvu --kv-unified", NULL, SERVE, IGNORED(IMPLIED)},
     {"-no-kvu --no-kv-unified --cache-idle-slots --no-cache-idle-slots --clear-idle --no-clear-idle", NULL, SERVE,
      IGNORED("all requests share one cache")},
     {"-sps --slot-prompt-similarity --threads-http", "N", SERVE, IGNORED(TUNED)},
@@ -78,7 +78,6 @@ static const puna_option ignored_options[] = {
 
 static const puna_option refused_options[] = {
     {"--slot-save-path", "PATH", SERVE, REFUSED("saving slots")},
-    {"--media-path", "PATH", SERVE, REFUSED("reading images and audio")},
     {"--lora-init-without-apply", NULL, SERVE, REFUSED("applying LoRA adapters")},
     {"--tools --mcp-servers-*", "VALUE", SERVE, REFUSED("running tools on the server"), .env = "TOOLS"},
     {"-ag --agent --ui-mcp-proxy --webui-mcp-proxy", NULL, SERVE, REFUSED("running tools on the server"),

@@ -160,11 +160,11 @@ static puna_status run_request(printer *p, const puna_prompt *prompt, const puna
     return status;
 }
 
-/* A grammar's state would not survive a shift. */
+/* Neither a grammar's state nor images and audio would survive a shift. */
 static puna_status generate(printer *p, const puna_prompt *prompt, const puna_grammar *grammar, puna_error *err) {
     const puna_args *args = p->conversation->args;
     const int32_t kept = args->keep.value < 0 ? (int32_t)prompt->tokens.count : args->keep.value;
-    p->kept = args->context_shift && !grammar ? kept : -1;
+    p->kept = args->context_shift && !grammar && prompt->media.count == 0 ? kept : -1;
     puna_status status = puna_tokens_add(&p->window, prompt->tokens.ids, prompt->tokens.count, err);
     if (status == PUNA_OK) status = run_request(p, prompt, grammar, err);
     while (status == PUNA_OK && p->must_shift) status = run_request(p, &(puna_prompt){.tokens = p->window}, NULL, err);

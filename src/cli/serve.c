@@ -75,6 +75,8 @@ static puna_status read_config(service *s, puna_error *err) {
     config->shows_control_tokens = args->show_control_tokens;
     config->kept_tokens = args->keep.value;
     config->page_folder = args->serve.page_folder;
+    config->media_folder = args->media.folder;
+    config->fetches_urls = args->media.fetches_urls;
     config->infills_suffix_first = args->serve.suffix_first;
     config->norm = args->embed.norm.value;
     config->llama_build = PUNA_LLAMA_BUILD;
@@ -84,6 +86,8 @@ static puna_status read_config(service *s, puna_error *err) {
         return puna_fail(err, PUNA_ERR_ARGUMENT, "--api-prefix must start with a slash and not end with one");
     if (config->page_folder && puna_path_kind_of(config->page_folder) != PUNA_PATH_FOLDER)
         return puna_fail(err, PUNA_ERR_IO, "--path: %.200s is not a folder", config->page_folder);
+    if (config->media_folder && puna_path_kind_of(config->media_folder) != PUNA_PATH_FOLDER)
+        return puna_fail(err, PUNA_ERR_IO, "--media-path: %.200s is not a folder", config->media_folder);
     if (!config->key_file != !config->certificate_file)
         return puna_fail(err, PUNA_ERR_ARGUMENT, "TLS needs both --ssl-key-file and --ssl-cert-file");
     PUNA_TRY(add_names(args, args->serve.hosts ? args->serve.hosts : "127.0.0.1", ',', &config->hosts, err));
@@ -113,7 +117,7 @@ static const char *name_of(const service *s) {
 static puna_status load(void *user, puna_served *out, puna_error *err) {
     service *s = user;
     const puna_args *args = s->args;
-    PUNA_TRY(puna_load_model(args, &s->model, &s->path, err));
+    PUNA_TRY(puna_load_model_with_encoders(args, &s->model, &s->path, err));
     const puna_error *flaw = &s->model->template_error;
     if (s->model->template_is_broken && args->chat_template.text)
         return puna_fail(err, flaw->status, "%s", flaw->message);

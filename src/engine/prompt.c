@@ -1,4 +1,6 @@
-/* The public ways to make a prompt. */
+/* The ways to make a prompt. */
+#include "engine/prompt.h"
+
 #include <string.h>
 
 #include "chat/messages.h"
@@ -29,6 +31,13 @@ puna_status puna_prompt_from_text(const puna_model *model, const char *text, siz
     puna_prompt prompt = {0};
     const puna_text source = {.text = {length ? text : "", length}, .flags = flags};
     return hand_over(&prompt, fill_from_text(model, &source, &prompt, err), out, err);
+}
+
+puna_status puna_prompt_with_files(const puna_model *model, puna_str text, const puna_attachments *files,
+                                   puna_prompt **out, puna_error *err) {
+    puna_prompt prompt = {0};
+    const puna_text source = {.text = text, .flags = PUNA_ADD_SPECIAL};
+    return hand_over(&prompt, puna_attachments_encode(files, model->tokenizer, &source, &prompt, err), out, err);
 }
 
 static puna_status fill_from_tokens(const puna_model *model, const puna_token *tokens, size_t count,

@@ -98,10 +98,37 @@ const char *puna_choose_tag_of(puna_lookup *lookup, const char *path) {
     return recased(lookup, puna_lookup_text(lookup, "%.*s", (int)(end - start), start), toupper);
 }
 
+/* The number in the last word that names a type, such as Q4_K_M or bf16; else 16. */
+static int bits_of(const char *path) {
+    int bits = 16;
+    for (const char *c = base_name(path); *c; c++)
+        if (strchr("QqFf", c[0]) && isdigit((unsigned char)c[1])) bits = (int)strtol(c + 1, NULL, 10) % 100;
+    return bits;
+}
+
+/* From the model's folder or one above it: the nearest folder, and then the nearest width. */
+static const char *best_projector(const puna_lookup *lookup, const char *model) {
+    const char *best = NULL;
+    long best_score = 0;
+    for (const puna_hub_file *file = lookup->files.first; file; file = file->next) {
+        const size_t depth = (size_t)(base_name(file->path) - file->path);
+        if (!strstr(base_name(file->path), "mmproj") || !ends_nocase(file->path, ".gguf") ||
+            strncmp(file->path, model, depth) != 0)
+            continue;
+        const long score = (long)depth * 100 - abs(bits_of(file->path) - bits_of(model));
+        if (best && score <= best_score) continue;
+        best = file->path;
+        best_score = score;
+    }
+    return best;
+}
+
 /* The first shard comes last, so that it is never there without the others. */
 static puna_status choose_gguf(puna_lookup *lookup, const char *path, puna_hub_choice *out) {
     const char *label = shard_label(path), *rest = label ? label + strlen("-00001") : NULL;
     const long count = label ? strtol(rest + strlen("-of-"), NULL, 10) : 0;
+    out->projector = lookup->wants_projector && is_candidate(path) ? best_projector(lookup, path) : NULL;
+    if (out->projector) PUNA_TRY(choose_file(lookup, out->projector, true));
     out->path = path;
     for (long i = 1; i <= count; i++) {
         out->path = puna_lookup_text(lookup, "%.*s-%05ld%s", (int)(label - path), path, i % count + 1, rest);
@@ -189,7 +216,8 @@ static puna_status choose_folder(puna_lookup *lookup, bool is_sharded, puna_hub_
                                            "dna_config.json",           "modules.json",
                                            "1_Pooling/config.json",     "2_Dense/config.json",
                                            "2_Dense/model.safetensors", "3_Dense/config.json",
-                                           "3_Dense/model.safetensors"};
+                                           "3_Dense/model.safetensors", "preprocessor_config.json",
+                                           "processor_config.json"};
     if (lookup->tag) PUNA_TRY(read_quant(lookup, out));
     PUNA_TRY(choose_file(lookup, "config.json", true));
     PUNA_TRY(choose_tokenizer(lookup));

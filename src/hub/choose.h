@@ -4,8 +4,9 @@
 #include "hub/lookup.h"
 
 typedef struct {
-    const char *path;  /* in the repository; NULL if the model is the whole folder */
-    const char *quant; /* the type that the tag asks of safetensors, or NULL */
+    const char *path;      /* in the repository; NULL if the model is the whole folder */
+    const char *quant;     /* the type that the tag asks of safetensors, or NULL */
+    const char *projector; /* in the repository, or NULL */
 } puna_hub_choice;
 
 /* Also marks the files to download, each with its id and size. */

@@ -51,14 +51,20 @@ static puna_status find(puna_lookup *lookup, const puna_hub_request *request, pu
 puna_status puna_hub_resolve(const puna_hub_request *request, puna_hub_model *out, puna_error *err) {
     *out = (puna_hub_model){0};
     puna_error why;
-    puna_lookup lookup = {.reporter = request->reporter, .err = &why};
+    puna_lookup lookup = {.wants_projector = request->wants_projector, .reporter = request->reporter, .err = &why};
     puna_hub_choice choice;
     puna_status status = find(&lookup, request, &choice);
     if (status == PUNA_OK) {
         const char *path = puna_store_path(&lookup, choice.path);
-        if (!lookup.out_of_memory) *out = (puna_hub_model){puna_strdup(path), choice.quant};
+        char *projector = choice.projector ? puna_strdup(puna_store_path(&lookup, choice.projector)) : NULL;
+        lookup.out_of_memory |= choice.projector && !projector;
+        *out = (puna_hub_model){lookup.out_of_memory ? NULL : puna_strdup(path), choice.quant, projector};
     }
     if (lookup.out_of_memory || (status == PUNA_OK && !out->path)) status = puna_fail_memory(&why);
+    if (status != PUNA_OK) {
+        puna_free(out->projector);
+        out->projector = NULL;
+    }
     puna_http_free(lookup.http);
     puna_arena_free(&lookup.arena);
     return status == PUNA_OK ? PUNA_OK : puna_fail(err, status, "%s", why.message);

@@ -8,11 +8,12 @@
 #include "base/str.h"
 
 typedef struct {
-    const char *repo;  /* "user/repo" or "user/repo:quant" */
-    const char *url;   /* of a GGUF file, in place of `repo` and `file`; may be NULL */
-    const char *file;  /* an exact path in the repository, which beats the tag; may be NULL */
-    const char *token; /* NULL: HF_TOKEN, else the one that `hf auth login` saved */
-    bool offline;      /* use only the cache; HF_HUB_OFFLINE=1 does the same */
+    const char *repo;     /* "user/repo" or "user/repo:quant" */
+    const char *url;      /* of a GGUF file, in place of `repo` and `file`; may be NULL */
+    const char *file;     /* an exact path in the repository, which beats the tag; may be NULL */
+    const char *token;    /* NULL: HF_TOKEN, else the one that `hf auth login` saved */
+    bool offline;         /* use only the cache; HF_HUB_OFFLINE=1 does the same */
+    bool wants_projector; /* fetch the mmproj file that goes with a GGUF model too */
     /* May be NULL. Progress names the file; cancelling keeps what has arrived for the next try. */
     const puna_reporter *reporter;
 } puna_hub_request;
@@ -21,6 +22,7 @@ typedef struct {
     char *path; /* for puna_model_load; release with puna_free */
     /* For a safetensors repository, the type that its tag names, as puna_model_options.quant takes it. Else NULL. */
     const char *quant;
+    char *projector; /* NULL unless one was wanted and found; release with puna_free */
 } puna_hub_model;
 
 /* Downloads whatever of the model the cache lacks. */

@@ -36,14 +36,32 @@ static puna_status prepare(const puna_media_spec *spec, puna_str bytes, puna_att
     return status;
 }
 
-static puna_status check_totals(puna_media_reader *reader, const puna_attachment *file, puna_error *err) {
+static size_t tokens_in(const puna_attachment *file) {
+    size_t tokens = 0;
+    for (size_t i = 0; i < file->spans.count; i++) tokens += (size_t)file->spans.spans[i].count;
+    return tokens;
+}
+
+static size_t bytes_in(const puna_attachment *file) {
+    size_t bytes = 0;
     for (size_t i = 0; i < file->spans.count; i++) {
-        const puna_media_span *span = &file->spans.spans[i];
-        const puna_media_item *item = span->item;
-        reader->tokens += (size_t)span->count;
-        if (span->first_embedding == 0)
-            reader->bytes += (size_t)item->channels * (size_t)item->height * (size_t)item->width * sizeof *item->values;
+        const puna_media_item *item = file->spans.spans[i].item;
+        if (file->spans.spans[i].first_embedding == 0)
+            bytes += (size_t)item->channels * (size_t)item->height * (size_t)item->width * sizeof *item->values;
     }
+    return bytes;
+}
+
+void puna_media_reader_keep(puna_media_reader *reader, size_t count) {
+    while (reader->files.count > count) {
+        puna_attachment *file = &reader->files.files[--reader->files.count];
+        reader->tokens -= tokens_in(file);
+        reader->bytes -= bytes_in(file);
+        puna_attachment_clear(file);
+    }
+}
+
+static puna_status check_totals(const puna_media_reader *reader, puna_error *err) {
     if (reader->context && reader->tokens > reader->context)
         return puna_fail(err, PUNA_ERR_LIMIT,
                          "the files up to this one take %zu tokens, which exceeds the available context size (%zu "
@@ -64,13 +82,13 @@ puna_status puna_media_read_bytes(puna_media_reader *reader, puna_media_kind kin
     }
     puna_attachments *list = &reader->files;
     if (!PUNA_RESERVE(list->files, list->capacity, list->count + 1)) return puna_fail_memory(err);
-    puna_attachment file = {0};
-    puna_status status = prepare(reader->specs[kind], bytes, &file, err);
-    if (status == PUNA_OK) status = check_totals(reader, &file, err);
-    if (status == PUNA_OK)
-        list->files[list->count++] = file;
-    else
-        puna_attachment_clear(&file);
+    puna_attachment *file = &list->files[list->count++];
+    *file = (puna_attachment){0};
+    puna_status status = prepare(reader->specs[kind], bytes, file, err);
+    reader->tokens += tokens_in(file);
+    reader->bytes += bytes_in(file);
+    if (status == PUNA_OK) status = check_totals(reader, err);
+    if (status != PUNA_OK) puna_media_reader_keep(reader, list->count - 1);
     return status;
 }
 

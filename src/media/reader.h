@@ -27,5 +27,8 @@ puna_status puna_media_read_source(puna_media_reader *reader, puna_media_kind ki
 /* Reads the parts that hold a file, in OpenAI's forms and transformers', and leaves bare ones in their places. */
 puna_status puna_media_read_messages(puna_media_reader *reader, json_t *messages, puna_error *err);
 
+/* Forgets all but the first `count` files. */
+void puna_media_reader_keep(puna_media_reader *reader, size_t count);
+
 /* Says why, if the model takes no such files. */
 puna_status puna_media_check_kind(const puna_media_spec *const *specs, puna_media_kind kind, puna_error *err);

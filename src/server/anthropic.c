@@ -1,22 +1,23 @@
 /* Anthropic's messages. */
 #include <string.h>
 
+#include "server/media.h"
 #include "server/routes.h"
 
 /* ---- The request ---- */
 
 typedef struct {
     json_t *messages, *tools;
-    puna_buf text, thinking; /* of the message being read */
+    puna_content content; /* this and the rest are of the message being read */
+    puna_buf thinking;
     json_t *calls;
 } translation;
 
 static puna_status read_result(translation *t, const json_t *block, puna_error *err) {
     PUNA_TRY(puna_field_require(block, "tool_use_id", JSON_STRING, err));
-    puna_buf text = {0};
-    const puna_status status = puna_part_read_text(block, "content", &text, err);
-    json_t *message = puna_part_message("tool", puna_value_text(puna_buf_str(&text)));
-    puna_buf_free(&text);
+    puna_content content = {0};
+    const puna_status status = puna_content_read(block, "content", &content, err);
+    json_t *message = puna_part_message("tool", puna_content_take(&content));
     puna_put_field(&message, "tool_call_id", block, "tool_use_id");
     puna_append(&t->messages, message);
     return status;
@@ -27,7 +28,7 @@ static puna_status read_block(void *user, json_t *block, puna_error *err) {
     if (puna_field_equals(block, "type", "tool_result")) return read_result(t, block, err);
     if (puna_field_equals(block, "type", "redacted_thinking")) return PUNA_OK; /* only Anthropic can read it */
     if (puna_field_equals(block, "type", "thinking")) return puna_part_read_text(block, "thinking", &t->thinking, err);
-    if (!puna_field_equals(block, "type", "tool_use")) return puna_part_join_text(&t->text, block, err);
+    if (!puna_field_equals(block, "type", "tool_use")) return puna_content_add(&t->content, block, err);
     PUNA_TRY(puna_field_require(block, "name", JSON_STRING, err));
     puna_append(&t->calls,
                 puna_part_call(puna_field(block, "id"), puna_field(block, "name"), puna_field(block, "input")));
@@ -38,18 +39,18 @@ static puna_status read_message(void *user, json_t *given, puna_error *err) {
     translation *t = user;
     PUNA_TRY(puna_field_require(given, "role", JSON_STRING, err));
     const size_t before = json_array_size(t->messages);
-    puna_buf_truncate(&t->text, 0);
     puna_buf_truncate(&t->thinking, 0);
     json_array_clear(t->calls);
     if (json_is_string(puna_field(given, "content"))) {
-        PUNA_TRY(puna_part_read_text(given, "content", &t->text, err));
+        PUNA_TRY(puna_part_read_text(given, "content", &t->content.text, err));
     } else {
         PUNA_TRY(puna_field_require(given, "content", JSON_ARRAY, err));
         PUNA_TRY(puna_field_each(given, "content", read_block, t, err));
     }
     if (!t->calls) return puna_fail_memory(err);
-    if (json_array_size(t->messages) > before && !t->text.length) return PUNA_OK; /* it held only results */
-    json_t *message = puna_part_message(puna_field_text(given, "role").data, puna_value_text(puna_buf_str(&t->text)));
+    const bool is_empty = !t->content.text.length && !t->content.parts;
+    if (json_array_size(t->messages) > before && is_empty) return PUNA_OK; /* it held only results */
+    json_t *message = puna_part_message(puna_field_text(given, "role").data, puna_content_take(&t->content));
     if (t->thinking.length) puna_put(&message, "reasoning_content", puna_value_text(puna_buf_str(&t->thinking)));
     if (json_array_size(t->calls)) puna_put(&message, "tool_calls", json_copy(t->calls));
     puna_append(&t->messages, message);
@@ -80,9 +81,9 @@ static puna_status read_conversation(translation *t, const json_t *body, puna_er
     PUNA_TRY(puna_field_require(body, "messages", JSON_ARRAY, err));
     if (json_array_size(puna_field(body, "messages")) == 0)
         return puna_field_refuse("messages", "a list of one or more", err);
-    PUNA_TRY(puna_part_read_text(body, "system", &t->text, err));
-    steady_billing_header(&t->text);
-    if (t->text.length) puna_append(&t->messages, puna_part_message("system", puna_value_text(puna_buf_str(&t->text))));
+    PUNA_TRY(puna_part_read_text(body, "system", &t->content.text, err));
+    steady_billing_header(&t->content.text);
+    if (t->content.text.length) puna_append(&t->messages, puna_part_message("system", puna_content_take(&t->content)));
     PUNA_TRY(puna_field_each(body, "messages", read_message, t, err));
     return puna_field_each(body, "tools", read_tool, t, err);
 }
@@ -129,7 +130,7 @@ static puna_status translate(puna_exchange *x, const json_t *body, json_t **requ
     static const char *const same[] = {"max_tokens", "temperature", "top_p", "top_k", "stream", "chat_template_kwargs"};
     translation t = {.messages = json_array(), .tools = json_array(), .calls = json_array()};
     const puna_status status = read_conversation(&t, body, err);
-    puna_buf_free(&t.text);
+    puna_content_clear(&t.content);
     puna_buf_free(&t.thinking);
     json_decref(t.calls);
     *request = json_pack("{s:o, s:o, s:i}", "messages", t.messages, "tools", t.tools, "max_tokens", 4096);

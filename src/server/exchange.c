@@ -1,3 +1,4 @@
+#include "server/form.h"
 #include "server/http.h"
 #include "server/job.h"
 
@@ -98,7 +99,9 @@ void puna_note_ignored_among(puna_exchange *x, const json_t *object, const char 
 void puna_exchange_handle(puna_exchange *x) {
     puna_error error;
     json_t *body = NULL;
-    puna_status status = x->route->method == PUNA_POST ? puna_body_parse(&x->body, &body, &error) : PUNA_OK;
+    puna_status status = x->route->takes_form            ? puna_form_parse(puna_buf_str(&x->body), &body, &error)
+                         : x->route->method == PUNA_POST ? puna_body_parse(&x->body, &body, &error)
+                                                         : PUNA_OK;
     puna_buf_free(&x->body);
     if (status == PUNA_OK) status = x->route->handler(x, body, &error);
     json_decref(body);

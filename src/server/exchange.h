@@ -25,7 +25,7 @@ typedef struct {
     puna_method method;    /* GET is answered on the HTTP thread, and must be quick */
     puna_handler *handler; /* NULL if the route is not implemented */
     puna_style style;
-    bool needs_no_key;
+    bool needs_no_key, takes_form;
     const char *missing; /* the feature that it would need */
 } puna_route;
 

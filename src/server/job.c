@@ -5,6 +5,8 @@
 
 #include "base/system.h"
 #include "engine/embedding.h"
+#include "engine/prompt.h"
+#include "server/media.h"
 
 static puna_status read_piece(const puna_model *model, const json_t *value, unsigned flags, puna_tokens *out,
                               puna_error *err) {
@@ -117,32 +119,18 @@ static puna_status read_gbnf(puna_job *job, puna_error *err) {
 
 /* ---- Chats ---- */
 
-static puna_status refuse_media(void *unused, json_t *message, puna_error *err) {
-    (void)unused;
-    static const char *const kinds[] = {"image_url", "image", "input_audio", "input_video", "video_url", "file"};
-    const json_t *parts = puna_field(message, "content");
-    for (size_t p = 0; p < json_array_size(parts); p++)
-        for (size_t k = 0; k < PUNA_COUNT(kinds); k++)
-            if (puna_field_equals(json_array_get(parts, p), "type", kinds[k]))
-                return puna_fail(err, PUNA_ERR_UNSUPPORTED, "\"%s\" parts are not implemented; send only text",
-                                 kinds[k]);
-    return PUNA_OK;
-}
-
 static bool has_gbnf(const puna_server *server, const json_t *request) {
     return puna_field_text(request, "grammar").length ||
            (uses_server_grammar(server, request) && !server->served.schema);
 }
 
-puna_status puna_chat_begin(puna_exchange *x, json_t *request, puna_chat_turn **out, puna_error *err) {
+static puna_status begin_turn(puna_exchange *x, json_t *request, const puna_attachments *files, puna_chat_turn **out,
+                              puna_error *err) {
     puna_server *server = x->server;
     const puna_model *model = server->served.model;
-    *out = NULL;
-    if (!request) return puna_fail_memory(err);
-    PUNA_TRY(check_generates(x, err));
     if (!model->chat_template) return puna_fail_with(x, 501, err, "%s", model->template_error.message);
-    PUNA_TRY(puna_field_each(request, "messages", refuse_media, NULL, err));
     puna_chat_settings settings = server->config->chat;
+    settings.attachments = files;
     settings.reporter = &server->reporter;
     settings.streams_calls = x->job && x->job->is_stream && x->job->dialect->streams_calls;
     PUNA_TRY(puna_field_expect(request, "reasoning_budget_message", JSON_STRING, err));
@@ -158,6 +146,23 @@ puna_status puna_chat_begin(puna_exchange *x, json_t *request, puna_chat_turn **
     return puna_chat_turn_begin(model->chat_template, &settings, request, out, err);
 }
 
+/* The caller clears the files, even after a failure. */
+static puna_status read_files(puna_exchange *x, json_t *request, puna_request_media *media, puna_error *err) {
+    puna_request_media_begin(x, media);
+    if (!request) return puna_fail_memory(err);
+    PUNA_TRY(check_generates(x, err));
+    return puna_media_read_messages(&media->reader, puna_field(request, "messages"), err);
+}
+
+puna_status puna_chat_begin(puna_exchange *x, json_t *request, puna_chat_turn **out, puna_error *err) {
+    *out = NULL;
+    puna_request_media media;
+    puna_status status = read_files(x, request, &media, err);
+    if (status == PUNA_OK) status = begin_turn(x, request, &media.reader.files, out, err);
+    puna_attachments_clear(&media.reader.files);
+    return status;
+}
+
 puna_status puna_chat_count_tokens(puna_exchange *x, json_t *request, puna_error *err) {
     puna_chat_turn *turn;
     PUNA_TRY(puna_chat_begin(x, request, &turn, err));
@@ -166,12 +171,12 @@ puna_status puna_chat_count_tokens(puna_exchange *x, json_t *request, puna_error
     return puna_reply(x, json_pack("{s:I}", "input_tokens", (json_int_t)count));
 }
 
-puna_status puna_job_for_chat(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err) {
-    PUNA_TRY(create(x, dialect, request, err));
-    puna_job *job = x->job;
+static puna_status fill_chat(puna_job *job, const puna_attachments *files, puna_error *err) {
+    puna_exchange *x = job->exchange;
+    json_t *request = job->request;
     PUNA_TRY(create_choices(job, 1, err));
     for (puna_choice *choice = job->choices; choice < job->choices + job->n_choices; choice++) {
-        PUNA_TRY(puna_chat_begin(x, request, &choice->turn, err));
+        PUNA_TRY(begin_turn(x, request, files, &choice->turn, err));
         PUNA_TRY(set_prompt(choice, puna_chat_turn_prompt(choice->turn), err));
     }
     if (job->n_preserved) puna_note_ignored(x, "preserved_tokens");
@@ -184,6 +189,15 @@ puna_status puna_job_for_chat(puna_exchange *x, const puna_dialect *dialect, jso
     }
     const puna_status status = puna_chat_turn_grammar(job->choices[0].turn, &job->own_grammar, err);
     job->grammar = job->own_grammar;
+    return status;
+}
+
+puna_status puna_job_for_chat(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err) {
+    PUNA_TRY(create(x, dialect, request, err));
+    puna_request_media media;
+    puna_status status = read_files(x, request, &media, err);
+    if (status == PUNA_OK) status = fill_chat(x->job, &media.reader.files, err);
+    puna_attachments_clear(&media.reader.files);
     return status;
 }
 
@@ -211,10 +225,21 @@ static puna_status read_schema(puna_job *job, puna_error *err) {
     return status;
 }
 
-static puna_status read_prompt(const puna_model *model, const json_t *value, puna_prompt **out, puna_error *err) {
+static puna_status place_files(const puna_model *model, const json_t *text, const puna_attachments *files,
+                               puna_prompt **out, puna_error *err) {
+    if (!json_is_string(text)) return puna_field_refuse("prompt_string", "a string", err);
+    return puna_prompt_with_files(model, puna_json_str(text), files, out, err);
+}
+
+/* The limits on files hold for all of a request's prompts together, but the context for each. */
+static puna_status read_prompt(puna_request_media *media, const json_t *value, puna_prompt **out, puna_error *err) {
+    const puna_model *model = media->exchange->server->served.model;
     const unsigned flags = PUNA_ADD_SPECIAL | PUNA_PARSE_SPECIAL;
-    PUNA_TRY(puna_fields_refuse(value, (const char *const[]){"multimodal_data", NULL}, err));
+    puna_attachments_clear(&media->reader.files);
+    media->reader.tokens = 0;
+    PUNA_TRY(puna_request_media_read_list(media, value, err));
     if (json_is_object(value)) value = puna_field(value, "prompt_string");
+    if (media->reader.files.count) return place_files(model, value, &media->reader.files, out, err);
     if (json_is_string(value))
         return puna_prompt_from_text(model, json_string_value(value), json_string_length(value), flags, out, err);
     puna_tokens tokens = {0};
@@ -230,25 +255,44 @@ bool puna_is_list_of_prompts(const json_t *value) {
     return json_array_size(value) > 0;
 }
 
+static puna_status create_prompts(puna_job *job, size_t count, puna_error *err) {
+    PUNA_TRY(create_choices(job, count, err));
+    job->prompts = puna_arena_alloc(&job->arena, count, sizeof *job->prompts);
+    if (!job->prompts) return puna_fail_memory(err);
+    job->n_prompts = count;
+    return PUNA_OK;
+}
+
+static puna_status finish_text(puna_job *job, puna_error *err) {
+    for (size_t i = 0; i < job->n_choices; i++)
+        PUNA_TRY(set_prompt(&job->choices[i], job->prompts[i / (size_t)job->copies], err));
+    return has_schema(job->request) ? read_schema(job, err) : read_gbnf(job, err);
+}
+
 puna_status puna_job_for_text(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err) {
     PUNA_TRY(create(x, dialect, request, err));
     puna_job *job = x->job;
     const json_t *given = puna_field(request, "prompt");
     const bool is_list = puna_is_list_of_prompts(given);
-    const size_t count = is_list ? json_array_size(given) : 1;
-    PUNA_TRY(create_choices(job, count, err));
-    job->prompts = puna_arena_alloc(&job->arena, count, sizeof *job->prompts);
-    if (!job->prompts) return puna_fail_memory(err);
-    for (; job->n_prompts < count; job->n_prompts++) {
-        const json_t *value = is_list ? json_array_get(given, job->n_prompts) : given;
-        const puna_status status = read_prompt(x->server->served.model, value, &job->prompts[job->n_prompts], err);
-        if (status == PUNA_OK) continue;
-        puna_error_prefix(err, "\"prompt\"");
-        return status;
-    }
-    for (size_t i = 0; i < job->n_choices; i++)
-        PUNA_TRY(set_prompt(&job->choices[i], job->prompts[i / (size_t)job->copies], err));
-    return has_schema(request) ? read_schema(job, err) : read_gbnf(job, err);
+    PUNA_TRY(create_prompts(job, is_list ? json_array_size(given) : 1, err));
+    puna_request_media media;
+    puna_request_media_begin(x, &media);
+    puna_status status = PUNA_OK;
+    for (size_t i = 0; status == PUNA_OK && i < job->n_prompts; i++)
+        status = read_prompt(&media, is_list ? json_array_get(given, i) : given, &job->prompts[i], err);
+    puna_attachments_clear(&media.reader.files);
+    if (status == PUNA_OK) return finish_text(job, err);
+    puna_error_prefix(err, "\"prompt\"");
+    return status;
+}
+
+puna_status puna_job_for_files(puna_exchange *x, const puna_dialect *dialect, json_t *request,
+                               const puna_attachments *files, puna_error *err) {
+    PUNA_TRY(create(x, dialect, request, err));
+    if (puna_field(request, "messages")) return fill_chat(x->job, files, err);
+    PUNA_TRY(create_prompts(x->job, 1, err));
+    PUNA_TRY(place_files(x->server->served.model, puna_field(request, "prompt"), files, x->job->prompts, err));
+    return finish_text(x->job, err);
 }
 
 /* ---- Inputs to embed or rank ---- */

@@ -1,6 +1,7 @@
 /* The one kind of request that every dialect is translated to, and the one kind of event that it is answered from. */
 #pragma once
 
+#include "chat/attachments.h"
 #include "chat/turn.h"
 #include "engine/shift.h"
 #include "sample/logprobs.h"
@@ -98,7 +99,7 @@ typedef struct {
     void (*begin)(puna_job *job);
     void (*add)(puna_job *job, const puna_delta *delta);
     void (*end)(puna_job *job);
-    /* Otherwise. It has a delta for each choice. */
+    /* Otherwise. It has a delta for each choice. If NULL, the reply is the content, as plain text. */
     json_t *(*whole)(puna_job *job, const puna_delta *deltas);
     bool shows_progress;
     bool streams_calls; /* in pieces */
@@ -154,6 +155,9 @@ struct puna_job {
 puna_status puna_job_for_chat(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err);
 /* From "prompt": text, tokens, a mix of both, or a list of such. */
 puna_status puna_job_for_text(puna_exchange *x, const puna_dialect *dialect, json_t *request, puna_error *err);
+/* Either of those, with files that have been read: "messages" has bare parts for them, or else "prompt" markers. */
+puna_status puna_job_for_files(puna_exchange *x, const puna_dialect *dialect, json_t *request,
+                               const puna_attachments *files, puna_error *err);
 /* With a choice for each input, and its prompt empty. Once those are filled, call the next function. */
 puna_status puna_job_for_inputs(puna_exchange *x, const puna_dialect *dialect, json_t *request, size_t count,
                                 puna_error *err);

@@ -4,6 +4,7 @@
 
 #include "base/calendar.h"
 #include "base/system.h"
+#include "server/media.h"
 #include "server/routes.h"
 
 /* Clients turn features on by Ollama's version; this is the first with all the fields that are taken here. */
@@ -25,9 +26,11 @@ static const puna_chat_format *format_of(const puna_model *model) {
 static json_t *describe_capabilities(const puna_model *model) {
     if (puna_network_embeds(model->network)) return json_pack("[s]", "embedding");
     const puna_chat_format *format = format_of(model);
-    return json_pack("[s, s*, s*, s*]", "completion", format ? "tools" : NULL,
+    const bool sees = model->media[PUNA_MEDIA_IMAGE], hears = model->media[PUNA_MEDIA_AUDIO];
+    return json_pack("[s, s*, s*, s*, s*, s*, s*]", "completion", format ? "tools" : NULL,
                      format && format->reply.reasoning_start.length ? "thinking" : NULL,
-                     puna_infill_is_possible(model) ? "insert" : NULL);
+                     puna_infill_is_possible(model) ? "insert" : NULL, sees ? "vision" : NULL, hears ? "audio" : NULL,
+                     sees || hears ? "multimodal" : NULL);
 }
 
 static json_t *describe_details(const puna_network *network) {
@@ -181,7 +184,7 @@ static puna_status read_options(puna_exchange *x, const json_t *body, json_t **r
 /* What both routes take. */
 static puna_status read_controls(puna_exchange *x, const json_t *body, json_t **request, puna_error *err) {
     static const char *const same[] = {"stream", "logprobs", "top_logprobs"};
-    PUNA_TRY(puna_fields_refuse(body, (const char *const[]){"images", "template", "context", NULL}, err));
+    PUNA_TRY(puna_fields_refuse(body, (const char *const[]){"template", "context", NULL}, err));
     if (!x->server->config->parent.on_ready && puna_field(body, "keep_alive")) puna_note_ignored(x, "keep_alive");
     puna_note_ignored_among(x, body, (const char *const[]){"truncate", "shift", NULL});
     *request = json_pack("{s:b, s:i}", "stream", true, "top_logprobs", 0);
@@ -202,16 +205,41 @@ static puna_status read_controls(puna_exchange *x, const json_t *body, json_t **
     return read_options(x, body, request, err);
 }
 
+/* Sets the message's content, if `given` has images. */
+static puna_status add_images(const json_t *given, const char *text_key, json_t **message, puna_error *err) {
+    puna_content content = {0};
+    const puna_status status =
+        puna_field(given, "images") ? puna_content_read_with_images(given, text_key, &content, err) : PUNA_OK;
+    if (content.parts) puna_put(message, "content", puna_content_take(&content));
+    puna_content_clear(&content);
+    return status;
+}
+
+/* Images go before the text, unless that has markers for them. */
+static json_t *raw_prompt(const json_t *body) {
+    json_t *images = puna_field(body, "images");
+    const puna_str prompt = puna_field_text(body, "prompt");
+    const bool has_markers = puna_str_find(prompt, puna_str_of(PUNA_MEDIA_MARKER), 0) != SIZE_MAX;
+    puna_buf text = {0};
+    for (size_t i = 0; !has_markers && i < json_array_size(images); i++) puna_buf_add_text(&text, PUNA_MEDIA_MARKER);
+    puna_buf_add(&text, prompt.data, prompt.length);
+    json_t *value = text.failed ? NULL
+                                : json_pack("{s:o, s:O}", "prompt_string", puna_value_text(puna_buf_str(&text)),
+                                            "multimodal_data", images);
+    puna_buf_free(&text);
+    return value;
+}
+
 static puna_status read_message(void *messages, json_t *given, puna_error *err) {
-    PUNA_TRY(puna_fields_refuse(given, (const char *const[]){"images", NULL}, err));
     json_t *message = json_pack("{s:O?, s:s}", "role", puna_field(given, "role"), "content", "");
     puna_put_field(&message, "content", given, "content");
     puna_put_field(&message, "reasoning_content", given, "thinking");
     puna_put_field(&message, "tool_calls", given, "tool_calls");
     puna_put_field(&message, "tool_call_id", given, "tool_call_id");
     puna_put_field(&message, "name", given, "tool_name");
+    const puna_status status = add_images(given, "content", &message, err);
     puna_append(messages, message);
-    return PUNA_OK;
+    return status;
 }
 
 static puna_status chat(puna_exchange *x, const json_t *body, json_t **request, puna_error *err) {
@@ -233,18 +261,26 @@ static puna_status generate(puna_exchange *x, const json_t *body, json_t **reque
     PUNA_TRY(puna_field_flag(body, "raw", &is_raw, err));
     for (size_t i = 0; i < PUNA_COUNT(texts); i++) PUNA_TRY(puna_field_expect(body, texts[i], JSON_STRING, err));
     const bool has_suffix = puna_field_text(body, "suffix").length, has_system = puna_field_text(body, "system").length;
-    if (!puna_field_text(body, "prompt").length && !has_suffix) return reply_loaded(x, false);
+    PUNA_TRY(puna_field_expect(body, "images", JSON_ARRAY, err));
+    const bool has_images = json_array_size(puna_field(body, "images"));
+    if (has_images && has_suffix)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "\"images\" cannot be combined with a \"suffix\"");
+    if (!puna_field_text(body, "prompt").length && !has_suffix && !has_images) return reply_loaded(x, false);
 
     if (is_raw || has_suffix || !x->server->served.model->chat_template) {
         if (has_system) puna_note_ignored(x, "system");
         puna_put_field(request, "prompt", body, "prompt");
+        if (has_images) puna_put(request, "prompt", raw_prompt(body));
         if (has_suffix) PUNA_TRY(puna_infill_prepare_suffix(x, *request, puna_field(body, "suffix"), err));
         return puna_job_for_text(x, &dialect, *request, err);
     }
     json_t *messages = json_array();
     if (has_system) puna_append(&messages, puna_part_message("system", json_incref(puna_field(body, "system"))));
-    puna_append(&messages, puna_part_message("user", json_incref(puna_field(body, "prompt"))));
+    json_t *question = puna_part_message("user", puna_value_text(puna_field_text(body, "prompt")));
+    const puna_status status = add_images(body, "prompt", &question, err);
+    puna_append(&messages, question);
     puna_put(request, "messages", messages);
+    PUNA_TRY(status);
     return puna_job_for_chat(x, &dialect, *request, err);
 }
 

@@ -1,4 +1,5 @@
 /* OpenAI's Responses, with nothing kept between requests. */
+#include "server/media.h"
 #include "server/routes.h"
 
 /* ---- The request ---- */
@@ -40,6 +41,17 @@ static puna_status read_call(translation *t, const json_t *item, puna_error *err
     return json_array_append_new(puna_field(message, "tool_calls"), call) == 0 ? PUNA_OK : puna_fail_memory(err);
 }
 
+/* From the user or a tool, either of whom may send files. */
+static puna_status read_message(translation *t, const json_t *item, const char *role, const char *key,
+                                puna_error *err) {
+    puna_content content = {0};
+    const puna_status status = puna_content_read(item, key, &content, err);
+    json_t *message = puna_part_message(role, puna_content_take(&content));
+    puna_put_field(&message, "tool_call_id", item, "call_id");
+    puna_append(&t->messages, message);
+    return status;
+}
+
 static puna_status read_item(void *user, json_t *item, puna_error *err) {
     translation *t = user;
     if (puna_field_equals(item, "type", "function_call")) return read_call(t, item, err);
@@ -47,21 +59,15 @@ static puna_status read_item(void *user, json_t *item, puna_error *err) {
         PUNA_TRY(read_text(t, item, json_array_size(puna_field(item, "content")) ? "content" : "summary", err));
         return set_assistant_text(t, "reasoning_content", err);
     }
-    if (puna_field_equals(item, "type", "function_call_output")) {
-        PUNA_TRY(read_text(t, item, "output", err));
-        json_t *message = puna_part_message("tool", text_of(t));
-        puna_put_field(&message, "tool_call_id", item, "call_id");
-        puna_append(&t->messages, message);
-        return PUNA_OK;
-    }
+    if (puna_field_equals(item, "type", "function_call_output")) return read_message(t, item, "tool", "output", err);
     if (puna_field(item, "type") && !puna_field_equals(item, "type", "message"))
         return puna_fail(err, PUNA_ERR_UNSUPPORTED, "items of type \"%.*s\" are not implemented",
                          PUNA_STR_ARG(puna_field_text(item, "type")));
     PUNA_TRY(puna_field_require(item, "role", JSON_STRING, err));
+    if (!puna_field_equals(item, "role", "assistant"))
+        return read_message(t, item, puna_field_text(item, "role").data, "content", err);
     PUNA_TRY(read_text(t, item, "content", err));
-    if (puna_field_equals(item, "role", "assistant")) return set_assistant_text(t, "content", err);
-    puna_append(&t->messages, puna_part_message(puna_field_text(item, "role").data, text_of(t)));
-    return PUNA_OK;
+    return set_assistant_text(t, "content", err);
 }
 
 /* Codex offers tools that only OpenAI can run in every request, so refusing them would refuse Codex. */

@@ -54,7 +54,10 @@ static const puna_route routes[] = {
     {POST("/v1/rerank", puna_rerank)},
     {POST("/v1/reranking", puna_rerank)},
 
-    {MISSING("/v1/audio/", "audio")},
+    {POST("/v1/audio/transcriptions", puna_transcribe), .takes_form = true},
+    {POST("/audio/transcriptions", puna_transcribe), .takes_form = true},
+
+    {MISSING("/v1/audio/", "any work on audio but transcribing it")},
     {MISSING("/lora-adapters", "applying LoRA adapters")},
     {MISSING("/slots/", "saving, restoring or erasing a slot")},
     {MISSING("/props", "changing properties")},

@@ -73,6 +73,8 @@ static void note_history(const runner *r) {
 /* ---- Jobs ---- */
 
 static bool may_shift(const puna_job *job) {
+    for (size_t i = 0; job->exchange->server->config->shifts_context && i < job->n_choices; i++)
+        if (job->choices[i].prompt->media.count) return false; /* a shifted window has only tokens */
     return job->exchange->server->config->shifts_context && !job->grammar && !job->dialect->embedded;
 }
 
@@ -107,7 +109,13 @@ static void reply_whole(puna_job *job) {
         deltas[i] = puna_choice_delta(&job->choices[i]);
         deltas[i].is_last = true;
     }
-    puna_reply(job->exchange, job->dialect->whole(job, deltas));
+    if (job->dialect->whole) {
+        puna_reply(job->exchange, job->dialect->whole(job, deltas));
+        return;
+    }
+    const puna_str text = puna_choice_delta(job->choices).content;
+    puna_buf_add(puna_reply_begin(job->exchange), text.data, text.length);
+    job->exchange->content_type = "text/plain; charset=utf-8";
 }
 
 static void conclude(runner *r, puna_job *job) {

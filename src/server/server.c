@@ -4,7 +4,8 @@
 #include "base/system.h"
 #include "server/http.h"
 
-enum { WORKERS = 4, PATIENCE_MS = 2000 };
+/* Workers that fetch URLs mostly wait, so then there are more. */
+enum { WORKERS = 4, FETCHING_WORKERS = 16, PATIENCE_MS = 2000 };
 
 static void log_in_turn(void *user, puna_log_level level, const char *line) {
     puna_server *server = user;
@@ -90,11 +91,12 @@ static bool stop_threads(puna_server *server) {
 
 static puna_status serve(puna_server *server, bool *is_stuck, puna_error *err) {
     PUNA_TRY(puna_httpd_open(server, err));
-    puna_thread *threads[WORKERS + 1] = {0};
+    const int workers = server->config->fetches_urls ? FETCHING_WORKERS : WORKERS;
+    puna_thread *threads[FETCHING_WORKERS + 1] = {0};
     puna_status status = PUNA_OK;
     puna_mutex_lock(server->lock);
-    for (int i = 0; i <= WORKERS && status == PUNA_OK; i++) {
-        status = puna_thread_start(i < WORKERS ? run_worker : run_engine, server, &threads[i], err);
+    for (int i = 0; i <= workers && status == PUNA_OK; i++) {
+        status = puna_thread_start(i < workers ? run_worker : run_engine, server, &threads[i], err);
         server->n_threads += status == PUNA_OK;
     }
     puna_mutex_unlock(server->lock);
@@ -102,7 +104,7 @@ static puna_status serve(puna_server *server, bool *is_stuck, puna_error *err) {
 
     *is_stuck = !stop_threads(server);
     if (*is_stuck) return status;
-    for (int i = 0; i <= WORKERS; i++) puna_thread_join(threads[i]);
+    for (int i = 0; i <= workers; i++) puna_thread_join(threads[i]);
     const puna_error *failure = &server->load_error;
     return failure->status == PUNA_OK ? status : puna_fail(err, failure->status, "%s", failure->message);
 }

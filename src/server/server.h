@@ -27,7 +27,9 @@ typedef struct {
     puna_names hosts, api_keys, origins, aliases;
     const puna_str *stops; /* for requests that have none */
     size_t n_stops;
-    const char *page_folder; /* replaces the embedded page; or NULL */
+    const char *page_folder;  /* replaces the embedded page; or NULL */
+    const char *media_folder; /* what file:// URLs name; or NULL */
+    bool fetches_urls;
     int port;
     const char *prefix;                      /* of every path; "" for none */
     const char *key_file, *certificate_file; /* both NULL without TLS */

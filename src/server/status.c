@@ -41,15 +41,15 @@ puna_status puna_status_props(puna_exchange *x, json_t *body, puna_error *err) {
     json_t *props =
         json_pack("{s:{s:i, s:o}, s:i, s:{s:b, s:b, s:b}, s:b, s:b, s:b, s:b}", "default_generation_settings", "n_ctx",
                   server->context, "params", puna_settings_describe(&served->options, &served->sampling), "total_slots",
-                  server->n_slots, "modalities", "vision", false, "audio", false, "video", false, "is_sleeping", false,
-                  "endpoint_slots", server->config->has_slots, "endpoint_props", false, "endpoint_metrics",
-                  server->config->has_metrics);
+                  server->n_slots, "modalities", "vision", model->media[PUNA_MEDIA_IMAGE] != NULL, "audio",
+                  model->media[PUNA_MEDIA_AUDIO] != NULL, "video", false, "is_sleeping", false, "endpoint_slots",
+                  server->config->has_slots, "endpoint_props", false, "endpoint_metrics", server->config->has_metrics);
     puna_put(&props, "model_path", puna_value_text(puna_str_of(served->path)));
     puna_put(&props, "model_alias", puna_part_model(server));
     puna_put(&props, "model_ftype", puna_value_text(puna_str_of(type ? type + 1 : "")));
     puna_put(&props, "chat_template", puna_value_text(format ? puna_jinja_source(format->jinja) : puna_str_of("")));
     puna_put(&props, "chat_template_caps", describe_template(format));
-    puna_put(&props, "media_marker", json_string("<__media__>"));
+    puna_put(&props, "media_marker", json_string(PUNA_MEDIA_MARKER));
     puna_put(&props, "bos_token", special_piece(server, puna_tokenizer_bos(model->tokenizer)));
     puna_put(&props, "eos_token", special_piece(server, puna_tokenizer_eos(model->tokenizer)));
     puna_put(&props, "build_info", puna_part_build(server));

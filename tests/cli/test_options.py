@@ -80,7 +80,7 @@ def test_boolean_variables(run, name, value, shown):
     assert ("[prompt:" in run("-p", "!", env={f"LLAMA_ARG_{name}_TIMINGS": value}).err) == shown
 
 
-@pytest.mark.parametrize("name, value", [("CTX_SIZE", "big"), ("OFFLINE", "maybe"), ("MMPROJ", "x")])
+@pytest.mark.parametrize("name, value", [("CTX_SIZE", "big"), ("OFFLINE", "maybe"), ("IMAGE_MAX_TOKENS", "x")])
 def test_bad_variables_are_named(run, name, value):
     done = run("-p", "!", env={f"LLAMA_ARG_{name}": value}, check=False)
     assert done.returncode == 1 and f"LLAMA_ARG_{name}: " in done.err

@@ -210,7 +210,7 @@ MISTAKES = [
     (CHAT, {"top_logprobs": 3}, "top_logprobs"),
     (CHAT, {"samplers": ["top_q"]}, "samplers"),
     (CHAT, {"lora": [{"id": 0, "scale": 1}]}, "lora"),
-    (CHAT, {"messages": IMAGE}, "image_url"),
+    (CHAT, {"messages": IMAGE}, "takes only text, not images"),
     (CHAT, {"grammar": 'root ::= root "a" | "b"'}, "grammar"),
     (CHAT, {"grammar": 'root ::= "a"', "tools": [TOOL]}, "grammar"),
     (CHAT, {"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "other"}}}, "tool_choice"),
