@@ -49,6 +49,7 @@ static void start_or_stop(puna_router *router, puna_entry *entry) {
 static void offer_room(puna_router *router, puna_entry *entry) {
     uint64_t promised = 0, gpu_held = 0;
     for (const puna_entry *other = router->entries; other; other = other->next) {
+        if (other->stage != PUNA_LIFE_LOADED) continue;
         promised += other->ram;
         gpu_held += other->gpu ? other->gpu + GPU_DRIVER_BYTES : 0;
     }

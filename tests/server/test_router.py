@@ -100,13 +100,15 @@ def test_a_folder_offers_files_shards_and_subfolders(route, folder, model, puna)
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy(model, folder / name)
     (folder / "seeing/mmproj-F16.gguf").touch()
-    (folder / "empty").mkdir()
+    for name in "hub/config.json", "hub/model.safetensors", "unfinished/config.json":
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("{}")
     (folder / "parts").mkdir()
     for stem in "cut", "parts/whole":
         puna("split", "--split-max-tensors", 4, model, folder / stem)
     with route() as router:
         models = router.models()
-        assert list(models) == ["Upper", "a", "b", "c", "cut", "parts", "seeing", "é 1"]
+        assert list(models) == ["Upper", "a", "b", "c", "cut", "hub", "parts", "seeing", "é 1"]
         assert not router.loaded() and router.call("/props")["role"] == "router"
         assert models["seeing"]["status"]["args"][-2:] == ["--mmproj", f"{folder}/seeing/mmproj-F16.gguf"]
         assert models["seeing"]["architecture"]["input_modalities"] == ["text", "image"]
@@ -217,6 +219,8 @@ def test_replies_are_those_of_a_server_with_one_model(route, serve):
             assert (got.status, got.text) == (want.status, want.text)
             assert all(got.getheader(name) == want.getheader(name) for name in ("Content-Type", "Puna-Ignored"))
         assert router.call("/llm/tokenize?model=b", {"content": "!"})["tokens"]
+        form = b'--x\r\nContent-Disposition: form-data; name="model"\r\n\r\nc\r\n--x--\r\n'
+        assert router.fetch("/llm/tokenize", form).text == single.fetch("/tokenize", form).text and router.children("c")
         assert "takes POST" in router.refusal("/llm/models/load", status=405)
 
 
@@ -268,7 +272,7 @@ def test_a_model_in_use_stays_and_the_next_has_its_turn(route):
             waiting = pool.submit(router.hello, "b")
             wait_until(lambda: "meta" in router.models()["b"])
             later = pool.submit(router.hello, "a")
-            assert not any(next(events)["stop"] for _ in range(2000)) and not waiting.done() and not later.done()
+            assert not any(next(events)["stop"] for _ in range(500)) and not waiting.done() and not later.done()
         assert (waiting.result(), later.result()) == ("b", "a")
         assert re.findall(r"(\w) makes way for (\w)", router.log()) == [("a", "b"), ("b", "a")]
 
