@@ -202,7 +202,7 @@ static bool is_repository(puna_str name) {
     size_t slashes = 0;
     for (size_t i = 0; i < name.length; i++) {
         slashes += name.data[i] == '/';
-        if (name.data[i] != '/' && !memchr(letters, name.data[i], strlen(letters))) return false;
+        if (name.data[i] != '/' && !(name.data[i] && strchr(letters, name.data[i]))) return false;
     }
     return slashes == 1 && name.data[0] != '/' && name.data[0] != '.';
 }
