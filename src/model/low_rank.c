@@ -58,11 +58,25 @@ typedef struct {
     bool rows_are_inputs;
 } slot;
 
+/* PEFT takes the experts' inputs for their outputs in some models and releases, and saves no word of it. A matrix that
+ * is not square shows it, by having the model's width on the wrong side. */
+static bool swaps_experts(const puna_adapter_file *file, uint64_t width) {
+    for (const puna_stored *t = file->targets.tensors; t < file->targets.tensors + file->targets.n_tensors; t++) {
+        const puna_adapter_pair *pair = puna_pair_of(t);
+        const uint64_t inputs = pair->a->dims[0], outputs = pair->b->dims[1];
+        if (pair->kind == PUNA_PAIR_EXPERTS && inputs != outputs)
+            return (puna_str_ends(puna_str_of(t->name), "down_proj") ? inputs : outputs) == width;
+    }
+    return false;
+}
+
 /* A transposed recipe mostly undoes how the model stores a matrix, which PEFT's pairs know nothing of. One that also
  * cuts columns away is for the keys of latent attention, which are multiplied from the other side. */
-static slot slot_of(const puna_view *view, puna_pair_kind kind) {
+static slot slot_of(const puna_builder *b, const puna_open_adapter *adapter, const puna_view *view,
+                    puna_pair_kind kind) {
     const puna_arrangement *layout = &view->layout;
     const bool turned = kind == PUNA_PAIR_EMBEDDING || kind == PUNA_PAIR_TOKEN_ROWS ||
+                        (kind == PUNA_PAIR_EXPERTS && swaps_experts(&adapter->file, b->token_table->cols)) ||
                         (kind == PUNA_PAIR_LINEAR && view->bands && layout->stored_cols != layout->cols);
     return (slot){view->tensor.count / view->n_pieces, turned ? layout->stored_rows : layout->stored_cols,
                   turned ? layout->stored_cols : layout->stored_rows, turned};
@@ -87,7 +101,7 @@ static bool fits(const puna_adapter_pair *pair, slot s) {
 /* Returns the pair's rank. */
 static size_t check_pair(puna_builder *b, const puna_open_adapter *adapter, const puna_view *view, size_t piece) {
     const puna_adapter_pair *pair = puna_pair_of(view->pieces[piece]);
-    const slot s = slot_of(view, pair->kind);
+    const slot s = slot_of(b, adapter, view, pair->kind);
     const size_t rank = rank_of(pair, s);
     if (!fits(pair, s))
         puna_refuse_base(b, adapter,
@@ -126,7 +140,7 @@ static float element(half h, size_t matrix, size_t k, const size_t *from, size_t
 static void copy_pair(puna_term_finder *finder, const puna_open_adapter *adapter, const puna_view *view, size_t piece,
                       puna_term *term) {
     const puna_adapter_pair *pair = puna_pair_of(view->pieces[piece]);
-    const slot s = slot_of(view, pair->kind);
+    const slot s = slot_of(finder->b, adapter, view, pair->kind);
     const size_t rank = rank_of(pair, s), rows = view->tensor.rows, cols = view->tensor.cols;
     half a = {read_half(finder, adapter, pair->a), height_of(pair->a) > rank ? rank * s.inputs : 0, s.inputs, 1};
     half b = {read_half(finder, adapter, pair->b), s.outputs * rank, 1, rank};

@@ -7,7 +7,11 @@ from dataclasses import dataclass
 import gguf
 import numpy as np
 from model.files import architecture, finish, gguf_name, rearrange, write_safetensors
-from model.variants import noise
+from model.variants import VARIANTS, noise
+
+PROMPT, NEW_TOKENS = [3 + i * 37 % 250 for i in range(18)], 5
+FIRST_OF_TYPE = {variant.config["model_type"]: name for name, variant in reversed(VARIANTS.items())}
+FAMILY_NAMES = sorted(FIRST_OF_TYPE.values())
 
 EMBEDDINGS = r"embed_tokens\w*$|\bembed$|\.wte$|\.embeddings$"
 CONV1D = r"\.c_\w+$"

@@ -7,7 +7,9 @@ import pytest
 from conftest import BUILD
 from model.files import write_folder
 from model.measure import row_errors
-from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, reference_of, weights_of
+from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, VOCAB, reference_of, weights_of
+
+from model import adapters
 
 
 def pytest_generate_tests(metafunc):
@@ -39,6 +41,19 @@ def logits(tool):
         done = tool("logits")(*flags, model, device, quant, new_tokens, *prompt)
         assert "warning" not in done.err, done.err  # such as ops that left the device
         return np.frombuffer(done.stdout, np.float32).reshape(len(prompt) + new_tokens - 1, -1)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def adapted(tool):
+    """The same for requests that run together, each with its scales for the adapters."""
+
+    def run(model, paths, requests=("-",), device="none", quant="f32"):
+        lists = (",".join(map(str, items)) for items in (paths, adapters.PROMPT))
+        done = tool("adapted")(model, device, quant, adapters.NEW_TOKENS, *lists, *requests)
+        assert "warning" not in done.err, done.err
+        return np.frombuffer(done.stdout, np.float32).reshape(len(requests), -1, VOCAB)
 
     return run
 

@@ -1,6 +1,6 @@
 """llama.cpp as a reference, from the installation that LLAMA_CPP names.
 
-As a script, MODEL TOKEN... writes its logits. That keeps its threads and libraries apart from PyTorch's.
+As a script, MODEL ADAPTER SCALE TOKEN... writes its logits. That keeps its threads and libraries apart from PyTorch's.
 """
 
 import ctypes
@@ -41,9 +41,10 @@ def quantize(source, target, mix):
     return target
 
 
-def logits(model, tokens):
+def logits(model, tokens, adapter="", scale=1):
     prefix()
-    return np.frombuffer(run(sys.executable, __file__, model, *tokens), np.float32).reshape(len(tokens), -1)
+    raw = run(sys.executable, __file__, model, adapter, scale, *tokens)
+    return np.frombuffer(raw, np.float32).reshape(len(tokens), -1)
 
 
 class Options(ctypes.Structure):
@@ -56,7 +57,7 @@ class Batch(ctypes.Structure):
     _fields_ = [("n_tokens", c_int32), ("others", c_void_p * 5), ("logits", POINTER(c_int8))]
 
 
-def write_logits(path, tokens):
+def write_logits(path, adapter_path, scale, tokens):
     llama = library("llama")
 
     def call(name, result, *args):
@@ -70,6 +71,10 @@ def write_logits(path, tokens):
     assert model
     context = call("init_from_model", c_void_p, model, call("context_default_params", Options))
     call("set_n_threads", None, context, 1, 1)
+    if adapter_path:
+        adapter = call("adapter_lora_init", c_void_p, model, os.fsencode(adapter_path))
+        assert adapter
+        call("set_adapters_lora", c_int32, context, ctypes.byref(adapter), ctypes.c_size_t(1), (c_float * 1)(scale))
     vocab = call("vocab_n_tokens", c_int32, call("model_get_vocab", c_void_p, model))
     for at in range(0, len(tokens), CHUNK):
         chunk = (c_int32 * len(tokens[at : at + CHUNK]))(*tokens[at : at + CHUNK])
@@ -81,4 +86,4 @@ def write_logits(path, tokens):
 
 
 if __name__ == "__main__":
-    write_logits(sys.argv[1], [int(token) for token in sys.argv[2:]])
+    write_logits(sys.argv[1], sys.argv[2], float(sys.argv[3]), [int(token) for token in sys.argv[4:]])

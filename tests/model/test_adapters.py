@@ -5,29 +5,10 @@ import re
 import gguf
 import numpy as np
 import pytest
-from model.adapters import EMBEDDINGS, Pair, merged, seeded_pairs, write_gguf_adapter, write_peft
+from model.adapters import EMBEDDINGS, FAMILY_NAMES, FIRST_OF_TYPE, NEW_TOKENS, PROMPT, Pair, merged, seeded_pairs, write_gguf_adapter, write_peft
 from model.files import write_folder, write_gguf
 from model.measure import GPU_TOLERANCE, TOLERANCE, row_errors
 from model.variants import VARIANTS, weights_of
-
-PROMPT, NEW_TOKENS = [3 + i * 37 % 250 for i in range(18)], 5
-
-FIRST_OF_TYPE = {variant.config["model_type"]: name for name, variant in reversed(VARIANTS.items())}
-NAMES = sorted(FIRST_OF_TYPE.values())
-
-
-@pytest.fixture(scope="session")
-def adapted(tool):
-    """The logits of each request."""
-
-    def run(model, adapters, requests=("-",), device="none", quant="f32"):
-        done = tool("adapted")(
-            model, device, quant, NEW_TOKENS, ",".join(map(str, adapters)), ",".join(map(str, PROMPT)), *requests
-        )
-        assert "warning" not in done.err, done.err  # such as ops that left the device
-        return np.frombuffer(done.stdout, np.float32).reshape(len(requests), len(PROMPT) + NEW_TOKENS - 1, -1)
-
-    return run
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +41,7 @@ def parts_of(name):
     return config | {"tie_word_embeddings": False}, weights
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FAMILY_NAMES)
 def test_every_matrix_of_every_family(name, device, is_gpu, adapted, errors_from, folder_of, tmp_path):
     if not is_gpu and device != "CPU" and name not in ("llama", "qwen3moe"):
         pytest.skip("the CPU's levels share the graph")
@@ -79,7 +60,7 @@ def test_every_matrix_of_every_family(name, device, is_gpu, adapted, errors_from
     assert is_gpu or np.array_equal(both, alone)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FAMILY_NAMES)
 def test_a_peft_folder_fits_the_converted_model_too(name, adapted, folder_of, converted, tmp_path):
     adapter = write_peft(tmp_path, seeded_pairs(*parts_of(name), 1))
     np.testing.assert_array_equal(adapted(converted(name), [adapter]), adapted(folder_of(name), [adapter]))
@@ -127,6 +108,14 @@ def test_ranks_and_alphas_by_module(is_rslora, adapted, errors_from, folder_of, 
     adapter = write_peft(tmp_path / "a", pairs, alpha_pattern=alphas, rank_pattern={"v_proj": 9}, use_rslora=is_rslora)
     (got,) = adapted(folder_of("qwen3moe"), [adapter])
     assert errors_from(got, config, merged(config, weights, (pairs, 1))).max() < TOLERANCE
+
+
+def test_experts_saved_the_other_way_round(adapted, folder_of, tmp_path):
+    """As PEFT does for Llama 4. Its gate and up matrices are square here, so only the third shows it."""
+    pairs = seeded_pairs(*parts_of("llama4"), 1, targets=r"\.experts\.")
+    turned = {module: Pair(pair.b.swapaxes(1, 2), pair.a.swapaxes(1, 2), 2) for module, pair in pairs.items()}
+    got, expected = (adapted(folder_of("llama4"), [write_peft(tmp_path, each)]) for each in (turned, pairs))
+    np.testing.assert_array_equal(got, expected)
 
 
 def test_folders_as_people_have_them(adapted, folder_of, tmp_path):

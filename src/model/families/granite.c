@@ -47,6 +47,11 @@ const puna_recipe puna_granite_recipes[] = {
     {"ffn_gate_exps", "model.layers.#.block_sparse_moe.input_linear", PUNA_FIRST_HALF},
     {"ffn_up_exps", "model.layers.#.block_sparse_moe.input_linear", PUNA_SECOND_HALF},
     {"ffn_down_exps", "model.layers.#.block_sparse_moe.output_linear", 0},
+    /* transformers renames those as it loads them, and adapters have its names. */
+    {"ffn_gate_inp", "model.layers.#.block_sparse_moe.router", 0},
+    {"ffn_gate_exps", "model.layers.#.block_sparse_moe.experts.gate_up_proj", PUNA_FIRST_HALF},
+    {"ffn_up_exps", "model.layers.#.block_sparse_moe.experts.gate_up_proj", PUNA_SECOND_HALF},
+    {"ffn_down_exps", "model.layers.#.block_sparse_moe.experts.down_proj", 0},
     {"ffn_gate_shexp", "model.layers.#.shared_mlp.input_linear", PUNA_FIRST_HALF},
     {"ffn_up_shexp", "model.layers.#.shared_mlp.input_linear", PUNA_SECOND_HALF},
     {"ffn_down_shexp", "model.layers.#.shared_mlp.output_linear", 0},

@@ -133,6 +133,8 @@ static const puna_recipe recipes[] = {
     {"ssm_conv1d_v", "model.layers.#.self_attn.v_conv1d", 0},
     {"ssm_f_a", "model.layers.#.self_attn.f_a_proj", 0},
     {"ssm_f_b", "model.layers.#.self_attn.f_b_proj", 0},
+    {"ssm_f_a", "model.layers.#.self_attn.forget_gate.f_a_proj", 0}, /* in adapters */
+    {"ssm_f_b", "model.layers.#.self_attn.forget_gate.f_b_proj", 0},
     {"ssm_g_a", "model.layers.#.self_attn.g_a_proj", 0},
     {"ssm_g_b", "model.layers.#.self_attn.g_b_proj", 0},
     {"ssm_beta", "model.layers.#.self_attn.b_proj", 0},
