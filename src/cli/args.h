@@ -1,6 +1,7 @@
 /* What the command line and the environment asked for. The options_*.c files say which flag fills which field. */
 #pragma once
 
+#include "cli/adapters.h"
 #include "cli/args_tools.h"
 #include "cli/console.h"
 
@@ -55,6 +56,9 @@ typedef struct {
         puna_int_arg most, least;
         puna_real_arg least_probability;
     } drafts;
+
+    puna_adapter_list adapters;
+    bool adapters_start_off;
 
     puna_text_list key_overrides;
     struct {

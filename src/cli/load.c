@@ -120,6 +120,9 @@ static puna_status load(const puna_args *args, bool with_encoders, puna_model **
         options.chat_template = chat_template.data;
         options.reporter = args->console->reporter;
         options.pooling = pooling_of(args);
+        puna_adapter_list adapters = args->adapters;
+        for (size_t i = 0; args->adapters_start_off && i < adapters.count; i++) adapters.items[i].scale = 0;
+        options.adapters = adapters.items, options.n_adapters = adapters.count;
         options.mmproj = projector;
         options.image_min_tokens = PUNA_MAX(args->media.min_tokens.value, 0);
         options.image_max_tokens = PUNA_MAX(args->media.max_tokens.value, 0);

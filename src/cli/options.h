@@ -20,6 +20,7 @@ typedef enum {
     PUNA_OPT_REFERENCE, /* puna_source_arg */
     PUNA_OPT_INTS,      /* puna_int_list, of numbers and ranges from `min` to `max` */
     PUNA_OPT_PAIR,      /* puna_int_list, two items at a time */
+    PUNA_OPT_ADAPTERS,  /* puna_adapter_list; with a `max`, each file has a scale */
     PUNA_OPT_IGNORED,   /* a flag of llama.cpp's that cannot change results; `help` says why it has no effect */
     PUNA_OPT_REFUSED    /* one that would; `help` names the feature */
 } puna_option_kind;

@@ -18,6 +18,12 @@ static const puna_option model_options[] = {
      .help = "Convert weights to f32, f16, q8_0, q4_0... while loading (default: q8_0 for safetensors)"},
     {"--override-kv", "KEY=TYPE:VALUE", MODEL, FIELD(TEXTS, key_overrides),
      .help = "Replace one of the model's keys with an int, float, bool or str; may be a list, or repeated"},
+    {"--lora", "PATH", ENGINE & ~IMATRIX, FIELD(ADAPTERS, adapters),
+     .help = "A LoRA adapter: a GGUF file or a PEFT folder; may be a list, or repeated"},
+    {"--lora-scaled", "PATH:SCALE", ENGINE & ~IMATRIX, RANGE(ADAPTERS, adapters, 0, 1),
+     .help = "The same, with a scale other than 1"},
+    {"--lora-init-without-apply", NULL, SERVE, FIELD(SWITCH, adapters_start_off),
+     .help = "Start with every adapter at a scale of 0"},
     {"-cl --cache-list", NULL, MODEL, FIELD(SWITCH, list_cache), .help = "List the downloaded models and exit"},
 };
 
@@ -166,7 +172,7 @@ static const puna_option ignored_options[] = {
 static const puna_option refused_options[] = {
     {"-dr --docker-repo", "NAME", MODEL, REFUSED("downloading from a Docker registry"), .env = "DOCKER_REPO"},
     {"-rpc --rpc", "SERVERS", ENGINE, REFUSED("using other machines without mpirun"), .env = "RPC"},
-    {"--lora --lora-scaled", "FILE", ENGINE, REFUSED("applying LoRA adapters")},
+    {"--lora --lora-scaled", "FILE", IMATRIX, REFUSED("calibrating with LoRA adapters")},
     {"--control-vector*", "FILE", ENGINE, REFUSED("applying control vectors")},
 };
 

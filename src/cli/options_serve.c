@@ -78,7 +78,6 @@ static const puna_option ignored_options[] = {
 
 static const puna_option refused_options[] = {
     {"--slot-save-path", "PATH", SERVE, REFUSED("saving slots")},
-    {"--lora-init-without-apply", NULL, SERVE, REFUSED("applying LoRA adapters")},
     {"--tools --mcp-servers-*", "VALUE", SERVE, REFUSED("running tools on the server"), .env = "TOOLS"},
     {"-ag --agent --ui-mcp-proxy --webui-mcp-proxy", NULL, SERVE, REFUSED("running tools on the server"),
      .env = "AGENT"},

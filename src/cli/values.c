@@ -152,6 +152,7 @@ puna_status puna_args_set(puna_args *args, const puna_option *option, const char
     case PUNA_OPT_TEXTS: return add_text(text, field, err);
     case PUNA_OPT_INTS: return add_ints(option, text, field, err);
     case PUNA_OPT_PAIR: return add_pair(option, text, field, err);
+    case PUNA_OPT_ADAPTERS: return puna_adapter_list_add(field, text, option->max > 0, args->arena, err);
     case PUNA_OPT_SWITCH: *(bool *)field = strcmp(text, "on") == 0; break;
     case PUNA_OPT_CONSTANT:
         if (strcmp(text, "on") == 0) *(puna_int_arg *)field = (puna_int_arg){true, (int32_t)option->max};

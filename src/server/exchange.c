@@ -102,6 +102,7 @@ void puna_exchange_handle(puna_exchange *x) {
     puna_status status = x->route->takes_form            ? puna_form_parse(puna_buf_str(&x->body), &body, &error)
                          : x->route->method == PUNA_POST ? puna_body_parse(&x->body, &body, &error)
                                                          : PUNA_OK;
+    if (x->route->takes_list && json_is_array(body)) status = PUNA_OK;
     puna_buf_free(&x->body);
     if (status == PUNA_OK) status = x->route->handler(x, body, &error);
     json_decref(body);

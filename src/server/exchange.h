@@ -26,6 +26,7 @@ typedef struct {
     puna_handler *handler; /* NULL if the route is not implemented */
     puna_style style;
     bool needs_no_key, takes_form;
+    bool takes_list;     /* its body may be one */
     const char *missing; /* the feature that it would need */
 } puna_route;
 

@@ -308,6 +308,7 @@ puna_status puna_job_for_inputs(puna_exchange *x, const puna_dialect *dialect, j
     job->options = (puna_request_options)PUNA_REQUEST_OPTIONS_INIT;
     job->options.reuse_prefix = x->server->served.options.reuse_prefix;
     job->sampling = puna_sampling_defaults;
+    PUNA_TRY(puna_job_read_adapters(job, err));
     PUNA_TRY(create_choices(job, count, err));
     job->prompts = puna_arena_alloc(&job->arena, count, sizeof *job->prompts);
     for (; job->prompts && job->n_prompts < count; job->n_prompts++)

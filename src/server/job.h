@@ -179,6 +179,8 @@ puna_status puna_tokens_read(const puna_model *model, const json_t *value, unsig
 
 /* Lays the request's fields over the server's defaults. */
 puna_status puna_job_read_settings(puna_job *job, puna_error *err);
+/* adapters.c: from "lora", or else the server's scales as they are now. */
+puna_status puna_job_read_adapters(puna_job *job, puna_error *err);
 /* Under llama.cpp's names. */
 json_t *puna_settings_describe(const puna_request_options *options, const puna_sampling *sampling);
 

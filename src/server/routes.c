@@ -18,6 +18,9 @@ static const puna_route routes[] = {
     {GET("/slots", puna_status_slots)},
     {GET("/metrics", puna_status_metrics)},
 
+    {GET("/lora-adapters", puna_adapters_list)},
+    {POST("/lora-adapters", puna_adapters_scale), .takes_list = true},
+
     {POST("/completion", puna_native_completion)},
     {POST("/completions", puna_native_completion)},
     {POST("/infill", puna_native_infill)},
@@ -58,7 +61,6 @@ static const puna_route routes[] = {
     {POST("/audio/transcriptions", puna_transcribe), .takes_form = true},
 
     {MISSING("/v1/audio/", "any work on audio but transcribing it")},
-    {MISSING("/lora-adapters", "applying LoRA adapters")},
     {MISSING("/slots/", "saving, restoring or erasing a slot")},
     {MISSING("/props", "changing properties")},
     {MISSING("/models", managing)},

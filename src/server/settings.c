@@ -247,8 +247,8 @@ static puna_status read_controls(puna_job *job, puna_error *err) {
 }
 
 static puna_status account_for_the_rest(puna_job *job, puna_error *err) {
-    static const char *const refused[] = {"lora",  "image_data",         "functions", "function_call",
-                                          "audio", "web_search_options", NULL};
+    static const char *const refused[] = {"image_data", "functions",          "function_call",
+                                          "audio",      "web_search_options", NULL};
     static const char *const ignored[] = {"t_max_prompt_ms",
                                           "n_discard",
                                           "n_cache_reuse",
@@ -291,6 +291,7 @@ puna_status puna_job_read_settings(puna_job *job, puna_error *err) {
     PUNA_TRY(read_order(job, err));
     PUNA_TRY(read_biases(job, err));
     PUNA_TRY(read_logprobs(job, err));
+    PUNA_TRY(puna_job_read_adapters(job, err));
     PUNA_TRY(account_for_the_rest(job, err));
     return puna_sampling_check(&job->options, &job->sampling, err);
 }

@@ -64,6 +64,8 @@ struct puna_server {
     int64_t waiting_since_ns; /* for the engine's next event; zero while it is idle */
     puna_slot *slots;
     puna_totals totals;
+    bool has_adapter_scales; /* in place of those that the model was loaded with */
+    float adapter_scales[PUNA_MAX_ADAPTERS];
 };
 
 /* The engine's thread, from when the model is ready until the server stops. */

@@ -31,7 +31,7 @@ COMMANDS = ["run", "bench", "batched-bench", "tokenize", "fit", "devices", "chec
         ("run -ngl most", "-ngl: 'most'"),
         ("run -ctk q4_k", "-ctk: 'q4_k' is not one of f16|f32|bf16|q8_0"),
         ("run -fa perhaps", "-fa: 'perhaps'"),
-        ("run --lora x", "--lora: applying LoRA adapters is not implemented"),
+        ("run --control-vector x", "--control-vector: applying control vectors is not implemented"),
         ("run --rope_scale -2", "--rope_scale: '-2'"),
         ("run --override-kv a=4", "--override-kv: 'a=4' is not like KEY=int:4"),
         ("run --override-kv a=int:1,b=int:1.5", "'b=int:1.5' is not"),
@@ -110,7 +110,7 @@ def test_settings_rank_below_variables(run, settings, text):
     assert run("-p", "~", env={"LLAMA_ARG_N_PREDICT": "2"}).out == "ticktock\n"
 
 
-@pytest.mark.parametrize("line", ["ctx-size = big", "--temp = 1", "temp 1", "offline = maybe", "lora = x"])
+@pytest.mark.parametrize("line", ["ctx-size = big", "--temp = 1", "temp 1", "offline = maybe", "control-vector = x"])
 def test_bad_settings_are_placed(puna, run, settings, line):
     settings.write_text(f"# first\n{line}\n")
     done = run("-p", "!", check=False)

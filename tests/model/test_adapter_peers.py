@@ -25,7 +25,8 @@ def train(name, folder, **settings):
     modules = [
         key
         for key, module in model.named_modules()
-        if any(kind.__name__ in kinds for kind in type(module).__mro__) and not key.endswith(("wpe", "mixer.out_proj", "feed_forward.router"))
+        if any(kind.__name__ in kinds for kind in type(module).__mro__)
+        and not key.endswith(("wpe", "mixer.out_proj", "feed_forward.router"))
     ]
     parameters = [key for key, value in model.named_parameters() if ".experts." in key and value.ndim == 3]
     torch.manual_seed(1)

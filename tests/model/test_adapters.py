@@ -5,7 +5,18 @@ import re
 import gguf
 import numpy as np
 import pytest
-from model.adapters import EMBEDDINGS, FAMILY_NAMES, FIRST_OF_TYPE, NEW_TOKENS, PROMPT, Pair, merged, seeded_pairs, write_gguf_adapter, write_peft
+from model.adapters import (
+    EMBEDDINGS,
+    FAMILY_NAMES,
+    FIRST_OF_TYPE,
+    NEW_TOKENS,
+    PROMPT,
+    Pair,
+    merged,
+    seeded_pairs,
+    write_gguf_adapter,
+    write_peft,
+)
 from model.files import write_folder, write_gguf
 from model.measure import GPU_TOLERANCE, TOLERANCE, row_errors
 from model.variants import VARIANTS, weights_of

@@ -1,5 +1,6 @@
 """Adapters by flag, by route and by request. tests/model has their arithmetic."""
 
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -41,10 +42,10 @@ def test_the_route_sets_what_requests_leave_out(server, files):
     at_start = answer(server)
     assert at_start == answer(server, lora=scales(0.5, 1)) == answer(server, lora=[])
 
-    assert server.call("/lora-adapters", [{"id": 1, "scale": -0.25}]) == {"success": True}
+    assert server.call("/lora-adapters", json.dumps([{"id": 1, "scale": -0.25}])) == {"success": True}
     assert [adapter["scale"] for adapter in server.call("/lora-adapters")] == [0, -0.25]
     assert at_start != answer(server) == answer(server, lora=[{"id": 1, "scale": -0.25}])
-    server.call("/lora-adapters", listed)
+    server.call("/lora-adapters", json.dumps(listed))
     assert answer(server) == at_start
 
 
@@ -86,12 +87,12 @@ def test_chat_takes_the_field_too(server):
 
 
 def test_drafts_change_nothing(server, serve, tiny, files):
-    """The base model drafts for itself, and so is right only where the adapter changes little."""
-    with serve("-m", tiny, "--lora", f"{files[0]},{files[1]}", "-md", tiny, "--spec-draft-p-min", "0") as drafting:
-        for lora in (scales(0.05), scales(1, 1)):
-            reply = drafting.call("/completion", GREEDY | {"lora": lora, "n_predict": 40})
-            assert reply["completion_probabilities"] == answer(server, lora=lora, n_predict=40)
-            assert len(lora) > 1 or reply["timings"]["draft_n_accepted"] > 0
+    """A bias makes the reply repeat itself. The probabilities are from before it, so they show the adapters."""
+    fields = {"lora": scales(1, -1), "n_predict": 80, "logit_bias": [[500, 100]]}
+    with serve("-m", tiny, "--lora", f"{files[0]},{files[1]}", "--spec-type", "ngram-mod") as drafting:
+        reply = drafting.call("/completion", GREEDY | fields)
+    assert reply["timings"]["draft_n_accepted"] > 0
+    assert reply["completion_probabilities"] == answer(server, **fields) != answer(server, **fields | {"lora": []})
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,7 @@ def test_drafts_change_nothing(server, serve, tiny, files):
 def test_bad_scales_are_refused(server, lora, words):
     before = server.call("/lora-adapters")
     assert words in str(server.refusal("/completion", GREEDY | {"lora": lora}))
-    assert words in str(server.refusal("/lora-adapters", lora))
+    assert words in str(server.refusal("/lora-adapters", json.dumps(lora)))
     assert server.call("/lora-adapters") == before
 
 

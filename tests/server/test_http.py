@@ -74,7 +74,7 @@ def test_the_page_and_the_switches(server, serve):
     assert page.text == (Path(__file__).parents[2] / "web/index.html").read_text()
     assert "default-src 'none'" in page.getheader("Content-Security-Policy")
     assert server.fetch("/", method="HEAD").status == 200
-    assert [server.fetch(path).status for path in ("/../LICENSE", "/completion", "/lora-adapters")] == [404, 405, 501]
+    assert [server.fetch(path).status for path in ("/../LICENSE", "/completion", "/v1/audio/speech")] == [404, 405, 501]
     with serve("--api-prefix", "/llm", "--no-slots") as other:
         paths = "/llm/health", "/llm/", "/llm", "/health", "/llm/slots", "/llm/metrics"
         assert [other.fetch(path).status for path in paths] == [200, 200, 301, 404, 501, 501]
