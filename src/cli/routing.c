@@ -132,6 +132,8 @@ static puna_status obey(struct puna_routed *routed, puna_error *err) {
     puna_args *args = routed->args;
     PUNA_TRY(read_order(args, routed->order, err));
     args->router.routed = routed;
+    /* --no-mmproj also declines the projector that was found in a model's folder. */
+    if (puna_field(routed->order, "names") && !args->media.seeks_projector) args->media.projector = NULL;
     args->console->reporter =
         puna_parent_reporter(routed->parent, args->verbose ? PUNA_LOG_DEBUG : args->verbosity.value);
     const char *repository = json_string_value(puna_field(routed->order, "pull"));

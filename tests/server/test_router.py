@@ -115,6 +115,8 @@ def test_a_folder_offers_files_shards_and_subfolders(route, folder, model, puna)
         assert [router.hello(name) for name in ("cut", "parts", "é 1")] == ["cut", "parts", "é 1"]
         sizes = {tag["name"]: tag["size"] for tag in router.call("/api/tags")["models"]}
         assert sizes["cut"] == sum(path.stat().st_size for path in folder.glob("cut-*"))
+    with route("--no-mmproj") as router:
+        router.hello("seeing")
 
 
 def test_only_offered_models_can_be_named(route, folder, model):
