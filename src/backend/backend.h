@@ -4,7 +4,7 @@
 #include "graph/plan.h"
 
 /* A module from another build is refused. Raise this with any change to these structs or to src/graph. */
-enum { PUNA_BACKEND_ABI = 5, PUNA_MAX_DEVICES = 32 };
+enum { PUNA_BACKEND_ABI = 6, PUNA_MAX_DEVICES = 32 };
 
 typedef struct puna_backend puna_backend;
 
@@ -16,6 +16,10 @@ typedef struct {
     char description[128];
     bool is_gpu; /* has its own memory, and `run` returns before the work is done */
     uint64_t total_bytes, free_bytes;
+    bool is_integrated; /* that memory is part of the host's */
+    uint8_t uuid[16];   /* the same through every API; zeros if it is unknown */
+    /* Set by puna_devices_find: the name of this GPU through a faster API, which is preferred. Else it is empty. */
+    char same_as[32];
 } puna_device;
 
 /* A plan made ready on one device: its weights, cache pages and scratch, in layouts private to the back end. */

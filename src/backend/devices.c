@@ -1,5 +1,7 @@
 #include "backend/devices.h"
 
+#include <string.h>
+
 #include "base/system.h"
 
 /* Leaves `reserved` places free for the back ends that follow. */
@@ -21,9 +23,50 @@ static puna_status add_module(puna_device_list *list, const char *name, puna_err
     return add_devices(list, backend, PUNA_MAX_DEVICES / 2, err);
 }
 
+/* Where an API gives no UUID, only the model's name can tell. */
+static bool is_same_gpu(const puna_device *a, const puna_device *b) {
+    static const uint8_t unknown[sizeof a->uuid];
+    if (a->backend == b->backend) return false;
+    if (memcmp(a->uuid, unknown, sizeof unknown) == 0 || memcmp(b->uuid, unknown, sizeof unknown) == 0)
+        return strcmp(a->description, b->description) == 0;
+    return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
+}
+
+void puna_devices_mark_repeats(puna_device_list *list) {
+    for (puna_device *device = list->devices; device < list->devices + list->count; device++)
+        for (const puna_device *earlier = list->devices; earlier < device && !*device->same_as; earlier++)
+            if (device->is_gpu && is_same_gpu(earlier, device))
+                memcpy(device->same_as, earlier->name, sizeof earlier->name);
+}
+
+const puna_device *puna_default_gpu(const puna_device_list *list) {
+    const puna_device *best = NULL;
+    for (const puna_device *device = list->devices; device < list->devices + list->count; device++) {
+        if (!device->is_gpu || *device->same_as) continue;
+        if (!best || (device->is_integrated != best->is_integrated ? best->is_integrated
+                                                                   : device->free_bytes > best->free_bytes))
+            best = device;
+    }
+    return best;
+}
+
+static void add_gpus(puna_device_list *list) {
+    static const char *const fastest_first[] = {"cuda", "vulkan"};
+    for (size_t i = 0; i < PUNA_COUNT(fastest_first); i++) {
+        puna_error why;
+        if (add_module(list, fastest_first[i], &why) == PUNA_OK) continue;
+        if (list->why_no_gpu.status == PUNA_OK)
+            list->why_no_gpu = why;
+        else
+            puna_error_advise(&list->why_no_gpu, why.message);
+    }
+    puna_devices_mark_repeats(list);
+}
+
 void puna_devices_find(puna_device_list *list, bool with_gpus) {
     *list = (puna_device_list){0};
-    if (with_gpus) add_module(list, "cuda", &list->why_no_gpu);
+    if (with_gpus) add_gpus(list);
+    if (list->count) list->why_no_gpu = (puna_error){0};
     add_devices(list, &puna_backend_cpu, 1, &list->why_no_cpu);
     add_devices(list, &puna_backend_ref, 0, NULL);
 }

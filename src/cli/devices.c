@@ -14,9 +14,10 @@ puna_status puna_devices_main(const puna_args *args, puna_error *err) {
     puts("Available devices:");
     for (size_t i = 0; i < list.count; i++) {
         const puna_device *device = &list.devices[i];
-        if (only_gpus && !device->is_gpu) continue;
-        printf("  %s: %s (%" PRIu64 " MiB, %" PRIu64 " MiB free)\n", device->name, device->description,
-               device->total_bytes >> 20, device->free_bytes >> 20);
+        if (only_gpus && (!device->is_gpu || *device->same_as)) continue;
+        printf("  %s: %s (%" PRIu64 " MiB, %" PRIu64 " MiB free)%s%s\n", device->name, device->description,
+               device->total_bytes >> 20, device->free_bytes >> 20, *device->same_as ? ", the same GPU as " : "",
+               device->same_as);
     }
     if (list.devices[0].is_gpu) return PUNA_OK;
     if (only_gpus)

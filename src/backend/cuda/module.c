@@ -1,6 +1,7 @@
 /* The CUDA back end's interface: devices, a program's life, and its steps. */
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "backend/cuda/program.h"
 
@@ -37,6 +38,8 @@ static puna_status describe(int index, puna_device *device, puna_error *err) {
     PUNA_CUDA_TRY(cudaMemGetInfo(&available, &total));
     *device = (puna_device){
         .backend = &puna_backend_module, .index = index, .is_gpu = true, .total_bytes = total, .free_bytes = available};
+    device->is_integrated = properties.integrated;
+    memcpy(device->uuid, properties.uuid.bytes, sizeof device->uuid);
     snprintf(device->name, sizeof device->name, "CUDA%d", index);
     snprintf(device->description, sizeof device->description, "%.100s", properties.name);
     return PUNA_OK;

@@ -1,0 +1,145 @@
+/* Storing keys and values, and attending to them. */
+#include "backend/compute/program.h"
+
+enum { HEAD_THREADS = 64, THREADS = 128, MOST_SPLITS = 64 };
+enum {
+    LEAST_MATRIX_QUERIES = 16,
+    MATRIX_THREADS = THREADS,
+    MATRIX_QUERIES = 64,
+    MATRIX_KEYS = 32,
+    KEYS = 32,
+    PLAIN_THREADS = THREADS,
+    BLOCKS_PER_CORE = 4,
+    LEAST_SPLIT_TILES = 1
+};
+
+void puna_launch_rope_store(const puna_task *task) {
+    const puna_compute *gpu = task->gpu;
+    const puna_rope_store_op *op = &task->op->rope_store;
+    const puna_limits *limits = &gpu->plan->limits;
+    const puna_cache_group *group = &gpu->plan->graph->groups[op->cache.group];
+    puna_variant variant = {
+        "heads", HEAD_THREADS, PUNA_F32,
+        .sizes = {group->head_size, op->rope.pairs, op->rope.first, op->rope.pairing == PUNA_ROPE_HALVES}};
+    heads_args args = {.norm = puna_norm_args(task, op->q_norm),
+                       .x = task->x,
+                       .y = task->y,
+                       .frequencies = puna_copy_of(task, op->rope.frequencies),
+                       .axes = puna_copy_of(task, op->rope.axes),
+                       .positions = gpu->batch.address + gpu->packed.positions,
+                       .x_stride = task->x_width,
+                       .y_stride = task->y_width,
+                       .normed = group->head_size,
+                       .norm_last = op->norm_last,
+                       .magnitude = op->rope.magnitude,
+                       .growth = op->growth.strength,
+                       .growth_span = op->growth.span,
+                       .growth_offset = op->growth.offset};
+    if (op->heads) PUNA_LAUNCH(task, &variant, false, &args, task->rows, op->heads);
+    if (op->queries_only) return;
+
+    const puna_page_layout page = puna_page_layout_of(group, limits);
+    args.norm = puna_norm_args(task, op->k_norm), args.normed = puna_value_size(group);
+    args.x = group->latent ? task->second : puna_floats_on(task->x, task->y_width);
+    args.x_stride = group->latent ? task->second_width : task->x_width;
+    args.y = gpu->layers[op->cache.group][op->cache.layer], args.y_stride = (int)page.bytes;
+    args.token_slots = gpu->batch.address + gpu->packed.slots[op->cache.group], args.slots = puna_page_slots(group);
+    args.position_shift = PUNA_MAX(group->stride - 1, 0);
+    variant.type = (int32_t)limits->key_type;
+    PUNA_LAUNCH(task, &variant, op->heads > 0, &args, task->rows, group->kv_heads);
+    if (group->latent) return;
+
+    args.norm = (norm_args){0};
+    args.x = puna_floats_on(args.x, (int64_t)group->kv_heads * group->head_size), args.y += page.values_at;
+    variant = (puna_variant){"heads", HEAD_THREADS, (int32_t)limits->value_type, .sizes = {group->head_size}};
+    PUNA_LAUNCH(task, &variant, true, &args, task->rows, group->kv_heads);
+}
+
+/* ---- Attention ---- */
+
+typedef struct {
+    int32_t queries, keys, threads;
+    bool uses_matrices;
+} tiling;
+
+static bool fits(const puna_traits *traits, int32_t head_size, tiling t) {
+    const int32_t stride = PUNA_ROUND_UP(head_size, GROUP) / 8 + 1, bookkeeping = 8 * t.threads + 12 * t.queries;
+    const int32_t bytes =
+        16 * ((t.queries + t.keys) * stride + t.queries * (t.keys / 8 + 1)) + 4 * t.queries * (t.keys + 4);
+    if (bytes + bookkeeping > traits->shared_bytes) return false;
+    if (!t.uses_matrices) return true;
+    const int32_t teams = t.threads / traits->matrix_subgroup, bands = t.queries / traits->matrix_m;
+    return teams % bands == 0 && t.keys / traits->matrix_n * bands % teams == 0;
+}
+
+/* `queries` is how many a run has for each KV head, on average. */
+static tiling choose_tiling(const puna_traits *traits, int32_t head_size, int32_t queries) {
+    if (traits->matrix_m && queries >= LEAST_MATRIX_QUERIES) {
+        const int32_t threads = PUNA_MAX(MATRIX_THREADS, 4 * traits->matrix_subgroup);
+        const tiling tilings[] = {
+            {MATRIX_QUERIES, MATRIX_KEYS, threads, true}, {32, 32, threads, true}, {16, 64, threads, true}};
+        for (const tiling *t = tilings; t < tilings + PUNA_COUNT(tilings); t++)
+            if ((t->queries <= queries || t->queries == 16) && fits(traits, head_size, *t)) return *t;
+    }
+    tiling t = {queries <= 4 ? 4 : queries <= 8 ? 8 : 16, KEYS, PLAIN_THREADS};
+    if (!fits(traits, head_size, t)) t.keys = 16;
+    if (!fits(traits, head_size, t)) t.queries = 8;
+    return t;
+}
+
+/* Divides the keys until every core has a few blocks. */
+static int32_t choose_splits(const puna_task *task, const puna_cache_group *group, tiling t, int32_t blocks) {
+    const int32_t longest = task->gpu->packed.shape.most_pages * PUNA_PAGE_TOKENS;
+    const int32_t seen = group->window ? PUNA_MIN(longest, group->window) : longest;
+    const int64_t split_bytes =
+        (int64_t)task->rows * task->op->attention.heads * (puna_value_size(group) + 2) * (int64_t)sizeof(float);
+    const int32_t useful =
+        PUNA_MIN(BLOCKS_PER_CORE * task->gpu->traits.cores / blocks, seen / t.keys / LEAST_SPLIT_TILES);
+    const int32_t possible = (int32_t)PUNA_MIN(PUNA_PARTIAL_BYTES / split_bytes, MOST_SPLITS);
+    return PUNA_MAX(PUNA_MIN(useful, possible), 1);
+}
+
+void puna_launch_attention(const puna_task *task) {
+    const puna_compute *gpu = task->gpu;
+    const puna_attention_op *op = &task->op->attention;
+    const puna_limits *limits = &gpu->plan->limits;
+    const puna_cache_group *group = &gpu->plan->graph->groups[op->cache.group];
+    const puna_page_layout page = puna_page_layout_of(group, limits);
+    const puna_address pages = gpu->layers[op->cache.group][op->cache.layer], batch = gpu->batch.address;
+
+    const int32_t runs = gpu->packed.shape.runs, shared_heads = op->heads / group->kv_heads,
+                  queries = task->rows * shared_heads;
+    const tiling t = choose_tiling(&gpu->traits, group->head_size, queries / runs);
+    const int32_t tiles = runs == task->rows ? runs * PUNA_CEIL_DIV(shared_heads, t.queries)
+                                             : PUNA_CEIL_DIV(queries, t.queries) + runs - 1;
+    const int32_t splits = choose_splits(task, group, t, tiles * group->kv_heads);
+    const attention_args args = {.keys = pages,
+                                 .values = group->latent ? 0 : pages + page.values_at,
+                                 .q = task->x,
+                                 .y = splits > 1 ? gpu->work[PUNA_WORK_WIDE] : task->y,
+                                 .sinks = puna_copy_of(task, op->sinks),
+                                 .tables = gpu->tables,
+                                 .runs = batch + gpu->packed.runs,
+                                 .page_tables = batch + gpu->packed.page_tables,
+                                 .last_visible = batch + gpu->packed.last_visible,
+                                 .page_bytes = (int)page.bytes,
+                                 .n_runs = runs,
+                                 .tokens = task->rows,
+                                 .heads = op->heads,
+                                 .kv_heads = group->kv_heads,
+                                 .window = group->window,
+                                 .window_kind = (int)group->window_kind,
+                                 .cache_group = op->cache.group,
+                                 .splits = splits,
+                                 .scale = op->scale,
+                                 .soft_cap = op->soft_cap};
+    const puna_variant variant = {"attention",
+                                  t.threads,
+                                  (int32_t)limits->key_type,
+                                  (int32_t)limits->value_type,
+                                  {group->head_size, puna_value_size(group), t.queries, t.keys},
+                                  t.uses_matrices};
+    PUNA_LAUNCH(task, &variant, false, &args, tiles, group->kv_heads, splits);
+    const merge_args merge = {args.y, task->y, puna_value_size(group), splits};
+    if (splits > 1) PUNA_LAUNCH(task, (&(puna_variant){"merge", THREADS}), false, &merge, task->rows * op->heads);
+}

@@ -1,0 +1,225 @@
+/* What each op needs, and the kernels that it launches. */
+#include <string.h>
+
+#include "backend/compute/program.h"
+
+enum { THREADS = 256, MOST_BLOCKS = 65535 };
+
+_Static_assert(sizeof(puna_packed_run) == 4 * RUN_WORDS && sizeof(puna_packed_pick) == 4 * PICK_WORDS &&
+                   sizeof(puna_candidates) == 4 * CANDIDATES_WORDS,
+               "kernels read these as words");
+
+/* ---- Needs ---- */
+
+static puna_array floats(const float *host, size_t count) {
+    return (puna_array){count ? host : NULL, count * sizeof *host};
+}
+
+#define LIST(...) memcpy(arrays, (puna_array[]){__VA_ARGS__}, sizeof((puna_array[]){__VA_ARGS__}))
+
+void puna_op_arrays(const puna_graph *graph, const puna_op *op, puna_array arrays[PUNA_MAX_ARRAYS]) {
+    const size_t normed =
+        op->kind == PUNA_OP_NORM && op->columns.count ? (size_t)op->columns.count : graph->shapes[op->in].width;
+    if (op->norm.kind != PUNA_NORM_NONE)
+        *arrays++ = floats(op->norm.gain, normed), *arrays++ = floats(op->norm.bias, normed);
+    switch (op->kind) {
+    case PUNA_OP_MATMUL:
+        for (int p = 0; p < op->matmul.n_parts; p++)
+            arrays[p] = floats(op->matmul.parts[p].bias, op->matmul.parts[p].weight->rows);
+        break;
+    case PUNA_OP_ROPE_STORE: {
+        const puna_rope_store_op *r = &op->rope_store;
+        const puna_cache_group *group = &graph->groups[r->cache.group];
+        const size_t q = r->q_norm.kind ? (size_t)group->head_size : 0,
+                     k = r->k_norm.kind ? (size_t)puna_value_size(group) : 0;
+        LIST(floats(r->q_norm.gain, q), floats(r->q_norm.bias, q), floats(r->k_norm.gain, k), floats(r->k_norm.bias, k),
+             floats(r->rope.frequencies, (size_t)r->rope.pairs), {r->rope.axes, (size_t)r->rope.pairs});
+        break;
+    }
+    case PUNA_OP_ATTENTION: LIST(floats(op->attention.sinks, (size_t)op->attention.heads)); break;
+    case PUNA_OP_ROUTE: {
+        const size_t n = op->route.router->rows;
+        LIST(floats(op->route.bias, n), floats(op->route.selection_bias, n), floats(op->route.expert_scales, n));
+        break;
+    }
+    case PUNA_OP_EXPERTS: {
+        const puna_experts_op *e = &op->experts;
+        const size_t n = e->up->count;
+        LIST(floats(e->gate_bias, n * e->up->rows), floats(e->up_bias, n * e->up->rows),
+             floats(e->down_bias, n * e->down->rows), floats(e->gate_scales, n), floats(e->up_scales, n));
+        break;
+    }
+    default: break;
+    }
+}
+
+void puna_op_work(const puna_plan *plan, const puna_op *op, size_t work[PUNA_WORK_AREAS]) {
+    const puna_shape shape = plan->graph->shapes[op->in ? op->in : op->out];
+    const size_t rows = (size_t)(shape.rows == PUNA_ROWS_TOKENS ? plan->limits.tokens : plan->limits.outputs);
+    size_t own[PUNA_WORK_AREAS] = {0};
+    switch (op->kind) {
+    case PUNA_OP_EMBED: own[PUNA_WORK_WIDE] = rows * shape.width * sizeof(float); break;
+    case PUNA_OP_ATTENTION: own[PUNA_WORK_WIDE] = PUNA_PARTIAL_BYTES; break;
+    case PUNA_OP_CANDIDATES:
+        own[PUNA_WORK_WIDE] = 2 * rows * PUNA_CEIL_DIV(shape.width, SLICE_LOGITS) * sizeof(puna_candidates);
+        break;
+    default: puna_product_work(op, rows, own); break;
+    }
+    for (int area = 0; area < PUNA_WORK_AREAS; area++) work[area] = PUNA_MAX(work[area], own[area]);
+}
+
+/* ---- Ops on rows ---- */
+
+static void add_table(const puna_task *task, const puna_tensor *table, size_t ids, int id_stride, float scale,
+                      bool is_first) {
+    enum { EMBED_THREADS = 64 };
+    if (!table) return;
+    const puna_compute *gpu = task->gpu;
+    const embed_args args = {.table = puna_matrix_of(task, table)->rows.address,
+                             .tables = gpu->tables,
+                             .ids = gpu->batch.address + ids,
+                             .embeddings = gpu->work[PUNA_WORK_WIDE],
+                             .y = task->y,
+                             .id_stride = id_stride,
+                             .width = task->y_width,
+                             .row_bytes = (int)puna_compute_row_bytes(table->type, table->cols),
+                             .is_first = is_first,
+                             .scale = scale};
+    const puna_variant variant = {"embed", EMBED_THREADS, (int32_t)table->type};
+    PUNA_LAUNCH(task, &variant, false, &args, task->rows, PUNA_CEIL_DIV(task->y_width, GROUP * EMBED_THREADS));
+}
+
+static void launch_embed(const puna_task *task) {
+    const puna_embed_op *op = &task->op->embed;
+    const puna_packed_batch *at = &task->gpu->packed;
+    add_table(task, op->table, at->tokens, 1, puna_scale_of(op->scale), true);
+    add_table(task, op->positions, at->positions, PUNA_POSITION_AXES, 1, false);
+    add_table(task, op->segments, at->positions + sizeof(int32_t), PUNA_POSITION_AXES, 1, false);
+}
+
+void puna_launch_elementwise(const puna_task *task, elementwise_args args, int32_t rows, bool beside) {
+    args.spread = PUNA_MAX(args.spread, 1);
+    args.in_scale = puna_scale_of(args.in_scale), args.scale = puna_scale_of(args.scale);
+    PUNA_LAUNCH(task, (&(puna_variant){"elementwise", THREADS}), beside, &args, rows,
+                PUNA_CEIL_DIV(args.width, THREADS));
+}
+
+static void launch_select_rows(const puna_task *task) {
+    const elementwise_args args = {.x = task->x,
+                                   .picked = task->gpu->batch.address + task->gpu->packed.outputs,
+                                   .y = task->y,
+                                   .x_stride = task->x_width,
+                                   .y_stride = task->y_width,
+                                   .width = task->y_width};
+    puna_launch_elementwise(task, args, task->rows, false);
+}
+
+static void launch_elementwise(const puna_task *task) {
+    const puna_elementwise_op *op = &task->op->elementwise;
+    const elementwise_args args = {.x = puna_floats_on(task->x, op->first),
+                                   .second = puna_floats_on(task->second, op->second_first),
+                                   .residual = task->residual,
+                                   .y = task->y,
+                                   .x_stride = task->x_width,
+                                   .second_stride = task->second_width,
+                                   .y_stride = task->y_width,
+                                   .width = task->y_width,
+                                   .spread = op->spread,
+                                   .act = (int)op->act,
+                                   .in_scale = op->in_scale,
+                                   .scale = op->scale};
+    puna_launch_elementwise(task, args, task->rows, false);
+}
+
+static void launch_norm(const puna_task *task) {
+    const puna_norm_op *op = &task->op->columns;
+    const int count = op->count ? op->count : task->x_width, size = op->group ? op->group : count;
+    const norm_columns_args args = {
+        puna_norm_args(task, task->op->norm), task->x, task->y, task->residual, task->x_width, op->first, count, size};
+    PUNA_LAUNCH(task, (&(puna_variant){"norm", size <= THREADS ? THREADS / 4 : THREADS}), false, &args, task->rows,
+                count / size);
+}
+
+/* Each round leaves a list for each slice of the round before, until one is left. */
+static void launch_candidates(const puna_task *task) {
+    const puna_compute *gpu = task->gpu;
+    candidates_args args = {.x = task->x,
+                            .y = gpu->work[PUNA_WORK_WIDE],
+                            .batch = gpu->batch.address,
+                            .picks = gpu->batch.address + gpu->packed.picks,
+                            .width = task->x_width,
+                            .n_slices = PUNA_CEIL_DIV(task->x_width, SLICE_LOGITS)};
+    while (args.n_lists != 1) {
+        if (args.n_slices == 1) args.y = gpu->picked.address;
+        PUNA_LAUNCH(task, (&(puna_variant){"candidates", THREADS}), false, &args, task->rows, args.n_slices);
+        args.x = args.y, args.y += (size_t)task->rows * (size_t)args.n_slices * sizeof(puna_candidates);
+        args.n_lists = args.n_slices, args.n_slices = PUNA_CEIL_DIV(args.n_lists, SLICE_LISTS);
+    }
+}
+
+/* ---- Every op ---- */
+
+static void (*const launchers[PUNA_OP_KINDS])(const puna_task *task) = {
+    [PUNA_OP_EMBED] = launch_embed,
+    [PUNA_OP_SELECT_ROWS] = launch_select_rows,
+    [PUNA_OP_NORM] = launch_norm,
+    [PUNA_OP_ELEMENTWISE] = launch_elementwise,
+    [PUNA_OP_MATMUL] = puna_launch_matmul,
+    [PUNA_OP_HEAD_MATMUL] = puna_launch_head_matmul,
+    [PUNA_OP_ROPE_STORE] = puna_launch_rope_store,
+    [PUNA_OP_ATTENTION] = puna_launch_attention,
+    [PUNA_OP_ROUTE] = puna_launch_route,
+    [PUNA_OP_EXPERTS] = puna_launch_experts,
+    [PUNA_OP_CANDIDATES] = launch_candidates,
+};
+
+puna_status puna_compute_supports(const puna_device *device, const puna_graph *graph, const puna_limits *limits,
+                                  const puna_op *op, puna_error *err) {
+    if (!launchers[op->kind]) return puna_fail(err, PUNA_ERR_UNSUPPORTED, "there is no kernel for it");
+    if (limits->tokens > MOST_BLOCKS)
+        return puna_fail(err, PUNA_ERR_LIMIT, "a batch has over %d tokens; lower -ub", MOST_BLOCKS);
+
+    const uint64_t largest = puna_driver_of(device)->traits(device).largest_buffer;
+    const puna_tensor *tensors[PUNA_MAX_PARTS];
+    for (int p = puna_op_tensors(op, tensors); p-- > 0;)
+        if (puna_matrix_bytes(tensors[p]) > largest)
+            return puna_fail(err, PUNA_ERR_LIMIT, "%s is over the %zu MiB that the GPU allows in one buffer",
+                             tensors[p]->name, (size_t)(largest >> 20));
+    const puna_cache_layer *layer = puna_op_cache_layer(op);
+    if (layer &&
+        (size_t)limits->pages[layer->group] * puna_page_layout_of(&graph->groups[layer->group], limits).bytes > largest)
+        return puna_fail(err, PUNA_ERR_LIMIT,
+                         "a layer's cache is over the %zu MiB that the GPU allows in one buffer; lower -c",
+                         (size_t)(largest >> 20));
+    return PUNA_OK;
+}
+
+static puna_status send_inputs(puna_compute *gpu, size_t index, puna_error *err) {
+    const puna_op *op = &gpu->plan->graph->ops[index];
+    puna_matrix *matrices = gpu->ops[index].matrices;
+    for (int p = 0; gpu->plan->sites[index] == PUNA_RUNS_STREAMED && p < PUNA_MAX_PARTS && matrices[p].tensor; p++)
+        PUNA_TRY(puna_upload_matrix(gpu, &matrices[p], err));
+    if (op->kind != PUNA_OP_EMBED) return PUNA_OK;
+    const size_t bytes = (size_t)gpu->host_batch->n_embeddings * op->embed.table->cols * sizeof(float);
+    return puna_upload(gpu, gpu->work[PUNA_WORK_WIDE], gpu->host_batch->embeddings, bytes, err);
+}
+
+puna_status puna_launch_op(puna_compute *gpu, size_t index, puna_error *err) {
+    const puna_graph *graph = gpu->plan->graph;
+    const puna_op *op = &graph->ops[index];
+    const puna_task task = {.gpu = gpu,
+                            .op = op,
+                            .placed = &gpu->ops[index],
+                            .x = puna_scratch_of(gpu, op->in),
+                            .second = puna_scratch_of(gpu, op->second),
+                            .residual = puna_scratch_of(gpu, op->residual),
+                            .y = puna_scratch_of(gpu, op->out),
+                            .rows = (int32_t)puna_value_rows(graph, op->out ? op->out : op->in, gpu->host_batch),
+                            .x_width = (int32_t)graph->shapes[op->in].width,
+                            .second_width = (int32_t)graph->shapes[op->second].width,
+                            .y_width = (int32_t)graph->shapes[op->out].width};
+    if (!task.rows) return PUNA_OK;
+    PUNA_TRY(send_inputs(gpu, index, err));
+    launchers[op->kind](&task);
+    return PUNA_OK;
+}

@@ -1,0 +1,219 @@
+/* The ops that multiply by weights. kernels/arguments.h explains items. */
+#include "backend/compute/program.h"
+
+enum {
+    THREADS = 256,
+    FEW_ITEMS = 8,        /* for each matrix. More are multiplied in tiles */
+    FEW_EXPERT_ITEMS = 2, /* likewise. Each of these reads its matrix anew */
+    LEAST_TILE_ITEMS = 32
+};
+enum {
+    MOST_TILE_ITEMS = 128,
+    LONG_ROW_THREADS = 128,
+    ROW_THREADS = 64,
+    LONG_ROWS = 4,
+    ROWS = 4,
+    MOST_TILE_ROWS = 128,
+    TILE_THREADS = THREADS,
+    BUSY_QUARTERS = 3
+};
+
+/* What the products on one input have in common. */
+typedef struct {
+    const puna_task *task;
+    int32_t matrices, count; /* as in product_args */
+    int32_t items, items_per_x, n_matrices;
+    bool is_few;
+    int32_t tile_items, tiles; /* the latter for each head */
+} batching;
+
+static bool are_few(size_t items, size_t n_matrices, bool by_route) {
+    return items <= n_matrices * (by_route ? FEW_EXPERT_ITEMS : (size_t)FEW_ITEMS);
+}
+
+/* An expert's last tile is partly empty. */
+static size_t most_expert_tiles(size_t items, size_t experts, size_t tile_items) {
+    return items / tile_items + PUNA_MIN(experts, items);
+}
+
+static size_t prepared_bytes(size_t rows, const puna_tensor *weights) {
+    const size_t groups = PUNA_CEIL_DIV(weights->cols, GROUP), few = PUNA_MIN(rows, weights->count * (size_t)FEW_ITEMS);
+    return PUNA_MAX(few * groups * FEW_PIECES * 16, rows * (groups * GROUP * sizeof(uint16_t) + 16));
+}
+
+void puna_product_work(const puna_op *op, size_t rows, size_t work[PUNA_WORK_AREAS]) {
+    const puna_tensor *tensors[PUNA_MAX_PARTS];
+    if (!puna_op_tensors(op, tensors)) return;
+    work[PUNA_WORK_PREPARED] =
+        prepared_bytes(op->kind == PUNA_OP_HEAD_MATMUL ? rows * tensors[0]->count : rows, tensors[0]);
+    if (op->kind == PUNA_OP_ROUTE) work[PUNA_WORK_WIDE] = rows * tensors[0]->rows * sizeof(float);
+    if (op->kind != PUNA_OP_EXPERTS) return;
+    const puna_tensor *down = op->experts.down;
+    const size_t items = rows * (size_t)op->experts.used;
+    work[PUNA_WORK_PREPARED] = PUNA_MAX(work[PUNA_WORK_PREPARED], prepared_bytes(items, down));
+    work[PUNA_WORK_WIDE] = items * PUNA_MAX(down->rows, down->cols) * sizeof(float);
+    work[PUNA_WORK_LISTS] = (4 * most_expert_tiles(items, down->count, LEAST_TILE_ITEMS) + items) * sizeof(int32_t);
+}
+
+/* ---- Choosing kernels ---- */
+
+static bool fits_matrices(const puna_traits *t, int32_t threads, int32_t rows, int32_t items) {
+    if (!t->matrix_m || threads % (2 * t->matrix_subgroup)) return false;
+    const int32_t row_teams = threads / t->matrix_subgroup / 2, stride = 4 * threads / rows + 1;
+    return items % (2 * t->matrix_m) == 0 && rows % (row_teams * t->matrix_n) == 0 &&
+           ((rows + items) * stride + items) * 16 <= t->shared_bytes;
+}
+
+static batching batch_items(const puna_task *task, int32_t matrices, int32_t count, const puna_tensor *weights) {
+    batching b = {.task = task,
+                  .matrices = matrices,
+                  .count = count,
+                  .items = task->rows * count,
+                  .items_per_x = 1,
+                  .n_matrices = (int32_t)weights->count,
+                  .tile_items = LEAST_TILE_ITEMS};
+    b.is_few = are_few((size_t)b.items, weights->count, matrices == MATRIX_BY_ROUTE);
+    const int32_t most = fits_matrices(&task->gpu->traits, THREADS, 128, 128) ? MOST_TILE_ITEMS : 64;
+    while (b.tile_items < most && b.tile_items < b.items / b.n_matrices) b.tile_items *= 2;
+    b.tiles = matrices == MATRIX_BY_ROUTE
+                  ? (int32_t)most_expert_tiles((size_t)b.items, weights->count, (size_t)b.tile_items)
+                  : PUNA_CEIL_DIV(task->rows, b.tile_items);
+    return b;
+}
+
+static puna_variant few_variant(const batching *b, int32_t groups) {
+    const int32_t items = b->matrices == MATRIX_BY_ROUTE || b->task->rows == 1 ? 1 : 4;
+    const int32_t threads = groups > 128 ? LONG_ROW_THREADS : ROW_THREADS;
+    return (puna_variant){"product_few", threads, .sizes = {groups > 128 ? LONG_ROWS : ROWS, items}};
+}
+
+/* The tallest tile that still gives every core a block. */
+static puna_variant tile_variant(const batching *b, int32_t rows) {
+    const puna_traits *traits = &b->task->gpu->traits;
+    puna_variant variant = {"product_tiles", THREADS / 2, .sizes = {64, b->tile_items}};
+    const int32_t columns = b->tiles * (b->matrices == MATRIX_BY_HEAD ? b->count : 1);
+    for (int32_t tall = MOST_TILE_ROWS; tall >= 32; tall /= 2) {
+        const int32_t threads = tall == 128 ? TILE_THREADS : THREADS / 2;
+        if (!fits_matrices(traits, threads, tall, b->tile_items)) continue;
+        variant = (puna_variant){"product_tiles", threads, .sizes = {tall, b->tile_items}, .uses_matrices = true};
+        if (4 * columns * PUNA_CEIL_DIV(rows, tall) >= BUSY_QUARTERS * traits->cores ||
+            (b->tile_items == 128 && tall == 64))
+            break;
+    }
+    return variant;
+}
+
+/* ---- Launching ---- */
+
+static void prepare(const batching *b, puna_norm norm, puna_address x, int32_t x_stride, size_t width) {
+    const puna_task *task = b->task;
+    const prepare_args args = {puna_norm_args(task, norm), x, task->gpu->work[PUNA_WORK_PREPARED], x_stride,
+                               (int)width};
+    const puna_variant variant = {b->is_few ? "prepare_few" : "prepare_tiles", THREADS};
+    PUNA_LAUNCH(task, &variant, false, &args, b->items / b->items_per_x,
+                b->is_few ? PUNA_CEIL_DIV(args.width, 4 * THREADS) : 1);
+}
+
+/* `args` says what becomes of the sums. */
+static void multiply(const batching *b, puna_linear linear, product_args args, bool beside) {
+    const puna_task *task = b->task;
+    const puna_tensor *t = linear.weight;
+    const puna_matrix *matrix = puna_matrix_of(task, t);
+    args.weights = matrix->rows.address, args.unit = matrix->unit;
+    args.tables = task->gpu->tables, args.x = task->gpu->work[PUNA_WORK_PREPARED];
+    args.bias = puna_copy_of(task, linear.bias), args.scale = puna_scale_of(linear.scale);
+    args.choices = b->is_few ? task->second : task->gpu->work[PUNA_WORK_LISTS];
+    args.rows = (int)t->rows, args.groups = (int)PUNA_CEIL_DIV(t->cols, GROUP);
+    args.row_bytes = (int)puna_compute_row_bytes(t->type, t->cols);
+    args.items = b->items, args.matrices = b->matrices, args.count = b->count, args.items_per_x = b->items_per_x;
+
+    puna_variant variant = b->is_few ? few_variant(b, args.groups) : tile_variant(b, args.rows);
+    variant.type = (int32_t)t->type;
+    const int32_t heads = b->matrices == MATRIX_BY_HEAD ? b->count : 1,
+                  row_blocks = PUNA_CEIL_DIV(args.rows, variant.sizes[0]);
+    if (b->is_few)
+        PUNA_LAUNCH(task, &variant, beside, &args, row_blocks, PUNA_CEIL_DIV(b->items / heads, variant.sizes[1]),
+                    heads);
+    else
+        PUNA_LAUNCH(task, &variant, beside, &args, b->tiles, row_blocks, heads);
+}
+
+void puna_launch_matmul(const puna_task *task) {
+    const puna_matmul_op *op = &task->op->matmul;
+    const batching b = batch_items(task, ONE_MATRIX, 1, op->parts[0].weight);
+    prepare(&b, task->op->norm, task->x, task->x_width, (size_t)task->x_width);
+    product_args args = {.y = task->y,
+                         .residual = task->residual,
+                         .y_stride = task->y_width,
+                         .act = (int)op->act,
+                         .is_gated = op->gated,
+                         .limit = op->limit};
+    if (op->gated) multiply(&b, op->parts[0], (product_args){.y = args.y, .y_stride = args.y_stride}, false);
+    for (int p = op->gated; p < op->n_parts; p++) {
+        multiply(&b, op->parts[p], args, p > op->gated);
+        args.y = puna_floats_on(args.y, (int64_t)op->parts[p].weight->rows);
+        args.residual = puna_floats_on(args.residual, (int64_t)op->parts[p].weight->rows);
+    }
+}
+
+void puna_launch_head_matmul(const puna_task *task) {
+    const puna_tensor *weights = task->op->head_matmul.weights;
+    const batching b = batch_items(task, MATRIX_BY_HEAD, (int32_t)weights->count, weights);
+    const int32_t x_size = task->x_width / b.count, y_size = task->y_width / b.count;
+    prepare(&b, (puna_norm){0}, task->x, x_size, weights->cols);
+    multiply(&b, (puna_linear){weights}, (product_args){.y = task->y, .y_stride = y_size}, false);
+    const elementwise_args rest = {.x = puna_floats_on(task->x, (int64_t)weights->cols),
+                                   .y = puna_floats_on(task->y, (int64_t)weights->rows),
+                                   .x_stride = x_size,
+                                   .y_stride = y_size,
+                                   .width = x_size - (int)weights->cols};
+    if (rest.width) puna_launch_elementwise(task, rest, b.items, true);
+}
+
+void puna_launch_route(const puna_task *task) {
+    const puna_route_op *op = &task->op->route;
+    const route_args args = {.logits = task->gpu->work[PUNA_WORK_WIDE],
+                             .given = task->second,
+                             .selection_bias = puna_copy_of(task, op->selection_bias),
+                             .scales = puna_copy_of(task, op->expert_scales),
+                             .y = task->y,
+                             .experts = (int)op->router->rows,
+                             .used = op->used,
+                             .normalize = op->normalize,
+                             .scoring = (int)op->scoring,
+                             .by_logit = puna_routes_by_logit(op),
+                             .groups = op->groups,
+                             .groups_used = op->groups_used,
+                             .group_best = op->group_best,
+                             .scale = puna_scale_of(op->scale)};
+    const batching b = batch_items(task, ONE_MATRIX, 1, op->router);
+    prepare(&b, task->op->norm, task->x, task->x_width, (size_t)task->x_width);
+    multiply(&b, (puna_linear){op->router, op->bias}, (product_args){.y = args.logits, .y_stride = args.experts},
+             false);
+    PUNA_LAUNCH(task, (&(puna_variant){"route", THREADS / 2}), false, &args, task->rows);
+}
+
+void puna_launch_experts(const puna_task *task) {
+    const puna_experts_op *op = &task->op->experts;
+    const puna_address wide = task->gpu->work[PUNA_WORK_WIDE];
+    const int inner = (int)op->up->rows;
+    batching b = batch_items(task, MATRIX_BY_ROUTE, op->used, op->up);
+    b.items_per_x = op->used;
+    prepare(&b, task->op->norm, task->x, task->x_width, (size_t)task->x_width);
+    const sort_args sort = {
+        task->second, task->gpu->work[PUNA_WORK_LISTS], b.items, op->used, b.n_matrices, b.tile_items, b.tiles};
+    if (!b.is_few) PUNA_LAUNCH(task, (&(puna_variant){"sort", THREADS}), true, &sort, 1);
+
+    product_args inward = {.y = wide, .scales = puna_copy_of(task, op->gate_scales), .y_stride = inner};
+    if (op->gate) multiply(&b, (puna_linear){op->gate, op->gate_bias}, inward, false);
+    inward.scales = puna_copy_of(task, op->up_scales);
+    inward.act = (int)op->act, inward.is_gated = op->gate != NULL, inward.limit = op->limit;
+    multiply(&b, (puna_linear){op->up, op->up_bias}, inward, false);
+
+    b.items_per_x = 1;
+    prepare(&b, (puna_norm){0}, wide, inner, (size_t)inner);
+    multiply(&b, (puna_linear){op->down, op->down_bias}, (product_args){.y = wide, .y_stride = task->y_width}, false);
+    const sum_experts_args sum = {wide, task->second, task->residual, task->y, task->y_width, op->used};
+    PUNA_LAUNCH(task, (&(puna_variant){"sum_experts", THREADS}), false, &sum, task->rows,
+                PUNA_CEIL_DIV(task->y_width, THREADS));
+}
