@@ -50,7 +50,7 @@ def measure(args: argparse.Namespace, launcher: list[str], flags: str) -> Result
 def predict(args: argparse.Namespace, mode: str, near: Result) -> tuple[float, float]:
     """From the speeds without a network."""
     keys = subprocess.check_output([args.puna, "inspect", args.model], text=True)
-    width, vocabulary = (int(re.findall(rf"\.{key}\b.*?(\d+)$", keys, re.M)[0]) for key in ("embedding_length", "vocab_size"))
+    width, vocabulary = map(int, re.findall(r" token_embd\.weight .*\[(\d+), (\d+)\]", keys)[0])
 
     def message(floats: float) -> float:
         hops = 3 if 4 * floats > EAGER_BYTES else 1

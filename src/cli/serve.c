@@ -11,6 +11,7 @@
 #include "cli/text.h"
 #include "cli/words.h"
 #include "server/server.h"
+#include "split/ranks.h"
 
 enum { DEFAULT_PORT = 8080, DEFAULT_SEQUENCES = 4 };
 enum { DEFAULT_TIMEOUT_SECONDS = 3600, DEFAULT_PING_SECONDS = 30, DEFAULT_STALL_SECONDS = 300 };
@@ -134,8 +135,12 @@ static puna_status load(void *user, puna_served *out, puna_error *err) {
     return puna_load_replying_engine(args, s->model, sequences, &out->engine, err);
 }
 
+/* When a rank dies, mpirun tells the others to stop, and kills them a second later. */
+static void look_for_lost_ranks(void *user) { puna_ranks_hurry(((const service *)user)->args->split.job); }
+
 puna_status puna_serve_main(const puna_args *args, puna_error *err) {
     service s = {.args = args, .config = {.load = load, .user = &s}};
+    if (args->split.job) s.config.on_signal = look_for_lost_ranks;
     bool is_stuck = false;
     puna_status status = read_config(&s, err);
     puna_routed_configure(args, &s.config);

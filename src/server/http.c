@@ -22,6 +22,15 @@ static void on_stop(evutil_socket_t unused, short what, void *base) {
     event_base_loopbreak(base);
 }
 
+static void on_signal(evutil_socket_t unused, short what, void *user) {
+    (void)unused, (void)what;
+    const puna_httpd *http = user;
+    const puna_server_config *config = http->server->config;
+    if (config->on_signal) config->on_signal(config->user);
+    if (!config->on_signal || event_add(http->stop, &(struct timeval){.tv_usec = 600000}) != 0)
+        event_base_loopbreak(http->base);
+}
+
 static void resume_accepting(evutil_socket_t unused, short what, void *socket) {
     (void)unused, (void)what;
     evconnlistener_enable(socket);
@@ -78,7 +87,7 @@ static bool create_events(puna_httpd *http) {
     if (USE_THREADS() != 0 || !(http->base = event_base_new())) return false;
     const int numbers[] = {SIGTERM, SIGINT};
     for (size_t i = 0; i < PUNA_COUNT(numbers); i++) {
-        http->signals[i] = evsignal_new(http->base, numbers[i], on_stop, http->base);
+        http->signals[i] = evsignal_new(http->base, numbers[i], on_signal, http);
         if (!http->signals[i] || event_add(http->signals[i], NULL) != 0) return false;
     }
     http->wake = evtimer_new(http->base, on_wake, http);

@@ -45,6 +45,8 @@ typedef struct {
 
     /* Runs on the engine's thread once the port is open. */
     puna_status (*load)(void *user, puna_served *out, puna_error *err);
+    /* May be NULL. Runs when a signal says to stop, which then waits a moment for replies that fail because of it. */
+    void (*on_signal)(void *user);
     void *user;
 
     /* Zeroed unless the server is a router's child, whose every route needs the key. */

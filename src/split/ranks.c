@@ -86,6 +86,8 @@ puna_status puna_ranks_follow(const puna_ranks *job, const puna_network *network
     return puna_member_follow(&setup, err);
 }
 
+void puna_ranks_hurry(const puna_ranks *job) { job->mpi->hurry(job->link); }
+
 void puna_ranks_leave(puna_ranks *job) {
     if (!job->link) return;
     if (job->link->rank == 0) puna_dismiss_followers(job->link);

@@ -24,6 +24,7 @@ typedef struct {
     /* Fails at every rank if their builds' names differ. */
     puna_status (*join)(const char build[PUNA_BUILD_NAME_BYTES], const puna_ranks_options *options,
                         puna_share_link **out, puna_error *err);
+    void (*hurry)(puna_share_link *link);
     void (*leave)(puna_share_link *link);
     void (*abort)(void);
 } puna_mpi;
@@ -45,6 +46,8 @@ puna_status puna_ranks_join(const puna_ranks_options *options, int threads, puna
  * `no_network` is passed on to it. */
 puna_status puna_ranks_follow(const puna_ranks *job, const puna_network *network, const puna_error *no_network,
                               puna_error *err);
+/* From now on, a rank is lost after a moment's silence. Safe from any thread. */
+void puna_ranks_hurry(const puna_ranks *job);
 /* After a failure, it waits for `on_failure` to return. */
 void puna_ranks_leave(puna_ranks *job);
 /* Has the launcher end every rank, this one too. */

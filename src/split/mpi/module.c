@@ -20,6 +20,7 @@ enum {
     IDLE_NAP_NS = 10 * MS, /* the most that waking adds to a request */
     IDLE_NAP_SHARE = 64,   /* of the time waited so far */
     BEATS_PER_SECOND = 10,
+    HURRIED_BEATS = 4,
     FAREWELL_NS = 200 * MS, /* for the reason of a failure to leave */
 };
 
@@ -29,7 +30,7 @@ typedef struct {
     puna_thread *watcher;
     puna_mutex *lock; /* over all that follows, and every call to MPI */
     puna_condition *changed;
-    bool is_leaving;
+    bool is_leaving, is_hurried;
     puna_error failure;
     bool has_failed; /* and the others have been told. MPI is not called again, as buffers it holds may be gone */
     MPI_Request beats[PUNA_MAX_SHARES];
@@ -133,12 +134,20 @@ static void listen_to(mpi_link *m, int peer) {
         m->silent_beats[peer] = 0;
         if (news.status != PUNA_OK) note_failure(m, &news);
     }
-    if (m->silent_beats[peer]++ < m->options.timeout_seconds * BEATS_PER_SECOND) return;
+    const int silent = m->silent_beats[peer]++;
+    if (silent < (m->is_hurried ? HURRIED_BEATS : m->options.timeout_seconds * BEATS_PER_SECOND)) return;
     puna_error reason;
     puna_error_set(&reason, PUNA_ERR_DEVICE,
-                   "rank %d has been silent for %d s: it has died or hangs, or the network is down", peer,
-                   m->options.timeout_seconds);
+                   "rank %d has been silent for %.1f s: it has died or hangs, or the network is down", peer,
+                   (double)silent / BEATS_PER_SECOND);
     note_failure(m, &reason);
+}
+
+static void hurry(puna_share_link *link) {
+    mpi_link *m = (mpi_link *)link;
+    puna_mutex_lock(m->lock);
+    m->is_hurried = true;
+    puna_mutex_unlock(m->lock);
 }
 
 static void beat(mpi_link *m, int peer) {
@@ -256,4 +265,4 @@ static puna_status join(const char build[PUNA_BUILD_NAME_BYTES], const puna_rank
 
 static void abort_job(void) { MPI_Abort(MPI_COMM_WORLD, 1); }
 
-const puna_mpi puna_mpi_module = {PUNA_VERSION, join, leave, abort_job};
+const puna_mpi puna_mpi_module = {PUNA_VERSION, join, hurry, leave, abort_job};
