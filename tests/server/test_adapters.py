@@ -86,6 +86,13 @@ def test_chat_takes_the_field_too(server):
     assert ask(scales(0.5, 1)) == ask(None) != ask(scales(1))
 
 
+def test_embeddings_take_the_field_too(serve, tiny, files):
+    with serve("-m", tiny, "--lora", files[0], "--embeddings", "--pooling", "last") as server:
+        bodies = ({"input": PROMPT, "lora": lora} for lora in (None, scales(1), scales(0)))
+        usual, whole, plain = (server.call("/v1/embeddings", body)["data"] for body in bodies)
+    assert usual == whole != plain
+
+
 def test_drafts_change_nothing(server, serve, tiny, files):
     """A bias makes the reply repeat itself. The probabilities are from before it, so they show the adapters."""
     fields = {"lora": scales(1, -1), "n_predict": 80, "logit_bias": [[500, 100]]}
