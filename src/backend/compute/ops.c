@@ -42,6 +42,13 @@ void puna_op_arrays(const puna_graph *graph, const puna_op *op, puna_array array
         LIST(floats(op->route.bias, n), floats(op->route.selection_bias, n), floats(op->route.expert_scales, n));
         break;
     }
+    case PUNA_OP_EXPERT_MATMUL: {
+        const puna_expert_matmul_op *e = &op->expert_matmul;
+        const size_t n = e->weights[0]->count, biases = n * e->weights[0]->rows;
+        LIST(floats(e->biases[0], biases), floats(e->biases[1], biases), floats(e->scales[0], n),
+             floats(e->scales[1], n));
+        break;
+    }
     case PUNA_OP_EXPERTS: {
         const puna_experts_op *e = &op->experts;
         const size_t n = e->up->count;
@@ -131,6 +138,13 @@ static void launch_elementwise(const puna_task *task) {
     puna_launch_elementwise(task, args, task->rows, false);
 }
 
+static void launch_gate(const puna_task *task) {
+    const puna_gate_op *op = &task->op->gate;
+    const gate_args args = {task->x, task->residual, task->y, task->y_width / op->stretches, (int)op->act, op->limit};
+    PUNA_LAUNCH(task, (&(puna_variant){"gate", THREADS}), false, &args, task->rows * op->stretches,
+                PUNA_CEIL_DIV(args.size, THREADS));
+}
+
 static void launch_norm(const puna_task *task) {
     const puna_norm_op *op = &task->op->columns;
     const int count = op->count ? op->count : task->x_width, size = op->group ? op->group : count;
@@ -170,6 +184,8 @@ static void (*const launchers[PUNA_OP_KINDS])(const puna_task *task) = {
     [PUNA_OP_ATTENTION] = puna_launch_attention,
     [PUNA_OP_ROUTE] = puna_launch_route,
     [PUNA_OP_EXPERTS] = puna_launch_experts,
+    [PUNA_OP_EXPERT_MATMUL] = puna_launch_expert_matmul,
+    [PUNA_OP_GATE] = launch_gate,
     [PUNA_OP_CANDIDATES] = launch_candidates,
 };
 

@@ -47,11 +47,12 @@ void puna_product_work(const puna_op *op, size_t rows, size_t work[PUNA_WORK_ARE
     work[PUNA_WORK_PREPARED] =
         prepared_bytes(op->kind == PUNA_OP_HEAD_MATMUL ? rows * tensors[0]->count : rows, tensors[0]);
     if (op->kind == PUNA_OP_ROUTE) work[PUNA_WORK_WIDE] = rows * tensors[0]->rows * sizeof(float);
-    if (op->kind != PUNA_OP_EXPERTS) return;
-    const puna_tensor *down = op->experts.down;
-    const size_t items = rows * (size_t)op->experts.used;
+    if (op->kind != PUNA_OP_EXPERTS && op->kind != PUNA_OP_EXPERT_MATMUL) return;
+    const bool is_whole = op->kind == PUNA_OP_EXPERTS;
+    const puna_tensor *down = is_whole ? op->experts.down : tensors[0];
+    const size_t items = rows * (size_t)(is_whole ? op->experts.used : op->expert_matmul.used);
     work[PUNA_WORK_PREPARED] = PUNA_MAX(work[PUNA_WORK_PREPARED], prepared_bytes(items, down));
-    work[PUNA_WORK_WIDE] = items * PUNA_MAX(down->rows, down->cols) * sizeof(float);
+    if (is_whole) work[PUNA_WORK_WIDE] = items * PUNA_MAX(down->rows, down->cols) * sizeof(float);
     work[PUNA_WORK_LISTS] = (4 * most_expert_tiles(items, down->count, LEAST_TILE_ITEMS) + items) * sizeof(int32_t);
 }
 
@@ -193,17 +194,35 @@ void puna_launch_route(const puna_task *task) {
     PUNA_LAUNCH(task, (&(puna_variant){"route", THREADS / 2}), false, &args, task->rows);
 }
 
+/* Prepares the input, which has a row of `weights` columns for each token or for each item, and sorts the items. */
+static batching start_experts(const puna_task *task, int32_t used, const puna_tensor *weights) {
+    batching b = batch_items(task, MATRIX_BY_ROUTE, used, weights);
+    if ((size_t)task->x_width == weights->cols) b.items_per_x = used;
+    prepare(&b, task->op->norm, task->x, (int32_t)weights->cols, weights->cols);
+    const sort_args sort = {task->second, task->gpu->work[PUNA_WORK_LISTS], b.items, used, b.n_matrices, b.tile_items,
+                            b.tiles};
+    if (!b.is_few) PUNA_LAUNCH(task, (&(puna_variant){"sort", THREADS}), true, &sort, 1);
+    return b;
+}
+
+void puna_launch_expert_matmul(const puna_task *task) {
+    const puna_expert_matmul_op *op = &task->op->expert_matmul;
+    const batching b = start_experts(task, op->used, op->weights[0]);
+    for (int p = 0; p < puna_expert_parts(op); p++) {
+        const int64_t first = p * (int64_t)op->weights[0]->rows;
+        const product_args args = {.y = puna_floats_on(task->y, first),
+                                   .residual = puna_floats_on(task->residual, first),
+                                   .scales = puna_copy_of(task, op->scales[p]),
+                                   .y_stride = task->y_width / op->used};
+        multiply(&b, (puna_linear){op->weights[p], op->biases[p]}, args, p > 0);
+    }
+}
+
 void puna_launch_experts(const puna_task *task) {
     const puna_experts_op *op = &task->op->experts;
     const puna_address wide = task->gpu->work[PUNA_WORK_WIDE];
     const int inner = (int)op->up->rows;
-    batching b = batch_items(task, MATRIX_BY_ROUTE, op->used, op->up);
-    b.items_per_x = op->used;
-    prepare(&b, task->op->norm, task->x, task->x_width, (size_t)task->x_width);
-    const sort_args sort = {
-        task->second, task->gpu->work[PUNA_WORK_LISTS], b.items, op->used, b.n_matrices, b.tile_items, b.tiles};
-    if (!b.is_few) PUNA_LAUNCH(task, (&(puna_variant){"sort", THREADS}), true, &sort, 1);
-
+    batching b = start_experts(task, op->used, op->up);
     product_args inward = {.y = wide, .scales = puna_copy_of(task, op->gate_scales), .y_stride = inner};
     if (op->gate) multiply(&b, (puna_linear){op->gate, op->gate_bias}, inward, false);
     inward.scales = puna_copy_of(task, op->up_scales);

@@ -152,6 +152,7 @@ void puna_launch_matmul(const puna_task *task);
 void puna_launch_head_matmul(const puna_task *task);
 void puna_launch_route(const puna_task *task);
 void puna_launch_experts(const puna_task *task);
+void puna_launch_expert_matmul(const puna_task *task);
 
 /* attention.c */
 enum { PUNA_PARTIAL_BYTES = 8 << 20 };

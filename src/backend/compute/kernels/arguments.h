@@ -47,6 +47,12 @@ STRUCT(elementwise_args) {
     float in_scale, scale;
 };
 
+STRUCT(gate_args) {
+    address x, residual, y;
+    int size, act;
+    float limit;
+};
+
 /* Norms rows and rounds them for a product.
  * For few rows, each becomes FEW_PIECES arrays that have 16 bytes for each group: the high and then the low bytes of
  * 16-bit integers; their scale and the sums of the group's halves; and the floats themselves.
