@@ -132,6 +132,13 @@ def test_bad_sounds(decode):
     assert "7 samples a second" in decode(sound_file(sound(0.1), 7), 16000)
 
 
+def test_a_damaged_ogg_page_is_not_skipped(decode):
+    data = sound_file(sound(3), 16000, *SOUNDS["vorbis"])
+    for at in (100, len(data) - 100):
+        assert "a checksum is wrong" in decode(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :], 16000)
+    assert "truncated" in decode(data[: data.index(b"OggS", 1)], 16000)
+
+
 def test_limits_come_before_decoding(decode):
     """None of these files has the data that it announces."""
     jpeg, webp = IMAGES["jpeg"](8, 8), IMAGES["webp"](8, 8)

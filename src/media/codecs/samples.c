@@ -189,17 +189,32 @@ static puna_status decode_wav(mixer *m, puna_str bytes, puna_error *err) {
     return puna_fail_truncated(err, m->kind);
 }
 
+enum { PAGE_HEADER = 27, PAGE_POSITION = 6, PAGE_CHECKSUM = 22 };
+
+static bool is_intact(const uint8_t *page, size_t size) {
+    uint32_t sum = 0;
+    for (size_t i = 0; i < size; i++) {
+        if (i < PAGE_CHECKSUM || i >= PAGE_CHECKSUM + 4) sum ^= (uint32_t)page[i] << 24;
+        for (int bit = 0; bit < 8; bit++) sum = sum << 1 ^ (sum >> 31) * 0x04c11db7;
+    }
+    return sum == puna_little_endian32((const char *)page + PAGE_CHECKSUM);
+}
+
+/* It would also skip a damaged page in silence, and leak memory if that is a header. */
 static puna_status decode_ogg(mixer *m, puna_str bytes, puna_error *err) {
-    enum { PAGE_HEADER = 27 };
+    bool has_samples = false;
     for (size_t at = 0; at < bytes.length && memcmp(bytes.data + at, "OggS", PUNA_MIN(4, bytes.length - at)) == 0;) {
         const uint8_t *page = (const uint8_t *)bytes.data + at;
         const size_t left = bytes.length - at, segments = left < PAGE_HEADER ? 0 : page[PAGE_HEADER - 1];
         size_t size = PAGE_HEADER + segments;
         for (size_t i = 0; i < segments && size <= left; i++) size += page[PAGE_HEADER + i];
         if (size > left) return puna_fail_truncated(err, m->kind);
+        if (!is_intact(page, size)) return puna_fail_damaged(err, m->kind, "a checksum is wrong");
+        const uint32_t position = puna_little_endian32(bytes.data + at + PAGE_POSITION);
+        has_samples |= position != 0 && position != UINT32_MAX;
         at += size;
     }
-    return decode_sound(m, bytes, err);
+    return has_samples ? decode_sound(m, bytes, err) : puna_fail_truncated(err, m->kind);
 }
 
 puna_status puna_decode_samples(puna_file_kind kind, puna_str bytes, int32_t rate, puna_audio *out, puna_error *err) {
