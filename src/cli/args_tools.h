@@ -13,6 +13,7 @@ typedef struct {
     puna_text_list rules, included, excluded;
     puna_int_list pruned;
     bool pure, leave_output, allow_requantize, keep_split;
+    bool only_projector, no_projector;
 
     /* split */
     bool split, merge, empty_first, delete_shards;

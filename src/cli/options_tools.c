@@ -29,6 +29,10 @@ static const puna_option tool_options[] = {
      .help = "The file to write, in place of the second argument"},
     {"--model-name", "NAME", CONVERT, FIELD(TEXT, tool.name),
      .help = "For general.name (default: the folder's or the repository's)"},
+    {"--mmproj", NULL, CONVERT, FIELD(SWITCH, tool.only_projector),
+     .help = "Write only the projector, under the name given"},
+    {"--no-mmproj", NULL, CONVERT, FIELD(SWITCH, tool.no_projector),
+     .help = "Write no mmproj-NAME beside a model that sees or hears"},
     {"--size", "SIZE", RETYPE, FIELD(TEXT, tool.size),
      .help = "In place of a type: choose one for each tensor so that the file fits, as in 4.5G"},
     {"--imatrix", "FILE", RETYPE, FIELD(TEXT, tool.importance),
@@ -118,7 +122,7 @@ static const puna_option refused_options[] = {
     {"--output-format", "gguf|dat", IMATRIX, REFUSED("writing the older form of importance matrix"),
      .harmless = "gguf"},
     {"--show-statistics", NULL, IMATRIX, REFUSED("summarising an importance matrix")},
-    {"--bigendian --vocab-only --mmproj", NULL, CONVERT, REFUSED("writing anything but a whole little-endian model")},
+    {"--bigendian --vocab-only", NULL, CONVERT, REFUSED("writing anything but a whole little-endian model")},
 };
 
 static void set_defaults(puna_args *args) {

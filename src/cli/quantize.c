@@ -9,6 +9,7 @@
 #include "cli/rewriting.h"
 #include "cli/text.h"
 #include "cli/words.h"
+#include "convert/projector.h"
 #include "convert/retype.h"
 #include "convert/size.h"
 
@@ -133,6 +134,30 @@ typedef struct {
     const char *input, *output, *type; /* all but the output may be NULL */
 } request;
 
+static puna_status write_projector(const puna_args *args, const char *type, const puna_rewriting *job,
+                                   puna_rewrite *projector, puna_error *err) {
+    const bool is_alone = args->tool.only_projector;
+    const puna_type_info *matrices = type ? puna_type_named(puna_str_of(type)) : NULL;
+    puna_error why = {PUNA_ERR_UNSUPPORTED,
+                      "this is not a folder with an encoder that Puna runs; see its docs/media.md"};
+    const puna_status status =
+        job->model.network ? puna_rewrite_open_projector(job->model.source->path, matrices, projector, &why) : PUNA_OK;
+    if (status != PUNA_OK && !is_alone)
+        puna_log(job->options.reporter, PUNA_LOG_WARNING, "writing no projector: %s", why.message);
+    if (status != PUNA_OK || projector->n_tensors == 0)
+        return is_alone ? puna_fail(err, why.status, "%s", why.message) : PUNA_OK;
+
+    puna_write_options options = job->options;
+    const char *name = puna_path_name(options.path);
+    char *path = puna_format("%.*s%s%s", (int)(name - options.path), options.path, is_alone ? "" : "mmproj-", name);
+    options.path = path;
+    options.importance = NULL;
+    list_types(args, projector);
+    const puna_status written = path ? puna_rewrite_write(projector, &options, err) : puna_fail_memory(err);
+    puna_free(path);
+    return written;
+}
+
 static puna_status rewrite(const puna_args *args, request r, puna_importance *importance, puna_rewriting *job,
                            puna_error *err) {
     const puna_tool_args *tool = &args->tool;
@@ -147,6 +172,7 @@ static puna_status rewrite(const puna_args *args, request r, puna_importance *im
         const bool is_stem = tool->max_size || tool->max_tensors.given || tool->empty_first;
         if (!is_stem && !tool->dry_run) PUNA_TRY(puna_check_writable(r.output, err));
     }
+    if (tool->only_projector) return PUNA_OK;
     if (tool->importance) PUNA_TRY(use_importance(tool, importance, job, err));
     PUNA_TRY(puna_rewrite_prune(&job->model, tool->pruned.items, tool->pruned.count, err));
     PUNA_TRY(choose_types(r.type, options, importance, job, err));
@@ -159,7 +185,10 @@ static puna_status rewrite(const puna_args *args, request r, puna_importance *im
 static puna_status run(const puna_args *args, request r, puna_error *err) {
     puna_rewriting job = {0};
     puna_importance *importance = puna_importance_create();
-    const puna_status status = importance ? rewrite(args, r, importance, &job, err) : puna_fail_memory(err);
+    puna_rewrite projector = {0};
+    puna_status status = importance ? rewrite(args, r, importance, &job, err) : puna_fail_memory(err);
+    if (status == PUNA_OK && !args->tool.no_projector) status = write_projector(args, r.type, &job, &projector, err);
+    puna_rewrite_close(&projector);
     puna_rewriting_close(&job);
     puna_importance_free(importance);
     return status;

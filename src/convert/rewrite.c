@@ -58,12 +58,8 @@ static puna_rewrite_tensor *find_tensor(const puna_rewrite *model, const char *n
     return NULL;
 }
 
-/* The family is asked for F16, so what it claims in F32 all the same is what has to stay so. */
-static puna_status open_folder(const char *path, const puna_rewrite_options *options, puna_rewrite *model,
-                               puna_error *err) {
-    const puna_network_options probe = {.quant = puna_type_of(PUNA_F16), .reporter = options->reporter};
-    PUNA_TRY(puna_network_open(path, &probe, &model->network, err));
-    const puna_source *source = model->source = model->network->source;
+puna_status puna_rewrite_add_claims(puna_rewrite *model, puna_error *err) {
+    const puna_source *source = model->source;
     model->tensors = puna_arena_alloc(&model->arena, source->n_claims, sizeof *model->tensors);
     if (!model->tensors) return puna_fail_memory(err);
     for (size_t i = 0; i < source->n_claims; i++) {
@@ -77,6 +73,15 @@ static puna_status open_folder(const char *path, const puna_rewrite_options *opt
         tensor->is_fixed = is_float || exact->block_weights > 1;
         if (!tensor->is_fixed && view.pieces[0]->scales) tensor->entry.type = PUNA_BF16;
     }
+    return PUNA_OK;
+}
+
+static puna_status open_folder(const char *path, const puna_rewrite_options *options, puna_rewrite *model,
+                               puna_error *err) {
+    const puna_network_options probe = {.quant = puna_type_of(PUNA_F16), .reporter = options->reporter};
+    PUNA_TRY(puna_network_open(path, &probe, &model->network, err));
+    model->source = model->network->source;
+    PUNA_TRY(puna_rewrite_add_claims(model, err));
     /* A tied model may have saved its one table as the output matrix. */
     puna_rewrite_tensor *output = find_tensor(model, "output.weight");
     if (output && !find_tensor(model, "token_embd.weight"))
@@ -96,6 +101,8 @@ puna_status puna_rewrite_open(const char *path, const puna_rewrite_options *opti
 void puna_rewrite_close(puna_rewrite *model) {
     if (model->network)
         puna_network_close(model->network);
+    else if (model->projector)
+        puna_projector_close(model->projector);
     else
         puna_source_close(model->source);
     puna_arena_free(&model->arena);

@@ -3,7 +3,7 @@
 
 #include "convert/header.h"
 #include "format/source.h"
-#include "model/network.h"
+#include "model/projector.h"
 
 typedef struct {
     puna_gguf_entry entry; /* as it will be written */
@@ -14,8 +14,9 @@ typedef struct {
 
 typedef struct {
     puna_source *source;
-    puna_network *network; /* of a folder, and then the owner of the source; else NULL */
-    puna_metadata *keys;   /* the source's */
+    puna_network *network;     /* of a folder, and then the owner of the source; else NULL */
+    puna_projector *projector; /* likewise, for its mmproj file */
+    puna_metadata *keys;       /* the source's */
     puna_rewrite_tensor *tensors;
     size_t n_tensors;
     size_t n_shards; /* 0: one file under the very name given */
@@ -33,6 +34,10 @@ typedef struct {
 puna_status puna_rewrite_open(const char *path, const puna_rewrite_options *options, puna_rewrite *out,
                               puna_error *err);
 void puna_rewrite_close(puna_rewrite *model);
+
+/* Lists what has been claimed from a folder's source. The family was asked for F16, so what it claimed in F32 all the
+ * same is what has to stay so. */
+puna_status puna_rewrite_add_claims(puna_rewrite *model, puna_error *err);
 
 /* Drops layers, and numbers the others anew. */
 puna_status puna_rewrite_prune(puna_rewrite *model, const int32_t *layers, size_t count, puna_error *err);

@@ -202,7 +202,7 @@ void puna_shadow_ask(puna_draft_model *drafter, puna_shadow *shadow, int32_t mos
 
     for (; task->n_tokens < followed->n_tokens; task->n_tokens++) {
         const puna_token token = followed->tokens[task->n_tokens];
-        task->tokens[task->n_tokens] = token < drafter->pick.n_tokens ? token : 0;
+        task->tokens[task->n_tokens] = token >= 0 && token < drafter->pick.n_tokens ? token : 0;
     }
     task->first_output = task->n_tokens - 1;
     if (!shadow->is_scheduled) puna_scheduler_add(scheduler, task);

@@ -55,6 +55,7 @@ static puna_status start(puna_engine *engine, puna_error *err) {
                     PUNA_RESERVE(engine->text.data, engine->text.capacity, TEXT_RESERVE);
     if (!ok) return puna_fail_memory(err);
     engine->text.data[0] = '\0';
+    PUNA_TRY(puna_encoders_init(&engine->encoders, &engine->layout, &model->reporter, &engine->scheduler, err));
     engine->scheduler.shared_tokens = engine->layout.shared_tokens;
     if (!model->network->is_causal) engine->scheduler.packed_tokens = engine->layout.fit.chunk_tokens;
     engine->scheduler.policy = engine->layout.policy;
@@ -102,6 +103,7 @@ void puna_engine_free(puna_engine *engine) {
     }
     puna_request_free(engine->spent);
     puna_draft_model_free(engine->speculation.model);
+    puna_encoders_free(&engine->encoders);
     puna_token_index_free(engine->token_index);
     puna_scheduler_free(&engine->scheduler);
     puna_cache_free(engine->cache);
@@ -165,7 +167,8 @@ puna_status puna_submit_with(puna_engine *engine, const puna_prompt *prompt, con
                                  &request, err));
     if (request->options.logits == PUNA_LOGITS_ALL)
         request->task.first_output = PUNA_MIN(extras.first_logits, request->prompt_tokens - 1);
-    puna_status status = constrain(engine, request, extras.grammar, err);
+    puna_status status = puna_encoders_accept(&engine->encoders, engine->model, prompt, &request->task, err);
+    if (status == PUNA_OK) status = constrain(engine, request, extras.grammar, err);
     if (status == PUNA_OK && !puna_speculation_prepare(&engine->speculation, request)) status = puna_fail_memory(err);
     if (status != PUNA_OK) {
         puna_request_free(request);
@@ -255,7 +258,7 @@ const puna_event *puna_next_event(puna_engine *engine) {
             if (!engine->is_verifying && puna_executor_is_asynchronous(engine->executor)) puna_step_launch(engine);
         } else {
             puna_step_launch(engine);
-            if (!engine->in_flight && !engine->first_ended) return NULL;
+            if (!engine->in_flight && !engine->first_ended && !puna_step_report_encoding(engine)) return NULL;
         }
     }
 }

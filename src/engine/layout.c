@@ -127,6 +127,12 @@ static bool uses_ngrams(const puna_speculation_options *options, bool uses_gpu) 
     return options->uses_ngrams && !(options->only_on_cpu && uses_gpu);
 }
 
+/* An image that must be whole, beside a token of every other sequence. */
+static int32_t longest_uncut_step(const puna_network *network, const puna_layout *layout) {
+    const puna_projector *images = layout->encoders[PUNA_MEDIA_IMAGE].projector;
+    return images && network->media.images_are_whole ? images->spec.max_tokens + layout->settings.max_sequences - 1 : 0;
+}
+
 /* The pool holds `context` tokens in all, and each sequence may leave a page partly empty. */
 static void set_limits(const puna_network *network, const puna_fit *fit, puna_layout *layout) {
     puna_limits *limits = &layout->limits;
@@ -136,7 +142,7 @@ static void set_limits(const puna_network *network, const puna_fit *fit, puna_la
     const bool may_draft = layout->speculation.model_path || uses_ngrams(&layout->speculation, fit->gpu_layers > 0);
     const int32_t drafted_states = may_draft ? PUNA_MIN(sequences, DRAFTED_STATES) : 0;
     limits->context = PUNA_MIN(fit->context, network->max_context);
-    limits->tokens = PUNA_MIN(fit->chunk_tokens, fit->context);
+    limits->tokens = PUNA_MIN(PUNA_MAX(fit->chunk_tokens, longest_uncut_step(network, layout)), fit->context);
     if (!network->is_causal) limits->tokens = PUNA_MAX(fit->chunk_tokens, limits->context);
     limits->runs = PUNA_MIN(sequences, limits->tokens);
     limits->outputs = PUNA_MIN(PUNA_MAX(sequences, layout->outputs), limits->tokens);
@@ -196,7 +202,9 @@ static puna_demand plan_fit(void *user, const puna_fit *fit) {
     const puna_footprint gpu = plan_side(p, PUNA_SIDE_GPU, false);
     for (size_t i = 0; i < p->placer.graph->n_ops; i++)
         p->sites[i] = p->sites[i] == PUNA_RUNS_HERE ? PUNA_RUNS_ELSEWHERE : PUNA_RUNS_HERE;
-    return (puna_demand){.gpu = gpu, .host = plan_side(p, PUNA_SIDE_HOST, fit->keep_mapped)};
+    puna_demand demand = {.gpu = gpu, .host = plan_side(p, PUNA_SIDE_HOST, fit->keep_mapped)};
+    puna_layout_add_encoders(layout, &demand);
+    return demand;
 }
 
 bool puna_has_experts(const puna_graph *graph) {
@@ -310,6 +318,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
     layout->host_free = placement->host_free ? placement->host_free : machine->host_free;
     PUNA_TRY(puna_shares_open(model->network, placement, &machine->devices, may_use_gpu(placement), layout, err));
     PUNA_TRY(choose_devices(&machine->devices, placement, layout, err));
+    PUNA_TRY(puna_layout_plan_encoders(model, placement->encoders_on_host, layout, err));
     PUNA_TRY(make_plans(model, placement, layout, err));
 
     choose_checkpoints(placement, layout);
@@ -324,6 +333,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
 }
 
 void puna_layout_free(puna_layout *layout) {
+    for (int kind = 0; kind < PUNA_MEDIA_KINDS; kind++) puna_encoder_plan_free(&layout->encoders[kind]);
     free_plans(layout);
     puna_split_close(layout->split);
     layout->split = NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/checkpoints.h"
+#include "engine/encoder.h"
 #include "engine/engine.h"
 #include "engine/placement.h"
 
@@ -25,6 +26,8 @@ typedef struct {
     puna_device devices[PUNA_SIDES]; /* the GPU's has no back end if there is none */
     puna_plan plans[PUNA_SIDES];     /* zeroed for a device that has nothing to do */
     struct puna_split *split;        /* if not NULL, it runs the one plan in place of that plan's device */
+    puna_encoder_plan encoders[PUNA_MEDIA_KINDS];
+    puna_error why_encoder_on_host; /* if a GPU was tried */
     puna_demand demand;
     uint64_t host_free;
     puna_declined declined;
@@ -48,3 +51,8 @@ static inline const puna_device *puna_layout_device(const puna_layout *layout) {
 
 /* Logs the plan, line by line. */
 void puna_layout_report(const puna_layout *layout, const puna_network *network, const puna_reporter *reporter);
+
+/* The encoders' share of making and reporting a layout. */
+puna_status puna_layout_plan_encoders(const puna_model *model, bool on_host, puna_layout *layout, puna_error *err);
+void puna_layout_add_encoders(const puna_layout *layout, puna_demand *demand);
+void puna_layout_report_encoders(const puna_layout *layout, const puna_reporter *reporter);

@@ -8,6 +8,7 @@ static puna_status open_network(puna_model *model, const char *path, const puna_
                                 puna_key_overrides overrides, puna_error *err) {
     puna_network_options options = {.reporter = &model->reporter, .overrides = overrides, .pooling = wish->pooling};
     options.adapters = wish->adapters, options.n_adapters = wish->n_adapters;
+    options.takes_media = puna_model_takes_media(model);
     const char *quant = wish->quant;
     if (quant && !(options.quant = puna_type_named(puna_str_of(quant)))) {
         size_t count;
@@ -109,7 +110,9 @@ static void read_sampling_defaults(puna_model *model) {
 static puna_status load(puna_model *model, const char *path, const puna_model_options *options,
                         puna_key_overrides overrides, puna_error *err) {
     model->reporter = options->reporter;
+    PUNA_TRY(puna_model_open_projectors(model, path, options, err));
     PUNA_TRY(open_network(model, path, options, overrides, err));
+    PUNA_TRY(puna_model_check_projectors(model, err));
     PUNA_TRY(load_tokenizer(model, path, err));
     PUNA_TRY(load_template(model, path, options->chat_template, err));
     read_request_defaults(model);
@@ -143,6 +146,7 @@ void puna_model_free(puna_model *model) {
     puna_chat_template_free(model->chat_template); /* each borrows from the next */
     puna_tokenizer_free(model->tokenizer);
     puna_network_close(model->network);
+    for (int kind = 0; kind < PUNA_MEDIA_KINDS; kind++) puna_projector_close(model->projectors[kind]);
     puna_free(model);
 }
 

@@ -78,6 +78,7 @@ void puna_ngrams_guess(puna_ngrams *ngrams, puna_token *tokens, int32_t count, i
     float chance = 1;
     for (int32_t i = 0; i < draft->count; i++) {
         tokens[count + i] = tokens[ngrams->source + i]; /* perhaps a guess itself, where the text is periodic */
+        if (tokens[count + i] < 0) draft->count = i;    /* an image comes next, which no model writes */
         draft->chances[i] = chance *= *hit_rate_of(ngrams, ngrams->matched + i);
     }
 }

@@ -83,6 +83,7 @@ void puna_layout_report(const puna_layout *layout, const puna_network *network, 
         puna_shares_report(layout, reporter);
     else
         report_memory(layout, network, reporter);
+    puna_layout_report_encoders(layout, reporter);
     report_placement(layout, reporter);
     report_context(layout, network, reporter);
 }

@@ -70,6 +70,13 @@ static bool fill_to_embed(puna_request *request, const puna_network *network, co
     return true;
 }
 
+/* So that no penalty counts them. The engine gives them their names later. */
+static void hide_placeholders(const puna_media_spans *media, puna_task *task) {
+    for (const puna_media_span *span = media->spans; media->count && span < media->spans + media->count; span++)
+        for (int32_t i = PUNA_MAX(span->first_token, 0); i < task->n_tokens && i - span->first_token < span->count; i++)
+            task->tokens[i] = -1;
+}
+
 static bool fill(puna_request *request, const puna_model *model, const puna_prompt *prompt,
                  const puna_sampling *sampling, int32_t context) {
     const puna_request_options *options = &request->options;
@@ -90,6 +97,7 @@ static bool fill(puna_request *request, const puna_model *model, const puna_prom
 
     memcpy(task->tokens, prompt->tokens.ids, prompt->tokens.count * sizeof *task->tokens);
     task->n_tokens = request->prompt_tokens;
+    hide_placeholders(&prompt->media, task);
     task->reuse_prefix = options->reuse_prefix;
     if (options->logits == PUNA_LOGITS_ALL) task->first_output = 0;
     return prepare_pick(request, NULL) == PUNA_OK;

@@ -22,6 +22,7 @@ void puna_scheduler_free(puna_scheduler *s) {
     puna_free(s->outputs);
     puna_free(s->picks);
     puna_free(s->last_visible);
+    puna_batch_embeddings_free(&s->embeddings);
 }
 
 bool puna_task_init(puna_task *task, int n_groups, int32_t capacity) {
@@ -31,6 +32,7 @@ bool puna_task_init(puna_task *task, int n_groups, int32_t capacity) {
 
 void puna_task_free(puna_task *task) {
     puna_free(task->tokens);
+    puna_task_media_free(&task->media);
     puna_free(task->checkpoints.wanted);
     puna_sequence_free(&task->sequence);
 }
@@ -70,6 +72,11 @@ void puna_scheduler_remove(puna_scheduler *s, puna_task *task) {
     release_pages(s, task);
 }
 
+void puna_scheduler_put_last(puna_scheduler *s, puna_task *task) {
+    take_out(&s->running, task);
+    insert_before(&s->running, task, NULL);
+}
+
 static void pause_task(puna_scheduler *s, puna_task *task) {
     puna_scheduler_remove(s, task);
     insert_before(&s->waiting, task, s->waiting.first);
@@ -100,7 +107,19 @@ static int32_t tokens_that_fit(const puna_scheduler *s, const puna_task *task) {
     const int32_t start = next_start(task);
     const int32_t count = PUNA_MIN(next_stop(s, task) - start, free_tokens(s));
     const int32_t n_outputs = start + count - task->first_output, free_outputs = s->limits.outputs - s->batch.n_outputs;
-    return n_outputs > free_outputs ? count - (n_outputs - free_outputs) : count;
+    const int32_t room = free_outputs > 0 ? s->limits.tokens - s->batch.n_tokens : 0;
+    return puna_task_media_run(&task->media, start,
+                               n_outputs > free_outputs ? count - (n_outputs - free_outputs) : count, room);
+}
+
+static void add_token(puna_scheduler *s, const puna_task *task, int32_t index) {
+    puna_batch *batch = &s->batch;
+    const puna_media_token_place place = puna_task_media_place(&task->media, index);
+    s->tokens[batch->n_tokens] = place.source.encoded ? -1 - batch->n_embeddings : task->tokens[index];
+    if (place.source.encoded) s->embeddings.sources[batch->n_embeddings++] = place.source;
+    s->positions[batch->n_tokens] = place.position;
+    s->last_visible[batch->n_tokens] = place.last_visible;
+    if (place.last_visible > index) batch->last_visible = s->last_visible;
 }
 
 static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
@@ -113,8 +132,7 @@ static void add_run(puna_scheduler *s, puna_task *task, int32_t count) {
     puna_cache_describe(s->cache, &task->sequence, run);
 
     for (int32_t i = start; i < start + count; i++, batch->n_tokens++) {
-        s->tokens[batch->n_tokens] = task->tokens[i];
-        for (int axis = 0; axis < PUNA_POSITION_AXES; axis++) s->positions[batch->n_tokens].axis[axis] = i;
+        add_token(s, task, i);
         if (s->packed_tokens) {
             s->positions[batch->n_tokens].axis[1] = task->second_text && i >= task->second_text;
             s->last_visible[batch->n_tokens] = start + count - 1;
@@ -137,6 +155,7 @@ static bool serve(puna_scheduler *s, puna_task *task) {
         add_run(s, task, count);
     }
     const int32_t end = next_start(task) + count;
+    if (puna_task_media_awaits(&task->media, end)) return true;
     return end == next_stop(s, task) && task->n_tokens - end <= PUNA_PROMPT_TAIL;
 }
 
@@ -159,6 +178,15 @@ static bool is_being_computed(const puna_scheduler *s, const puna_task *task, in
     return false;
 }
 
+static int32_t reuse_prefix(puna_scheduler *s, puna_task *task, int32_t count) {
+    for (;;) {
+        const int32_t known = puna_cache_reuse(s->cache, &task->sequence, task->tokens, count);
+        count = puna_task_media_trusted(&task->media, task->sequence.length);
+        if (count == task->sequence.length) return known;
+        puna_cache_rollback(s->cache, &task->sequence, 0);
+    }
+}
+
 /* Starts the first waiting task if all of its tokens fit in the cache; less would only get it paused. */
 static puna_task *admit(puna_scheduler *s) {
     puna_task *task = s->waiting.first;
@@ -167,7 +195,7 @@ static puna_task *admit(puna_scheduler *s) {
     if (s->packed_tokens && s->batch.n_tokens > 0 && s->batch.n_tokens + task->n_tokens > s->packed_tokens) return NULL;
 
     const int32_t reusable = task->reuse_prefix ? PUNA_MIN(task->first_output, task->n_tokens - 1) : 0;
-    const int32_t known = puna_cache_reuse(s->cache, &task->sequence, task->tokens, reusable);
+    const int32_t known = reuse_prefix(s, task, reusable);
     task->checkpoints.branch = known < reusable - PUNA_PROMPT_TAIL ? known : 0;
     task->checkpoints.last = task->sequence.length;
     if (s->running.count > 0 && (is_being_computed(s, task, reusable) ||
@@ -182,10 +210,11 @@ static puna_task *admit(puna_scheduler *s) {
 }
 
 bool puna_scheduler_plan(puna_scheduler *s) {
-    s->batch.n_tokens = s->batch.n_runs = s->batch.n_outputs = 0;
+    s->batch.n_tokens = s->batch.n_runs = s->batch.n_outputs = s->batch.n_embeddings = 0;
     s->batch.last_visible = s->packed_tokens ? s->last_visible : NULL;
     puna_task *task = s->running.first ? s->running.first : admit(s);
     while (task && serve(s, task)) task = task->next ? task->next : admit(s);
+    puna_batch_embeddings_gather(&s->embeddings, &s->batch);
     return s->batch.n_tokens > 0;
 }
 

@@ -5,12 +5,15 @@
  * up with a chunk of prompt. When pages run out, the youngest task gives up its own and goes back to the head of the
  * queue.
  *
+ * A task that waits for an image to be encoded lets later ones pass.
+ *
  * A task may have a draft: guesses at its next tokens. What a step computes for such a task stays ahead of its
  * sequence, and joins it only as far as it is confirmed. */
 #pragma once
 
 #include "cache/cache.h"
 #include "engine/checkpoints.h"
+#include "engine/task_media.h"
 #include "graph/plan.h"
 
 enum { PUNA_NO_OUTPUT = INT32_MAX };
@@ -26,6 +29,7 @@ struct puna_task {
     bool pick_is_fixed;   /* and so serves for drafted tokens too */
     bool reuse_prefix;
     const float *adapter_scales; /* as in puna_batch_run; the sequence's variant must name them */
+    puna_task_media media;
     puna_checkpoints checkpoints;
     puna_sequence sequence;
 
@@ -60,6 +64,7 @@ typedef struct {
     puna_batch_run *runs;
     int32_t *outputs, *last_visible;
     puna_pick *picks;
+    puna_batch_embeddings embeddings;
 } puna_scheduler;
 
 /* Both return false when out of memory, and must be freed either way. A task may grow to `capacity` tokens. */
@@ -72,6 +77,9 @@ void puna_scheduler_add(puna_scheduler *scheduler, puna_task *task);
 /* Releases the task's pages, to the prefix tree if it reuses prefixes. Not between `plan` and `commit`, unless the
  * step is given up. */
 void puna_scheduler_remove(puna_scheduler *scheduler, puna_task *task);
+
+/* For a running task that has let others pass, so that its prompt holds none of them up. */
+void puna_scheduler_put_last(puna_scheduler *scheduler, puna_task *task);
 
 /* Fills `batch` and `tasks`, and reserves the pages. False if no task has anything to compute. */
 bool puna_scheduler_plan(puna_scheduler *scheduler);

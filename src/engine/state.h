@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/thread.h"
+#include "engine/encoders.h"
 #include "engine/executor.h"
 #include "engine/speculation.h"
 
@@ -20,6 +21,7 @@ struct puna_engine {
     puna_cache *cache;
     puna_scheduler scheduler;
     puna_speculation speculation;
+    puna_encoders encoders;
 
     /* What other threads touch, with the requests' `earlier`, `later` and `cancel_asked`. */
     puna_mutex *lock;
@@ -44,6 +46,8 @@ struct puna_engine {
 
 /* Passes submissions and cancellations to the scheduler, and launches a step if there is work. */
 void puna_step_launch(puna_engine *engine);
+/* If no step was launched because a request waits for its encoder, leaves a notice that lets the caller cancel it. */
+bool puna_step_report_encoding(puna_engine *engine);
 /* Waits for that step, samples, and leaves notices and ended requests. */
 void puna_step_finish(puna_engine *engine);
 /* Likewise for one more token of each request whose draft has held so far. Tokens come one at a time, so that the

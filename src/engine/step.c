@@ -23,18 +23,31 @@ static void take_news(puna_engine *engine) {
     puna_mutex_unlock(engine->lock);
 }
 
+static void note_start(puna_request *request, int32_t cached_tokens) {
+    if (request->cached_tokens >= 0) return;
+    request->cached_tokens = cached_tokens;
+    request->started_ns = puna_now_ns();
+}
+
+static void encode_media(puna_engine *engine) {
+    puna_task *client = puna_encoders_client(&engine->scheduler), *failed;
+    if (client) note_start(puna_request_of(client), client->sequence.length);
+    puna_error why;
+    puna_encoders_take_turn(&engine->encoders, &engine->scheduler, &failed, &why);
+    if (!failed) return;
+    puna_request_of(failed)->error = why;
+    end_request(engine, puna_request_of(failed), PUNA_END_ERROR);
+}
+
 void puna_step_launch(puna_engine *engine) {
     puna_scheduler *scheduler = &engine->scheduler;
     take_news(engine);
+    encode_media(engine);
     puna_speculate(&engine->speculation, scheduler);
     engine->in_flight = puna_scheduler_plan(scheduler);
     if (!engine->in_flight) return;
-    for (int32_t r = 0; r < scheduler->batch.n_runs; r++) {
-        puna_request *request = puna_request_of(scheduler->tasks[r]);
-        if (request->cached_tokens >= 0) continue;
-        request->cached_tokens = scheduler->runs[r].cache_index;
-        request->started_ns = puna_now_ns();
-    }
+    for (int32_t r = 0; r < scheduler->batch.n_runs; r++)
+        note_start(puna_request_of(scheduler->tasks[r]), scheduler->runs[r].cache_index);
     puna_executor_launch(engine->executor, &scheduler->batch);
 }
 
@@ -52,6 +65,16 @@ static void fail_running_requests(puna_engine *engine, const puna_error *error) 
 static void notify(puna_engine *engine, puna_event_kind kind, puna_request *request, int32_t position,
                    const float *logits) {
     engine->notices[engine->n_notices++] = (puna_notice){kind, request, position, logits};
+}
+
+bool puna_step_report_encoding(puna_engine *engine) {
+    puna_task *client = puna_encoders_client(&engine->scheduler);
+    if (!client) return false;
+    puna_request *request = puna_request_of(client);
+    note_start(request, client->sequence.length);
+    engine->n_notices = engine->next_notice = 0;
+    notify(engine, PUNA_EVENT_PROGRESS, request, PUNA_MAX(request->progress, client->sequence.length), NULL);
+    return true;
 }
 
 static float *logits_row(const puna_engine *engine, int32_t output) {

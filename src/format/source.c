@@ -59,10 +59,12 @@ typedef struct {
 } short_text;
 
 /* The stored name that a recipe gives, or GGUF's if there is no recipe. */
-static short_text spell(const puna_recipe *recipe, puna_tensor_name name, size_t expert) {
+static short_text spell(const puna_source *source, const puna_recipe *recipe, puna_tensor_name name, size_t expert) {
     short_text out;
     size_t at = 0;
     const char *pattern = recipe ? recipe->stored : name.layer == PUNA_NO_LAYER ? "" : "blk.#.";
+    if (!recipe && *pattern && source->layer_prefix)
+        at = (size_t)snprintf(out.text, sizeof out.text, "%s", source->layer_prefix);
     for (const char *c = pattern; *c; c++) {
         if (*c == '#' || *c == '*')
             at += (size_t)snprintf(out.text + at, sizeof out.text - at, "%d", *c == '#' ? name.layer : (int)expert);
@@ -82,8 +84,11 @@ static puna_stored *find_spelling(const puna_source *source, const puna_recipe *
     stored = puna_catalog_find(&source->catalog, nested);
     if (stored || !strchr(recipe->stored, '.')) return stored;
     const char *rest = strchr(spelling, '.') + 1;
-    snprintf(nested, sizeof nested, "%.*slanguage_model.%s", (int)(rest - spelling), spelling, rest);
-    stored = puna_catalog_find(&source->catalog, nested);
+    static const char *const modules[] = {"language_model", "text_model"};
+    for (size_t i = 0; !stored && i < PUNA_COUNT(modules); i++) {
+        snprintf(nested, sizeof nested, "%.*s%s.%s", (int)(rest - spelling), spelling, modules[i], rest);
+        stored = puna_catalog_find(&source->catalog, nested);
+    }
     return stored ? stored : puna_catalog_find(&source->catalog, rest);
 }
 
@@ -91,13 +96,13 @@ static bool is_bias(puna_tensor_name name) { return strcmp(name.suffix, "bias") 
 
 static puna_stored *find_piece(const puna_source *source, const puna_recipe *recipe, puna_tensor_name name,
                                size_t expert) {
-    short_text spelling = spell(recipe, name, expert);
+    short_text spelling = spell(source, recipe, name, expert);
     puna_stored *stored = find_spelling(source, recipe, spelling.text);
     if (stored || !recipe || !*name.suffix || !strchr(recipe->stored, '.')) return stored;
     if (!is_bias(name) && strcmp(name.suffix, "weight") != 0) return NULL;
     if (puna_str_ends(puna_str_of(recipe->stored), ".LayerNorm")) { /* the first BERTs use TensorFlow's names */
         name.suffix = is_bias(name) ? "beta" : "gamma";
-        return find_spelling(source, recipe, spell(recipe, name, expert).text);
+        return find_spelling(source, recipe, spell(source, recipe, name, expert).text);
     }
     *strrchr(spelling.text, '.') = is_bias(name) ? '_' : '\0'; /* a bare parameter */
     return find_spelling(source, recipe, spelling.text);
@@ -206,7 +211,7 @@ static puna_status claim_pieces(puna_source *source, const puna_recipe *recipe, 
         if (!piece)
             return puna_fail(err, PUNA_ERR_FORMAT,
                              "tensor '%s' is missing, though %s calls for it; download the model again",
-                             spell(recipe, name, i).text, settings_of(source));
+                             spell(source, recipe, name, i).text, settings_of(source));
         piece->claimed = true;
         /* Blocks run along a row, so a model that has them is stored the right way round. */
         if (piece->encoding == PUNA_ENCODING_MXFP4) view->bands = NULL;
@@ -251,7 +256,7 @@ static puna_status claim(puna_source *source, puna_tensor_name name, const puna_
                          puna_view **out, puna_error *err) {
     const puna_recipe *recipe = recipe_for(source, name);
     const bool is_vector = kind == VECTORS;
-    const short_text canonical = spell(NULL, name, 0);
+    const short_text canonical = spell(source, NULL, name, 0);
     puna_view *view = *out = puna_arena_alloc(&source->arena, 1, sizeof *view);
     const char *own_name = puna_arena_text(&source->arena, canonical.text, strlen(canonical.text));
     if (!view || !own_name || !PUNA_RESERVE(source->claims, source->claim_capacity, source->n_claims + 1))
@@ -274,6 +279,21 @@ puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const
     view->tensor.type = (keeps_type ? puna_view_exact_type(view) : puna_type_for_width(type, shape->cols))->type;
     puna_view_finish(view);
     *out = &view->tensor;
+    return PUNA_OK;
+}
+
+puna_status puna_source_kernel(puna_source *source, puna_tensor_name name, const uint64_t dims[PUNA_MAX_RANK],
+                               size_t rows, const puna_type_info *type, const puna_tensor **out, puna_error *err) {
+    puna_stored *stored = find(source, name);
+    if (stored) { /* the dimensions within a row become one */
+        uint64_t *own = stored->dims;
+        const uint64_t weights = own[0] * own[1] * own[2] * own[3];
+        if (rows > 1 && weights % rows == 0) own[0] = weights / rows, own[1] = rows, own[2] = own[3] = 1;
+    }
+    const puna_tensor shape = {.cols = dims[0] * dims[1] * dims[2] * dims[3] / rows, .rows = rows, .count = 1};
+    PUNA_TRY(puna_source_matrix(source, name, &shape, type, out, err));
+    puna_view *view = (puna_view *)(*out)->origin;
+    memcpy(view->dims, dims, sizeof view->dims);
     return PUNA_OK;
 }
 

@@ -10,8 +10,8 @@ typedef struct {
      * those that merely contain it, if it ends with a dot. */
     const char *name;
     /* '#' stands for the layer. '*' stands for an expert, and stacks them all. The first word ("model.") may be absent
-     * from the file, or have "language_model." on either side. A weight may have no suffix, and a bias "_bias". NULL
-     * ends a list. */
+     * from the file, or have "language_model." on either side or "text_model." after it. A weight may have no suffix,
+     * and a bias "_bias". NULL ends a list. */
     const char *stored;
     unsigned steps;                       /* of arrangement.h */
     void (*arrange)(puna_arrangement *a); /* whatever the steps cannot say; may be left out */
@@ -32,7 +32,8 @@ typedef struct puna_source {
      * its tensor is used. */
     puna_metadata metadata;
     const puna_recipe *recipes[PUNA_RECIPE_LISTS];
-    size_t head_size; /* for PUNA_INTERLEAVE_HEADS */
+    const char *layer_prefix; /* before "blk." in GGUF's names; may be NULL */
+    size_t head_size;         /* for PUNA_INTERLEAVE_HEADS */
 
     /* All that has been claimed, in order. */
     const puna_view **claims;
@@ -62,6 +63,9 @@ puna_status puna_source_skip_copy(puna_source *source, puna_tensor_name copy, pu
  * the stored type. The result belongs to the source. */
 puna_status puna_source_matrix(puna_source *source, puna_tensor_name name, const puna_tensor *shape,
                                const puna_type_info *type, const puna_tensor **out, puna_error *err);
+/* The same for a convolution's kernel, which GGUF keeps with these dimensions, as a matrix of so many rows. */
+puna_status puna_source_kernel(puna_source *source, puna_tensor_name name, const uint64_t dims[PUNA_MAX_RANK],
+                               size_t rows, const puna_type_info *type, const puna_tensor **out, puna_error *err);
 /* Claims and reads a vector. */
 puna_status puna_source_vector(puna_source *source, puna_tensor_name name, size_t count, float *into, puna_error *err);
 /* The same for a small table that GGUF keeps in F32 as {cols, rows}. A folder's may be flat, or have more dimensions of

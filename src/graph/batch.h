@@ -60,10 +60,14 @@ typedef struct {
     const puna_token *tokens; /* a negative t stands for row -1 - t of `embeddings` */
     const puna_position *positions;
     /* Per token, the last cache index it may see: its own, or a later one of this run inside a non-causal span.
-     * NULL: causal. */
+     * On a device that is no GPU, it may be any index that is stored. NULL: causal. */
     const int32_t *last_visible;
-    const float *embeddings;
+    const float *embeddings; /* [part][n_embeddings][the width of the EMBED that reads them] */
     const puna_batch_run *runs;
     const int32_t *outputs; /* rising indices of the tokens whose hidden states and logits are wanted */
     const puna_pick *picks; /* one per output */
 } puna_batch;
+
+static inline const float *puna_embeddings_part(const puna_batch *batch, int part, size_t width) {
+    return batch->embeddings + (size_t)part * (size_t)batch->n_embeddings * width;
+}

@@ -49,10 +49,12 @@ typedef enum {
 /* out = scale * table[token] + positions[position's axis 0] + segments[its axis 1]. A negative token takes a row of the
  * batch's embeddings instead, unscaled. */
 typedef struct {
-    const puna_tensor *table;
+    const puna_tensor *table;     /* NULL: its rows are zeros */
     const puna_tensor *positions; /* may be NULL */
     const puna_tensor *segments;  /* may be NULL */
     float scale;
+    int part;                /* of the embeddings */
+    bool ignores_embeddings; /* a negative token counts as token zero */
 } puna_embed_op;
 
 /* Norms `count` columns from `first` on, and copies the others. Gain and bias have `count` elements. */
@@ -68,6 +70,10 @@ typedef struct {
     int spread; /* zero: one */
     float in_scale, scale;
     puna_activation act;
+    float least, most; /* if least < most, an element of `in` is first clamped to them */
+    /* If `count` is not zero, only so many columns from `out_first` on get more than the residual, and the term's i
+     * counts from there. */
+    int out_first, count;
 } puna_elementwise_op;
 
 enum { PUNA_MAX_PARTS = 3 };
@@ -134,6 +140,7 @@ typedef struct {
     float scale;
     float soft_cap;     /* if positive, a scaled score s becomes soft_cap * tanh(s / soft_cap) */
     const float *sinks; /* by head, the score of one more key whose value is zero; may be NULL */
+    bool is_causal;     /* whatever the batch's `last_visible` says */
 } puna_attention_op;
 
 /* ---- Sparse attention, over groups of entries. An entry is named by the cache index of its last token, and that token

@@ -163,6 +163,7 @@ puna_value puna_attend(puna_builder *b, puna_value qkv, const puna_attention_arg
         .scale = hp->attention_scale > 0 ? hp->attention_scale : (float)(1 / sqrt(hp->head_dim)),
         .soft_cap = hp->attention_cap,
         .sinks = args->sinks,
+        .is_causal = args->is_causal,
     };
     const puna_value q = puna_emit(b, (puna_op){.kind = PUNA_OP_ROPE_STORE, .in = qkv, .rope_store = store}, q_dim);
     return puna_after_mixing(b,

@@ -47,6 +47,7 @@ typedef struct {
     bool no_rope;
     puna_query_growth growth;
     const float *sinks;
+    bool is_causal;          /* even within an image that is whole */
     puna_cache_layer *cache; /* if not NULL, is told where the keys went */
     bool queries_only;       /* the keys are those that an earlier layer put in *cache */
     puna_linear out;

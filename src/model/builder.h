@@ -15,6 +15,7 @@ typedef struct {
     const puna_hparams *hp;
     bool tied;          /* a config says that the output matrix is the embedding table */
     bool embeds, ranks; /* the graph ends in hidden states; the caller wants a classifier's scores of them */
+    bool takes_media;
     const puna_tensor *token_table;
     int layer; /* of the ops being added */
     uint64_t parameters, weight_bytes;

@@ -176,8 +176,9 @@ puna_config puna_config_of_text(puna_config c) {
                                          "mm_projector.", "embed_vision.", "embed_audio.", "connector.",
                                          "image_newline"};
     const puna_config text = {c.b, puna_config_get(c, "text_config")};
-    if (!json_is_object(text.json)) return c;
-    for (size_t i = 0; i < PUNA_COUNT(towers); i++) puna_ignore(c.b, towers[i]);
+    const bool is_nested = json_is_object(text.json), has_towers = is_nested || puna_config_get(c, "vision_config");
+    for (size_t i = 0; has_towers && i < PUNA_COUNT(towers); i++) puna_ignore(c.b, towers[i]);
+    if (!is_nested) return c;
     const char *name;
     json_t *value;
     json_object_foreach(c.json, name, value) {

@@ -12,6 +12,7 @@ struct puna_family {
     puna_norm_kind norm;
     puna_positions positions;
     puna_rope_pairing pairing;
+    puna_axes axes;
     puna_expert_use experts;
     bool is_encoder; /* its attention need not be causal, and by default is not */
 

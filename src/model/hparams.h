@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/builder.h"
+#include "model/media_traits.h"
 #include "model/pooling.h"
 
 /* Limits that keep products of two sizes within an int, and allocations from damaged files small. */
@@ -50,6 +51,8 @@ struct puna_hparams {
         puna_pool_kind tokens;
         const char *activation;
     } classifier; /* where no key says */
+
+    puna_media_traits media;
 
     void *own; /* the family's */
 };

@@ -82,6 +82,11 @@ static const puna_tensor *claim_token_table(puna_scope s) {
     return puna_output_matrix(s, has_output ? output.stem : table.stem, b->hp->n_vocab, b->hp->n_embd).weight;
 }
 
+static puna_value add_deep_embeddings(puna_builder *b, puna_value x) {
+    const puna_op embed = {.kind = PUNA_OP_EMBED, .embed.part = 1 + b->layer};
+    return puna_scaled(b, puna_emit(b, embed, (size_t)b->hp->n_embd), 1, x);
+}
+
 static void build_graph(puna_builder *b, const puna_family *family) {
     const puna_hparams *hp = b->hp;
     const puna_scope s = puna_layer_scope(b, PUNA_NO_LAYER);
@@ -97,6 +102,7 @@ static void build_graph(puna_builder *b, const puna_family *family) {
         b->hp = &of_layer;
         x = family->layer(puna_layer_scope(b, b->layer), &of_layer, x);
         b->hp = hp;
+        if (b->takes_media && b->layer < hp->media.deep_layers) x = add_deep_embeddings(b, x);
     }
 
     x = puna_output_rows(b, x);
@@ -144,6 +150,7 @@ static puna_status build(puna_network *network, const puna_network_options *opti
     puna_hparams hp = {0};
     puna_builder b = {.source = source, .graph = &network->graph, .quant = options->quant, .hp = &hp, .err = err};
     b.embeds = options->pooling != NULL;
+    b.takes_media = options->takes_media;
     b.ranks = b.embeds && strcmp(options->pooling, puna_pool_name(PUNA_POOL_RANK)) == 0;
     const puna_family *family = source->is_folder ? find_folder_family(&b) : find_gguf_family(&b);
     if (!family) return b.status;
@@ -166,6 +173,8 @@ static puna_status build(puna_network *network, const puna_network_options *opti
     network->folder = source->is_folder ? source->path : NULL;
     network->arch = family->arch;
     network->layers = hp.n_layer;
+    network->width = hp.n_embd;
+    network->media = hp.media;
     network->is_causal = hp.is_causal;
     network->vocab_size = (size_t)hp.n_vocab;
     network->trained_context = hp.n_context;

@@ -4,6 +4,7 @@
 #include "format/key_override.h"
 #include "graph/graph.h"
 #include "model/adapters.h"
+#include "model/media_traits.h"
 #include "model/pooling.h"
 
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     const puna_reporter *reporter;
     puna_key_overrides overrides;
     const char *pooling; /* as in puna_model_options */
+    bool takes_media;    /* batches may have embeddings, and positions that differ between axes */
     const puna_adapter *adapters;
     size_t n_adapters;
 } puna_network_options;
@@ -25,7 +27,8 @@ typedef struct {
 
     const char *arch;
     char description[96]; /* "llama 1.2B Q4_K_M" */
-    int layers;
+    int layers, width;
+    puna_media_traits media;
     bool is_causal;
     puna_pooling pooling;
     size_t vocab_size;       /* rows of logits */

@@ -131,9 +131,29 @@ void puna_rope_unscale_windowed(puna_builder *b, puna_hparams *hp, double base) 
         (puna_rope){.pairing = hp->rope.pairing, .pairs = pairs, .frequencies = frequencies, .magnitude = 1};
 }
 
+/* A pair that no section names turns by axis 0. */
+static const uint8_t *read_axes(puna_builder *b, puna_axes layout, int pairs) {
+    const puna_metadata_entry *list = puna_key_find(b, "rope.dimension_sections");
+    if (!list || list->type == PUNA_KEY_STRING || list->count < 3)
+        puna_builder_fail(b, PUNA_ERR_FORMAT, "'rope.dimension_sections' must list three numbers" PUNA_DAMAGED);
+    uint8_t *axes = puna_new(b, (size_t)pairs);
+    double first = 0;
+    for (uint8_t axis = 0; list && axes && axis < 3; axis++) {
+        const double size = puna_metadata_number(list, axis);
+        for (int i = 0; i < pairs; i++)
+            if (layout == PUNA_AXES_INTERLEAVED ? i % 3 == axis && i < 3 * size : i >= first && i < first + size)
+                axes[i] = axis;
+        first += size;
+    }
+    return axes;
+}
+
 void puna_rope_read(puna_builder *b, const puna_family *family, puna_hparams *hp) {
     hp->rope = hp->windowed.rope =
         puna_rope_scaled(b, family, read_base(b), read_pairs(b, "rope.dimension_count", hp->head_dim));
+    hp->media.axes = family->axes;
+    if (family->axes && b->takes_media)
+        hp->rope.axes = hp->windowed.rope.axes = read_axes(b, family->axes, hp->rope.pairs);
     if (puna_key_find(b, "rope.freq_base_swa")) puna_rope_unscale_windowed(b, hp, 0);
 }
 
@@ -188,12 +208,12 @@ static void config_longrope(puna_config c, int pairs, int context, int trained_c
     puna_set_int(c.b, "rope.scaling.original_context_length", trained_context);
 }
 
-static void config_sections(puna_config c) {
+static void config_sections(puna_config c, const int *usual) {
     const json_t *list = puna_config_get(c, "mrope_section");
     int sections[PUNA_POSITION_AXES];
     for (size_t i = 0; i < PUNA_COUNT(sections); i++)
         sections[i] = (int)fmax(0, fmin(json_number_value(json_array_get(list, i)), MOST_PAIRS));
-    if (list) puna_set_ints(c.b, "rope.dimension_sections", sections, PUNA_POSITION_AXES);
+    if (list || usual[0]) puna_set_ints(c.b, "rope.dimension_sections", list ? sections : usual, PUNA_POSITION_AXES);
     puna_config_drop(c, "mrope_section");
     puna_config_drop(c, "mrope_interleaved");
 }
@@ -272,7 +292,7 @@ void puna_config_rope(puna_config c, const puna_rope_defaults *defaults, int hea
         puna_config_float(holder_of("rope_theta", rope, c), "rope_theta", usual_base, LEAST_BASE, MOST_BASE);
     puna_set_float(c.b, "rope.freq_base", base);
     puna_config_refuse_if_set(c, "rope_interleaved");
-    if (defaults->multi_axis) config_sections(rope);
+    if (defaults->multi_axis) config_sections(rope, defaults->sections);
 
     const char *partial = "partial_rotary_factor", *original = "original_max_position_embeddings";
     const puna_str type = puna_config_string(rope, type_name_of(rope), "default");
@@ -294,7 +314,7 @@ void puna_config_rope(puna_config c, const puna_rope_defaults *defaults, int hea
         config_longrope(rope, pairs, context, trained_context);
     } else if (puna_str_is(type, "proportional")) {
         config_proportional(rope, share, pairs);
-    } else if (!puna_str_is(type, "default")) {
+    } else if (!puna_str_is(type, "default") && !(defaults->multi_axis && puna_str_is(type, "mrope"))) {
         puna_config_refuse(rope, type_name_of(rope));
     }
     refuse_unknown_parameters(rope);

@@ -26,6 +26,7 @@ typedef struct {
     double base;     /* zero: 10000 */
     double partial;  /* the share of a head that turns; zero: the family has no such setting */
     bool multi_axis; /* "mrope_section" is kept for the file; text has the same position on every axis */
+    int sections[PUNA_POSITION_AXES]; /* for that setting; zeros: none */
 } puna_rope_defaults;
 
 /* From "rope_parameters", flat or by layer type, or the older "rope_theta" and "rope_scaling", to those keys. */

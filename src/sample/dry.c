@@ -33,7 +33,7 @@ static bool ends_with(const puna_dry *dry, const puna_token *before, int32_t n_b
         const size_t length = PUNA_MIN(text.length, wanted.length);
         wanted.length -= length;
         if (memcmp(text.data + text.length - length, wanted.data + wanted.length, length) != 0) return false;
-        if (wanted.length == 0 || n_before == 0) return wanted.length == 0;
+        if (wanted.length == 0 || n_before == 0 || before[n_before - 1] < 0) return wanted.length == 0;
     }
 }
 
@@ -67,7 +67,7 @@ void puna_dry_update(puna_dry *dry, const puna_token *tokens, int32_t count) {
     const int32_t length = PUNA_MIN(count, dry->window);
     if (length == 0) return;
     for (int32_t i = count; i-- > PUNA_MAX(PUNA_MAX(dry->n_seen, count - length), dry->run_start);)
-        if (completes_breaker(dry, tokens, i, tokens[i])) dry->run_start = i + 1;
+        if (tokens[i] < 0 || completes_breaker(dry, tokens, i, tokens[i])) dry->run_start = i + 1;
     dry->n_seen = count;
 
     find_matches(tokens + count - 1, length, dry->matches);
@@ -75,7 +75,7 @@ void puna_dry_update(puna_dry *dry, const puna_token *tokens, int32_t count) {
     for (int32_t d = 1; d < length; d++) {
         const int32_t excess = PUNA_MIN(dry->matches[d], count - dry->run_start) - dry->allowed_length;
         const puna_token next = tokens[count - d];
-        if (excess < 0 || next >= dry->n_tokens) continue;
+        if (excess < 0 || next < 0 || next >= dry->n_tokens) continue;
         /* It stays finite, so that the token can still be drawn if a grammar allows no other. */
         const float penalty = fminf(dry->multiplier * powf(dry->base, (float)excess), 1e30f);
         puna_adjustment *last = found > 0 ? &dry->adjustments[found - 1] : NULL;

@@ -30,7 +30,7 @@ static int32_t entry_of(puna_penalties *p, puna_token token) {
 }
 
 static void count_token(puna_penalties *p, puna_token token, int32_t change) {
-    if (token >= p->n_tokens) return; /* a prompt may hold padding, which is never drawn */
+    if (token < 0 || token >= p->n_tokens) return; /* a prompt may hold images and padding, which are never drawn */
     const int32_t i = entry_of(p, token);
     p->occurrences[i] += change;
     p->adjustments[i].bias = -((float)p->occurrences[i] * p->frequency + p->presence);

@@ -137,6 +137,7 @@ enum {
     CHUNKED = 1 << 6,
     TWO_SIDED = 1 << 7,
     LATENT = 1 << 8, /* values are the keys less what a multiple of 128, or else 32, leaves over */
+    CAUSAL = 1 << 9,
     MAX_LISTED_RUNS = 5,
     MORE_RUNS = 40,
 };
@@ -178,6 +179,7 @@ static void build_attention(puna_scene *scene, const attention_case *c, const ca
     puna_op op = {.kind = PUNA_OP_ATTENTION, .in = q, .attention = attention};
     if (c->features & SINKS) op.attention.sinks = puna_scene_vector(scene, (size_t)c->heads, 4, 2);
     if (c->features & CAPPED) op.attention.soft_cap = 2.5f;
+    op.attention.is_causal = c->features & CAUSAL;
     /* Q may be rounded to the keys' 16 bits, or to 8-bit blocks to meet quantised keys. */
     const double tolerance = (cache->keys == PUNA_F16 ? 0.015 : 0.12) * (c->features & SHARP ? 7 : 1);
     const puna_shape out = {(size_t)(c->heads * puna_value_size(group)), PUNA_ROWS_TOKENS};
@@ -225,6 +227,9 @@ void puna_check_attention(puna_suite *suite) {
         {"window-300", 4, 1, 64, 300, 0, {{5000, 1}, {250, 70}}},
         {"spans", 4, 2, 64, 0, SPANS | ALL_TYPES, {{70, 1}, {10, 140}, {62, 4}}},
         {"spans-in-window", 2, 1, 64, 20, SPANS, {{200, 90}, {0, 6}}},
+        {"spans-ignored", 4, 2, 64, 0, SPANS | CAUSAL, {{10, 140}, {62, 4}}},
+        {"spans-ignored-512", 4, 1, 512, 0, SPANS | CAUSAL, {{10, 80}}},
+        {"head-72", 2, 2, 72, 0, SPANS, {{0, 150}}},
         {"chunks", 4, 2, 64, 100, CHUNKED, {{198, 1}, {90, 130}, {1000, 3}}},
         {"two-sided", 3, 3, 64, 17, SPANS | TWO_SIDED, {{0, 200}, {0, 6}}},
         {"sinks", 16, 2, 64, 128, SINKS, {{0, 1}, {300, 1}, {20, 140}}},

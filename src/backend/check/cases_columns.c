@@ -59,6 +59,9 @@ void puna_check_elementwise(puna_suite *suite) {
         {"add", 576, 0, 576, true, {.scale = 0.22f}},
         {"cap", 9001, 0, 9001, false, {.in_scale = 0.5f, .scale = 2, .act = PUNA_ACT_TANH}},
         {"gate", 300, 200, 128, false, {.first = 172, .second_first = 3, .act = PUNA_ACT_SILU}},
+        {"clamp", 300, 0, 131, false, {.first = 5, .in_scale = 2, .least = -0.3f, .most = 0.8f}},
+        {"place", 300, 300, 4500, true, {.first = 5, .least = -1, .most = 1, .out_first = 1900, .count = 295}},
+        {"place-alone", 40, 0, 120, false, {.count = 40}},
         {"one-gate", 2, 2500, 2500, true, {.first = 1, .spread = 2500, .act = PUNA_ACT_SIGMOID}},
         {"gate-by-head", 70, 4480, 4480, false, {.spread = 64, .act = PUNA_ACT_SIGMOID}},
     };

@@ -5,7 +5,7 @@
 
 /* ---- EMBED ---- */
 
-enum { VOCABULARY = 203, POSITIONS = 140, SEGMENTS = 2 };
+enum { VOCABULARY = 203, POSITIONS = 140, SEGMENTS = 2, PARTS = 3 };
 
 typedef enum { EMBED_PLAIN, EMBED_WITH_POSITIONS, EMBED_TIED, EMBED_KEEP_MAPPED, EMBED_WITH_SEGMENTS } embed_kind;
 
@@ -13,7 +13,8 @@ typedef enum { EMBED_PLAIN, EMBED_WITH_POSITIONS, EMBED_TIED, EMBED_KEEP_MAPPED,
 static void choose_tokens(puna_scene *scene, puna_scene_step *step, size_t width) {
     puna_batch *batch = &step->batch;
     batch->n_embeddings = batch->n_tokens / 4;
-    if (batch->n_embeddings) batch->embeddings = puna_scene_vector(scene, (size_t)batch->n_embeddings * width, 0, 1);
+    if (batch->n_embeddings)
+        batch->embeddings = puna_scene_vector(scene, PARTS * (size_t)batch->n_embeddings * width, 0, 1);
     for (int32_t t = 0; t < batch->n_tokens; t++) {
         step->tokens[t] = (puna_token)puna_scene_below(scene, VOCABULARY);
         if (t % 4 == 3) step->tokens[t] = -1 - (puna_token)puna_scene_below(scene, (size_t)batch->n_embeddings);
@@ -51,6 +52,20 @@ static void build_embed(puna_scene *scene, puna_type type, embed_kind kind) {
         choose_tokens(scene, puna_scene_add_step(scene, counts[s], 1), shape.width);
 }
 
+/* One op takes a later part of the embeddings and has no table; the other is wider than they are. */
+static void build_embed_for_media(puna_scene *scene) {
+    static const int32_t counts[] = {1, 1, 7, 130};
+    enum { WIDTH = 96, TABLE_WIDTH = 1056 };
+    if (!scene) return;
+    const puna_op later = {.kind = PUNA_OP_EMBED, .embed.part = PARTS - 1};
+    puna_op ignoring = {.kind = PUNA_OP_EMBED, .embed = {.scale = 3, .ignores_embeddings = true}};
+    ignoring.embed.table = puna_scene_tensor(scene, PUNA_Q8_0, 1, VOCABULARY, TABLE_WIDTH);
+    puna_scene_expect(scene, puna_scene_op(scene, later, (puna_shape){WIDTH, PUNA_ROWS_TOKENS}), 0);
+    puna_scene_expect(scene, puna_scene_op(scene, ignoring, (puna_shape){TABLE_WIDTH, PUNA_ROWS_TOKENS}), 1e-5);
+    for (size_t s = 0; s < PUNA_COUNT(counts); s++)
+        choose_tokens(scene, puna_scene_add_step(scene, counts[s], 1), WIDTH);
+}
+
 void puna_check_embed(puna_suite *suite) {
     static const char *const labels[] = {"plain", "positions", "tied", "keep-mapped", "scale-and-segments"};
     puna_suite_variant(suite, "embed", NULL);
@@ -59,6 +74,7 @@ void puna_check_embed(puna_suite *suite) {
     for (const puna_type_info *type = all; type < all + n_types; type++)
         for (size_t kind = 0; kind < PUNA_COUNT(labels); kind++)
             build_embed(puna_suite_case(suite, "%s/%s", type->name, labels[kind]), type->type, (embed_kind)kind);
+    build_embed_for_media(puna_suite_case(suite, "media"));
 }
 
 /* ---- SELECT_ROWS and NORM ---- */

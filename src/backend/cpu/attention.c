@@ -111,7 +111,7 @@ static void open_task(task *t, const puna_worker *worker, const puna_batch_run *
     t->queries = t->scores + t->rows * PUNA_PAGE_TOKENS;
     t->factors = t->queries + t->rows * shape->head_size;
 
-    const int32_t *last_visible = t->program->batch->last_visible;
+    const int32_t *last_visible = t->op->attention.is_causal ? NULL : t->program->batch->last_visible;
     t->seen_by_any = (puna_slots){SIZE_MAX, 0};
     for (size_t i = 0; i < tokens; i++) {
         const int32_t index = run->cache_index + (int32_t)(first_token + i) - run->first_token;

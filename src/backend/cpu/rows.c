@@ -63,24 +63,34 @@ static void scale_floats(float *restrict out, const float *restrict x, float sca
 
 enum { PIECE = 2048 };
 
+static void clamp_and_scale(const puna_elementwise_op *op, float *values, size_t n) {
+    const float least = op->least, most = op->most, scale = puna_scale_of(op->in_scale);
+    for (size_t i = 0; i < n; i++) {
+        const float raised = PUNA_MAX(least, values[i]);
+        values[i] = PUNA_MIN(most, raised) * scale;
+    }
+}
+
 /* All the factors are applied in one pass. */
-static void elementwise_piece(const puna_program *program, const puna_op *op, size_t row, size_t first, size_t n) {
+static void write_terms(const puna_program *program, const puna_op *op, size_t row, size_t first, size_t n,
+                        float *restrict out) {
     const puna_elementwise_op *args = &op->elementwise;
     const float *in = puna_value_data(program, op->in) + row * puna_value_width(program, op->in) + args->first;
     const float *x = args->spread > 1 ? in : in + first;
     float in_scale = puna_scale_of(args->in_scale), activated[PIECE];
-    if (args->spread > 1 || args->act != PUNA_ACT_NONE) {
+    const bool clamps = args->least < args->most;
+    if (args->spread > 1 || args->act != PUNA_ACT_NONE || clamps) {
+        if (clamps) in_scale = 1;
         if (args->spread > 1)
             for (size_t i = 0; i < n; i++) activated[i] = in[(uint32_t)(first + i) / (uint32_t)args->spread] * in_scale;
         else
             scale_floats(activated, x, in_scale, n);
+        if (clamps) clamp_and_scale(args, activated, n);
         if (args->act != PUNA_ACT_NONE) program->floats.activate(args->act, 0, activated, NULL, n);
         x = activated;
         in_scale = 1;
     }
 
-    const size_t at = row * puna_value_width(program, op->out) + first;
-    float *restrict out = puna_value_data(program, op->out) + at;
     const float scale = puna_scale_of(args->scale);
     if (op->second) {
         const float *second =
@@ -89,6 +99,15 @@ static void elementwise_piece(const puna_program *program, const puna_op *op, si
     } else {
         for (size_t i = 0; i < n; i++) out[i] = x[i] * in_scale * scale;
     }
+}
+
+static void elementwise_piece(const puna_program *program, const puna_op *op, size_t row, size_t first, size_t n) {
+    const size_t at = row * puna_value_width(program, op->out) + first;
+    float *out = puna_value_data(program, op->out) + at;
+    const size_t start = (size_t)op->elementwise.out_first, count = (size_t)op->elementwise.count;
+    const size_t from = PUNA_MAX(first, start), to = count ? PUNA_MIN(first + n, start + count) : first + n;
+    if (count) memset(out, 0, n * sizeof *out);
+    if (from < to) write_terms(program, op, row, from - start, to - from, out + (from - first));
     add_residual(program, op, at, n);
 }
 
@@ -141,14 +160,18 @@ static void add_row(puna_worker *worker, const puna_tensor *table, int32_t row, 
 
 void puna_cpu_embed(puna_worker *worker, const puna_op *op, size_t rows) {
     const puna_batch *batch = worker->program->batch;
-    const size_t width = op->embed.table->cols;
+    const size_t width = puna_value_width(worker->program, op->out);
     for (puna_share share = {.total = rows, .most = rows}; puna_share_next(worker, &share);) {
         for (size_t r = share.begin; r < share.end; r++) {
             float *out = puna_value_data(worker->program, op->out) + r * width;
-            if (batch->tokens[r] < 0) {
-                memcpy(out, batch->embeddings + (size_t)(-1 - batch->tokens[r]) * width, width * sizeof *out);
+            const puna_token token = op->embed.ignores_embeddings ? PUNA_MAX(batch->tokens[r], 0) : batch->tokens[r];
+            if (token < 0) {
+                const float *embeddings = puna_embeddings_part(batch, op->embed.part, width);
+                memcpy(out, embeddings + (size_t)(-1 - token) * width, width * sizeof *out);
+            } else if (!op->embed.table) {
+                memset(out, 0, width * sizeof *out);
             } else {
-                look_up(worker, op->embed.table, batch->tokens[r], worker->row);
+                look_up(worker, op->embed.table, token, worker->row);
                 scale_floats(out, worker->row, puna_scale_of(op->embed.scale), width);
             }
             add_row(worker, op->embed.positions, batch->positions[r].axis[0], out);

@@ -119,6 +119,8 @@ static int describe_op(const puna_cuda *cuda, size_t index, float **partials, pu
     case PUNA_OP_NORM:
     case PUNA_OP_ELEMENTWISE:
         if (op->kind == PUNA_OP_NORM && op->columns.count && op->columns.count != first.width) return 0;
+        if (op->kind == PUNA_OP_ELEMENTWISE && (op->elementwise.count || op->elementwise.least < op->elementwise.most))
+            return 0;
         last.kind = PUNA_CUDA_STAGE_COLUMNS, last.columns = columns_of(cuda, op);
         break;
     case PUNA_OP_MATMUL:

@@ -267,11 +267,13 @@ static void place_op(walk *w, size_t index, puna_cuda_op *out) {
         out->second_cache = place_cache(w, index, op->sparse.caches[1]);
     switch (op->kind) {
     case PUNA_OP_EMBED:
-        out->tokens = place_table(w, op->embed.table);
+        if (op->embed.table) out->tokens = place_table(w, op->embed.table);
         if (op->embed.positions) out->positions = place_table(w, op->embed.positions);
         if (op->embed.segments) out->segments = place_table(w, op->embed.segments);
-        if (op->embed.table->type != PUNA_F32) w->table = op->embed.table, w->table_matrix = out->tokens.matrix;
-        AT_LEAST(w->needs.wide, (size_t)w->plan->limits.tokens * op->embed.table->cols);
+        if (op->embed.table && op->embed.table->type != PUNA_F32)
+            w->table = op->embed.table, w->table_matrix = out->tokens.matrix;
+        if (!op->embed.ignores_embeddings)
+            AT_LEAST(w->needs.wide, (size_t)w->plan->limits.tokens * w->plan->graph->shapes[op->out].width);
         break;
     case PUNA_OP_MATMUL: place_product(w, &op->matmul, rows, out); break;
     case PUNA_OP_HEAD_MATMUL: place_heads(w, op->head_matmul.weights, rows, out); break;

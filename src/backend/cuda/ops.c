@@ -233,7 +233,7 @@ static const puna_cache_group *group_of(const puna_cuda *cuda, puna_cache_layer 
 
 static puna_cuda_keys keys_of(const launch *l, puna_cache_layer layer, const puna_cuda_cache *cache) {
     const puna_cache_group *group = group_of(l->cuda, layer);
-    return (puna_cuda_keys){*cache, layer.group, group->stride, group->window, group->window_kind};
+    return (puna_cuda_keys){*cache, layer.group, group->stride, group->window, group->window_kind, false};
 }
 
 static puna_cuda_rope_args rope_args(const launch *l) {
@@ -290,6 +290,7 @@ static void attention(launch *l, const puna_cuda_rope_args *rope) {
                                      .scale = op->scale,
                                      .soft_cap = op->soft_cap,
                                      .keys = keys_of(l, op->cache, &l->own->cache)};
+    args.keys.is_causal = op->is_causal;
     if (rope) args.rope = *rope, args.qkv_terms = l->terms;
     drop_terms(l);
     attend(l, args);
@@ -332,15 +333,16 @@ static void rope_store(launch *l) {
 
 static void embed(const launch *l) {
     const puna_batch *batch = l->cuda->host_batch;
-    float *embeddings = l->cuda->work.wide;
+    const puna_embed_op *op = &l->op->embed;
+    float *embeddings = op->ignores_embeddings ? NULL : l->cuda->work.wide;
     const size_t bytes = (size_t)batch->n_embeddings * (size_t)l->out_width * sizeof *embeddings;
-    if (bytes)
+    if (embeddings && bytes)
         puna_cuda_note(l->queue,
-                       cudaMemcpyAsync(embeddings, batch->embeddings, bytes, cudaMemcpyHostToDevice, l->queue->stream));
-    puna_cuda_embed(l->queue,
-                    &(puna_cuda_embed_args){l->own->tokens, l->own->positions, l->own->segments, l->cuda->batch.tokens,
-                                            l->cuda->batch.positions, embeddings, l->out, l->in.rows, l->out_width,
-                                            puna_scale_of(l->op->embed.scale)});
+                       cudaMemcpyAsync(embeddings, puna_embeddings_part(batch, op->part, (size_t)l->out_width), bytes,
+                                       cudaMemcpyHostToDevice, l->queue->stream));
+    puna_cuda_embed(l->queue, &(puna_cuda_embed_args){l->own->tokens, l->own->positions, l->own->segments,
+                                                      l->cuda->batch.tokens, l->cuda->batch.positions, embeddings,
+                                                      l->out, l->in.rows, l->out_width, puna_scale_of(op->scale)});
 }
 
 static bool norms_whole_rows(const puna_op *op) {

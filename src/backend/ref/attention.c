@@ -106,7 +106,8 @@ void puna_ref_attention(puna_ref *ref, const puna_op *op, const puna_batch_run *
                         puna_ref_operands io) {
     const puna_cache_group *group = &ref->plan->graph->groups[op->attention.cache.group];
     const int32_t index = puna_ref_cache_index(run, token), *last_visible = ref->batch->last_visible;
-    const puna_seen seen = puna_seen_from(group, index, last_visible ? last_visible[token] : index);
+    const puna_seen seen =
+        puna_seen_from(group, index, last_visible && !op->attention.is_causal ? last_visible[token] : index);
     for (int head = 0; head < op->attention.heads; head++)
         attend(ref, &op->attention, run, head, seen, io.in + token * io.in_width + (size_t)(head * group->head_size),
                io.out + token * io.out_width + (size_t)(head * puna_value_size(group)));

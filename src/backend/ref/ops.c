@@ -13,13 +13,16 @@ static void add_row(puna_ref *ref, const puna_tensor *table, int32_t row, float 
 static void embed(puna_ref *ref, const puna_embed_op *op, puna_ref_operands io) {
     const puna_batch *batch = ref->batch;
     for (size_t t = 0; t < io.rows; t++) {
-        const puna_token token = batch->tokens[t];
+        const puna_token token = op->ignores_embeddings ? PUNA_MAX(batch->tokens[t], 0) : batch->tokens[t];
         float *out = io.out + t * io.out_width;
-        if (token >= 0) {
+        if (token >= 0 && !op->table) {
+            memset(out, 0, io.out_width * sizeof *out);
+        } else if (token >= 0) {
             puna_ref_decode_row(puna_ref_matrix_of(ref, op->table, 0), (size_t)token, out);
             for (size_t i = 0; i < io.out_width; i++) out[i] *= puna_scale_of(op->scale);
         } else {
-            memcpy(out, batch->embeddings + (size_t)(-1 - token) * io.out_width, io.out_width * sizeof *out);
+            const float *embeddings = puna_embeddings_part(batch, op->part, io.out_width);
+            memcpy(out, embeddings + (size_t)(-1 - token) * io.out_width, io.out_width * sizeof *out);
         }
         add_row(ref, op->positions, batch->positions[t].axis[0], out);
         add_row(ref, op->segments, batch->positions[t].axis[1], out);
@@ -41,12 +44,15 @@ static void norm_columns(const puna_op *op, puna_ref_operands io) {
 
 static void elementwise(const puna_elementwise_op *op, puna_ref_operands io) {
     const size_t spread = (size_t)PUNA_MAX(op->spread, 1);
+    memset(io.out, 0, io.rows * io.out_width * sizeof *io.out);
     for (size_t t = 0; t < io.rows; t++) {
-        for (size_t i = 0; i < io.out_width; i++) {
-            const double x =
-                (double)puna_scale_of(op->in_scale) * io.in[t * io.in_width + (size_t)op->first + i / spread];
+        float *out = io.out + t * io.out_width + op->out_first;
+        for (size_t i = 0; i < (op->count ? (size_t)op->count : io.out_width); i++) {
+            double x = io.in[t * io.in_width + (size_t)op->first + i / spread];
+            if (op->least < op->most) x = x < op->least ? op->least : x > op->most ? op->most : x;
+            x *= puna_scale_of(op->in_scale);
             const double factor = io.second ? io.second[t * io.second_width + (size_t)op->second_first + i] : 1;
-            io.out[t * io.out_width + i] = (float)(puna_scale_of(op->scale) * puna_ref_activate(op->act, x) * factor);
+            out[i] = (float)(puna_scale_of(op->scale) * puna_ref_activate(op->act, x) * factor);
         }
     }
 }

@@ -101,6 +101,7 @@ void puna_gemma3_read(puna_builder *b, puna_hparams *hp) {
     puna_gemma_read(b, hp);
     puna_rope_unscale_windowed(b, hp, 10000);
     assume_scale_of_27b(hp, 62);
+    hp->media.images_are_whole = true;
 }
 
 puna_value puna_gemma3_layer(puna_scope s, const puna_hparams *hp, puna_value x) {

@@ -21,6 +21,8 @@ static void gemma4_read(puna_builder *b, puna_hparams *hp) {
     hp->attention_scale = 1;
     own->input_width = puna_key_int(b, "embedding_length_per_layer_input", 0, 0, PUNA_MAX_WIDTH / hp->n_layer);
     own->storing_layers = hp->n_layer - puna_key_int(b, "attention.shared_kv_layers", 0, 0, hp->n_layer - 1);
+    /* llama.cpp's files do not say, but of the published models it is those without such embeddings. */
+    hp->media.images_are_whole = puna_key_bool(b, "attention.non_causal_images", !own->input_width);
 }
 
 /* Each layer's input is the mean, scaled by the root of two, of a table's row and a normed projection of `x`. */
@@ -33,7 +35,8 @@ static puna_value gemma4_begin(puna_scope s, puna_embed_op embed) {
     if (!width) return x;
 
     const puna_embed_op rows = {.table = puna_matrices(s, "per_layer_token_embd", 1, hp->n_vocab, all),
-                                .scale = sqrtf((float)width / 2)};
+                                .scale = sqrtf((float)width / 2),
+                                .ignores_embeddings = true};
     const puna_value projected = puna_project(b, x, puna_matrix(s, "per_layer_model_proj", all, hp->n_embd), 0);
     const float *one_gain = puna_vector(s, "per_layer_proj_norm", width);
     float *gain = puna_new_vector(b, all);
@@ -65,6 +68,7 @@ static puna_value attention(puna_scope s, const puna_hparams *hp, puna_value x) 
     gemma4 *own = hp->own;
     const int dim = hp->n_embd, q_dim = hp->n_head * hp->head_dim, kv_dim = hp->n_head_kv * hp->head_dim;
     puna_attention_args args = {.cache = &own->caches[hp->window != 0], .queries_only = s.layer >= own->storing_layers};
+    args.is_causal = !hp->window;
     const puna_norm norm = puna_norm_weights(s, "attn_norm", dim);
     puna_matmul_op weights = puna_one_part(puna_matrix(s, "attn_q", q_dim, dim));
     args.q_norm = puna_norm_weights(s, "attn_q_norm", hp->head_dim);
@@ -194,8 +198,9 @@ static void gemma4_configure(puna_config c) {
         puna_config_experts(c);
     }
     /* Only an image's tokens see each other both ways. */
-    if (puna_str_is(puna_json_str(puna_config_get(c, "use_bidirectional_attention")), "vision"))
-        puna_config_drop(c, "use_bidirectional_attention");
+    const bool both_ways = puna_str_is(puna_json_str(puna_config_get(c, "use_bidirectional_attention")), "vision");
+    puna_set_bool(c.b, "attention.non_causal_images", both_ways);
+    if (both_ways) puna_config_drop(c, "use_bidirectional_attention");
 }
 
 static const puna_recipe recipes[] = {

@@ -10,6 +10,11 @@ static void llama_configure(puna_config c) {
     static const char *const ffn[] = {"ffn_gate", "ffn_up", "ffn_down", NULL};
     const puna_str type = puna_config_string(c, "model_type", NULL);
     const bool has_experts = puna_str_is(type, "mixtral");
+    /* LLaVA's configs leave out the sizes that transformers assumes. */
+    static const puna_setting sizes[] = {{"hidden_size", 4096},     {"intermediate_size", 11008},
+                                         {"num_hidden_layers", 32}, {"num_attention_heads", 32},
+                                         {"vocab_size", 32000},     {0}};
+    if (puna_config_get(c, "vision_config")) puna_config_assume(c, sizes);
     puna_config_decoder(c, has_experts ? &mixtral : puna_str_is(type, "llama") ? &llama : &mistral);
     if (has_experts) puna_config_experts(c);
     puna_config_attention_bias(c);

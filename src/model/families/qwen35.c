@@ -66,15 +66,14 @@ static void config_layers(puna_config c) {
 }
 
 static void configure(puna_config c, bool multi_axis) {
-    const puna_decoder_defaults defaults = {.context = 32768,
-                                            .head_dim = 256,
-                                            .rope = {.partial = 0.25, .multi_axis = multi_axis},
-                                            .own_layer_types = true};
+    const puna_decoder_defaults defaults = {
+        .context = 32768,
+        .head_dim = 256,
+        .rope = {.partial = 0.25, .multi_axis = multi_axis, .sections = {11, 11, 10}},
+        .own_layer_types = true};
     puna_config_decoder(c, &defaults);
     puna_config_attention_bias(c);
     config_layers(c);
-    if (multi_axis && !puna_key_find(c.b, "rope.dimension_sections"))
-        puna_set_ints(c.b, "rope.dimension_sections", (const int[]){11, 11, 10, 0}, PUNA_POSITION_AXES);
     if (!puna_config_bool(c, "attn_output_gate", true)) puna_config_refuse(c, "attn_output_gate");
 
     puna_mixer_sizes m = {.taps = puna_config_int(c, "linear_conv_kernel_dim", 4, 2, PUNA_MAX_TAPS)};
@@ -158,6 +157,7 @@ const puna_family puna_family_qwen35 = {
     .arch = "qwen35",
     .norm = PUNA_NORM_RMS,
     .pairing = PUNA_ROPE_HALVES,
+    .axes = PUNA_AXES_INTERLEAVED,
     .own_size = sizeof(qwen35),
     .read = qwen35_read,
     .layer = qwen35_layer,
@@ -170,6 +170,7 @@ const puna_family puna_family_qwen35moe = {
     .arch = "qwen35moe",
     .norm = PUNA_NORM_RMS,
     .pairing = PUNA_ROPE_HALVES,
+    .axes = PUNA_AXES_INTERLEAVED,
     .experts = PUNA_EXPERTS_ALWAYS,
     .normalizes_experts = true,
     .own_size = sizeof(qwen35),

@@ -16,6 +16,7 @@ DEVICE int first_seen(const puna_cuda_keys &keys, int index) {
 }
 
 DEVICE int last_seen(const puna_cuda_keys &keys, int index, int last_visible) {
+    if (keys.is_causal) return index;
     const bool is_cut = keys.window && keys.window_kind == PUNA_WINDOW_TWO_SIDED && last_visible - index >= keys.window;
     return is_cut ? index + keys.window - 1 : last_visible;
 }

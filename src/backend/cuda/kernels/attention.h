@@ -24,6 +24,7 @@ typedef struct {
     puna_cuda_cache cache;
     int group, stride, window;
     puna_window_kind window_kind;
+    bool is_causal;
 } puna_cuda_keys;
 
 typedef struct {

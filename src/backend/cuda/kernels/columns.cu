@@ -43,8 +43,11 @@ Grid column_grid(const Operands &io) { return {dim3(io.rows, ceil_div(io.out_wid
 __global__ void elementwise_kernel(Operands io, puna_elementwise_op op) {
     const Rows rows(io);
     each_column(io, rows, [&](int col) {
-        const float factor = rows.second ? rows.second[op.second_first + col] : 1;
-        const float x = rows.in[op.first + (op.spread > 1 ? col / op.spread : col)];
+        const int i = col - op.out_first;
+        if (op.count && (i < 0 || i >= op.count)) return 0.0f;
+        const float factor = rows.second ? rows.second[op.second_first + i] : 1;
+        float x = rows.in[op.first + (op.spread > 1 ? i / op.spread : i)];
+        if (op.least < op.most) x = x < op.least ? op.least : x > op.most ? op.most : x;
         return op.scale * Activation(op.act)(op.in_scale * x) * factor;
     });
 }

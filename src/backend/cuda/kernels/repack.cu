@@ -164,7 +164,7 @@ __global__ void embed_kernel(const __grid_constant__ puna_cuda_embed_args args) 
     __shared__ float groups[WARP][GROUP + 1];
     admit_next();
     const int index = blockIdx.x, first_group = blockIdx.y * WARP, g = first_group + lane_id();
-    const puna_token token = args.token_ids[index];
+    const puna_token token = args.embeddings ? args.token_ids[index] : max(args.token_ids[index], 0);
     float sums[GROUP] = {};
     if (g * GROUP < args.width) {
         if (token < 0) add_floats(args.embeddings + (size_t)(-1 - token) * args.width, g, args.width, sums);
