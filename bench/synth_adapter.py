@@ -17,7 +17,7 @@ def write(path: str, name: str, rank: int, seed: int, strength: float) -> None:
 
     def fill(tensor: synth_model.Tensor) -> np.ndarray:
         dims = tensor[1]
-        return (rng.standard_normal(dims[::-1], np.float32) * (strength / dims[0]) ** 0.5).astype(np.float16)
+        return rng.normal(0, (strength / dims[0]) ** 0.5, dims[::-1]).astype(np.float16)
 
     fields: dict[str, object] = {"general.architecture": shape.arch, "general.type": "adapter", "adapter.type": "lora"}
     synth_model.write_file(path, fields | {"adapter.lora.alpha": float(rank)}, table, fill)

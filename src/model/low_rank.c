@@ -130,7 +130,9 @@ static const float *read_half(puna_term_finder *finder, const puna_open_adapter 
 }
 
 static float factor_of(const puna_adapter_file *file, const puna_adapter_pair *pair, size_t rank) {
-    return isnan(pair->alpha) ? 1 : (float)(pair->alpha / (file->divides_by_root ? sqrt((double)rank) : (double)rank));
+    return isnan((float)pair->alpha)
+               ? 1
+               : (float)(pair->alpha / (file->divides_by_root ? sqrt((double)rank) : (double)rank));
 }
 
 static float element(half h, size_t matrix, size_t k, const size_t *from, size_t feature) {

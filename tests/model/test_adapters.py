@@ -21,6 +21,8 @@ from model.files import write_folder, write_gguf
 from model.measure import GPU_TOLERANCE, TOLERANCE, row_errors
 from model.variants import VARIANTS, weights_of
 
+from model import encoders
+
 
 @pytest.fixture(scope="session")
 def refused(tool):
@@ -119,6 +121,19 @@ def test_ranks_and_alphas_by_module(is_rslora, adapted, errors_from, folder_of, 
     adapter = write_peft(tmp_path / "a", pairs, alpha_pattern=alphas, rank_pattern={"v_proj": 9}, use_rslora=is_rslora)
     (got,) = adapted(folder_of("qwen3moe"), [adapter])
     assert errors_from(got, config, merged(config, weights, (pairs, 1))).max() < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["bert", "nomic-bert", "modern-bert"])
+def test_encoders(name, puna, tmp_path):
+    config, weights = encoders.ENCODERS[name].config, encoders.weights_of(name)
+    pairs = seeded_pairs(config, weights, 1, targets=r"layers?\.\d")
+    base = encoders.write_encoder(tmp_path / "base", name)
+    whole = encoders.write_encoder(tmp_path / "merged", name, weights=merged(config, weights, (pairs, 1)))
+    got, want, plain = (
+        encoders.embed(puna, model, encoders.TEXTS, "--quant", "f32", *flags)
+        for model, *flags in ([base, "--lora", write_peft(tmp_path / "a", pairs)], [whole], [base])
+    )
+    assert row_errors(got, want).max() < TOLERANCE < row_errors(got, plain).min() / 10
 
 
 def test_experts_saved_the_other_way_round(adapted, folder_of, tmp_path):
