@@ -44,7 +44,7 @@ static void copy_tokens(const puna_prefix_node *node, int32_t in_last, puna_toke
         memcpy(tokens + node->start, node->tokens, (size_t)count * sizeof *tokens);
 }
 
-static bool pack(const puna_store *store, const puna_prefix_node *node, int pool, puna_parcel *parcel) {
+static bool pack(const puna_store *store, const puna_prefix_node *node, int pool, puna_due_file *parcel) {
     int pools[PUNA_POOLS] = {pool};
     size_t count = 1;
     for (int t = 0; pool == PUNA_STATE_POOL && t < store->cache->n_tables; t++) pools[count++] = t;
@@ -69,7 +69,7 @@ static bool pack(const puna_store *store, const puna_prefix_node *node, int pool
     return ok;
 }
 
-static void empty(puna_parcel *parcel) {
+static void empty(puna_due_file *parcel) {
     puna_cache_file_close(&parcel->file);
     puna_free(parcel->bytes);
 }
@@ -78,7 +78,7 @@ static void deliver(void *user) {
     puna_store *store = user;
     puna_shipment *sent = &store->sent;
     for (size_t i = 0; i < sent->count; i++) {
-        puna_parcel *parcel = &sent->parcels[i];
+        puna_due_file *parcel = &sent->parcels[i];
         puna_cache_folder_add(store->folder, parcel->name, parcel->used_ns, &parcel->file, parcel->bytes, &sent->error);
         empty(parcel);
     }
@@ -106,7 +106,7 @@ void puna_spill_node(void *user, puna_prefix_node *node) {
     if (filling->bytes >= SHIPMENT_BYTES) return;
     for (int pool = 0; pool < PUNA_POOLS; pool++) {
         if (!(node->unsaved >> pool & 1)) continue;
-        puna_parcel parcel = {0};
+        puna_due_file parcel = {0};
         if (PUNA_RESERVE(filling->parcels, filling->capacity, filling->count + 1) && pack(store, node, pool, &parcel)) {
             filling->parcels[filling->count++] = parcel;
             filling->bytes += parcel.file.size;

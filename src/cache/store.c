@@ -85,7 +85,7 @@ void puna_store_free(puna_store *store) {
 
 bool puna_store_work(puna_store *store, bool is_idle) {
     puna_transfer *transfer = &store->transfer;
-    if (!transfer->go_on && store->task.phase == PUNA_TASK_WAITING) puna_task_start_transfer(store);
+    if (!transfer->go_on && store->task.phase == PUNA_TASK_WAITING) puna_store_start_task(store);
     if (transfer->go_on) {
         const bool is_erasing = !transfer->is_fetch && store->task.kind == PUNA_STORE_ERASE;
         if (is_erasing && is_idle && store->writer) puna_courier_wait(store->writer, IDLE_WAIT_NS);

@@ -12,10 +12,10 @@ typedef struct {
     int64_t used_ns;
     puna_cache_file file;
     uint8_t *bytes;
-} puna_parcel;
+} puna_due_file;
 
 typedef struct {
-    puna_parcel *parcels;
+    puna_due_file *parcels;
     size_t count, capacity;
     uint64_t bytes;
     bool wants_review; /* of the folder, afterwards */
@@ -91,8 +91,8 @@ bool puna_store_import(const puna_store *store, int pool, int32_t page, const ui
 
 /* ---- spill.c ---- */
 
-/* As the prefix tree wants it. */
-void puna_spill_node(void *store, puna_prefix_node *node);
+/* As the prefix tree wants it; `user` is the store. */
+void puna_spill_node(void *user, puna_prefix_node *node);
 /* As puna_store_work. */
 bool puna_spill_work(puna_store *store, bool is_idle);
 /* Hands over what is filled, if the writer is free. Returns whether all that was filled is written. */
@@ -115,4 +115,4 @@ void puna_transfer_watch(puna_store *store);
 
 /* ---- tasks.c ---- */
 
-void puna_task_start_transfer(puna_store *store);
+void puna_store_start_task(puna_store *store);

@@ -143,7 +143,7 @@ static void erase(puna_store *store) {
     store->transfer.go_on = store->folder ? end_once_removed : puna_transfer_end;
 }
 
-void puna_task_start_transfer(puna_store *store) {
+void puna_store_start_task(puna_store *store) {
     store->task.phase = PUNA_TASK_RUNNING;
     switch (store->task.kind) {
     case PUNA_STORE_SAVE: puna_transfer_send(store, identify, gather); break;

@@ -50,6 +50,11 @@ typedef struct {
         puna_int_arg ram, count, step;
     } checkpoints;
     struct {
+        const char *folder, *slot_folder, *prompt_file;
+        puna_int_arg folder_mib;
+        bool keeps_idle_pages, saves_replies, is_read_only;
+    } tiers;
+    struct {
         const char *types;
         puna_source_arg model;
         bool uses_default;

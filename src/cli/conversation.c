@@ -136,7 +136,8 @@ static puna_status fail_transcript(const puna_conversation *c, puna_error *err) 
 }
 
 puna_status puna_conversation_start(puna_conversation *c, puna_error *err) {
-    if (c->model) PUNA_TRY(puna_load_replying_engine(c->args, c->model, 1, &c->engine, err));
+    if (c->model) PUNA_TRY(puna_load_replying_engine(c->args, c->model, 1, false, &c->engine, err));
+    if (c->engine) PUNA_TRY(puna_prompt_cache_open(c->args, c->engine, &c->prompt_cache, err));
     if (!c->args->transcript) return PUNA_OK;
     c->transcript = fopen(c->args->transcript, "w");
     return c->transcript ? PUNA_OK : fail_transcript(c, err);
@@ -155,6 +156,7 @@ static puna_status transcribe(const puna_conversation *c, const char *speaker, s
 void puna_conversation_close(puna_conversation *c) {
     if (c->transcript) fclose(c->transcript);
     puna_steering_free(&c->steering);
+    puna_prompt_cache_free(c->prompt_cache);
     puna_engine_free(c->engine);
     puna_model_free(c->model);
     json_decref(c->variables);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "chat/turn.h"
+#include "cli/prompt_cache.h"
 #include "cli/steering.h"
 #include "media/reader.h"
 
@@ -21,7 +22,8 @@ typedef struct {
     size_t n_stops;
     puna_request_options request;
     puna_steering steering;
-    FILE *transcript; /* or NULL */
+    puna_prompt_cache *prompt_cache; /* from the start on, with an engine */
+    FILE *transcript;                /* or NULL */
 } puna_conversation;
 
 /* The chat flags. The settings borrow `*variables`, which the caller releases even after a failure. */

@@ -191,6 +191,15 @@ puna_load_options puna_load_options_of(const puna_args *args) {
     return (puna_load_options){engine, placement};
 }
 
+static puna_tier_options tier_options(const puna_args *args, bool is_serving) {
+    enum { DEFAULT_FOLDER_MIB = 32768 };
+    const int32_t mib = args->tiers.folder_mib.given ? args->tiers.folder_mib.value : DEFAULT_FOLDER_MIB;
+    return (puna_tier_options){.keeps_idle_pages = is_serving && args->tiers.keeps_idle_pages,
+                               .has_named_files = args->tiers.slot_folder || args->tiers.prompt_file,
+                               .folder = mib == 0 ? NULL : args->tiers.folder,
+                               .folder_bytes = mib < 0 ? UINT64_MAX : (uint64_t)mib << 20};
+}
+
 static puna_status create_engine(const puna_args *args, const puna_model *model, const puna_load_options *options,
                                  puna_engine **out, puna_error *err) {
     const puna_status status = puna_engine_create_placed(model, &options->engine, &options->placement, out, err);
@@ -207,9 +216,10 @@ puna_status puna_load_engine(const puna_args *args, const puna_model *model, int
 }
 
 puna_status puna_load_replying_engine(const puna_args *args, const puna_model *model, int32_t sequences,
-                                      puna_engine **out, puna_error *err) {
+                                      bool is_serving, puna_engine **out, puna_error *err) {
     puna_load_options options = puna_load_options_of(args);
     options.engine.max_sequences = sequences;
+    options.placement.tiers = tier_options(args, is_serving);
     PUNA_TRY(puna_drafts_read(args, &options.placement.speculation, err));
     return create_engine(args, model, &options, out, err);
 }

@@ -29,4 +29,4 @@ puna_status puna_load_engine(const puna_args *args, const puna_model *model, int
                              puna_engine **out, puna_error *err);
 /* The same for writing replies, with the context of -c and with speculative decoding. */
 puna_status puna_load_replying_engine(const puna_args *args, const puna_model *model, int32_t sequences,
-                                      puna_engine **out, puna_error *err);
+                                      bool is_serving, puna_engine **out, puna_error *err);

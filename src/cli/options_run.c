@@ -1,6 +1,13 @@
 /* The flags of `run`, and those that shape a reply in `serve` too. */
 #include "cli/option_rows.h"
 
+static const puna_option cache_options[] = {
+    {"--prompt-cache", "FILE", RUN, FIELD(TEXT, tiers.prompt_file),
+     .help = "Start from what this file holds of the prompt, and save the prompt there"},
+    {"--prompt-cache-all", NULL, RUN, FIELD(SWITCH, tiers.saves_replies), .help = "Save replies and later turns too"},
+    {"--prompt-cache-ro", NULL, RUN, FIELD(SWITCH, tiers.is_read_only), .help = "Use the file, but never change it"},
+};
+
 static const puna_option prompt_options[] = {
     {"-p --prompt", "TEXT", RUN | TOKENIZE, FIELD(TEXT, prompt), .help = "The prompt"},
     {"-f --file", "FILE", RUN | TOKENIZE, FIELD(TEXT, prompt_file),
@@ -174,8 +181,6 @@ static const puna_option ignored_options[] = {
 static const puna_option refused_options[] = {
     {"-bf --binary-file", "FILE", RUN, REFUSED("a prompt that is not text")},
     {"--in-prefix-bos", NULL, RUN, REFUSED("a start token before each message")},
-    {"--prompt-cache", "FILE", RUN, REFUSED("saving the cache")},
-    {"--prompt-cache-all --prompt-cache-ro", NULL, RUN, REFUSED("saving the cache")},
 };
 
 static void set_defaults(puna_args *args) {
@@ -187,6 +192,7 @@ const puna_option_table puna_run_options = {
     set_defaults,
     {
         ROWS(PROMPT, prompt_options),
+        ROWS(ENGINE, cache_options),
         ROWS(CHAT, chat_options),
         ROWS(SAMPLING, sampling_options),
         ROWS(STRUCTURE, structure_options),

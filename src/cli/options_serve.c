@@ -62,14 +62,18 @@ static const puna_option engine_options[] = {
      .help = "Sequences that run at once and share the context; the rest wait (default: 4)"},
     {"--cache-prompt", NULL, SERVE, FIELD(SWITCH, serve.cache_prompt), .negative = "--no-cache-prompt",
      .env = "CACHE_PROMPT", .help = "Reuse what other requests have computed of a prompt (default: on)"},
+    {"--cache-idle-slots --clear-idle", NULL, SERVE, FIELD(SWITCH, tiers.keeps_idle_pages),
+     .negative = "--no-cache-idle-slots --no-clear-idle", .env = "CACHE_IDLE_SLOTS",
+     .help = "Move the pages of idle conversations to --cache-ram rather than drop them (default: on)"},
+    {"--slot-save-path", "DIR", SERVE, FIELD(TEXT, tiers.slot_folder),
+     .help = "Let clients save and restore slots in this folder"},
     {"--spm-infill", NULL, SERVE, FIELD(SWITCH, serve.suffix_first),
      .help = "Put the suffix before the prefix when infilling, as some models prefer"},
 };
 
 static const puna_option ignored_options[] = {
     {"--jinja -kvu --kv-unified", NULL, SERVE, IGNORED(IMPLIED)},
-    {"-no-kvu --no-kv-unified --cache-idle-slots --no-cache-idle-slots --clear-idle --no-clear-idle", NULL, SERVE,
-     IGNORED("all requests share one cache")},
+    {"-no-kvu --no-kv-unified", NULL, SERVE, IGNORED("all requests share one cache")},
     {"-sps --slot-prompt-similarity --threads-http", "N", SERVE, IGNORED(TUNED)},
     {"--props", NULL, SERVE, IGNORED("no property can be changed while serving"), .env = "ENDPOINT_PROPS"},
     {"--tags --ui-config --ui-config-file --webui-config --webui-config-file --models-memory-margin --connect-code",
@@ -77,7 +81,6 @@ static const puna_option ignored_options[] = {
 };
 
 static const puna_option refused_options[] = {
-    {"--slot-save-path", "PATH", SERVE, REFUSED("saving slots")},
     {"--tools --mcp-servers-*", "VALUE", SERVE, REFUSED("running tools on the server"), .env = "TOOLS"},
     {"-ag --agent --ui-mcp-proxy --webui-mcp-proxy", NULL, SERVE, REFUSED("running tools on the server"),
      .env = "AGENT"},
@@ -85,6 +88,7 @@ static const puna_option refused_options[] = {
 };
 
 static void set_defaults(puna_args *args) {
+    args->tiers.keeps_idle_pages = true;
     args->serve.page = args->serve.slots = args->serve.cache_prompt = args->serve.prefill = true;
 }
 

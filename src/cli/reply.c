@@ -153,6 +153,7 @@ static puna_status run_request(printer *p, const puna_prompt *prompt, const puna
 
     puna_status status = PUNA_OK;
     for (const puna_event *event; (event = puna_next_event(c->engine));) {
+        puna_prompt_cache_note(c->prompt_cache, event);
         if (status == PUNA_OK) status = show_event(p, event, prompt->tokens.count, err);
         if (status != PUNA_OK || p->is_over_budget || p->is_stopped || puna_interrupt_take())
             puna_cancel(c->engine, id);
@@ -168,6 +169,7 @@ static puna_status generate(printer *p, const puna_prompt *prompt, const puna_gr
     puna_status status = puna_tokens_add(&p->window, prompt->tokens.ids, prompt->tokens.count, err);
     if (status == PUNA_OK) status = run_request(p, prompt, grammar, err);
     while (status == PUNA_OK && p->must_shift) status = run_request(p, &(puna_prompt){.tokens = p->window}, NULL, err);
+    puna_prompt_cache_save(p->conversation->prompt_cache);
     puna_free(p->window.ids);
     p->window = (puna_tokens){0};
     return status;

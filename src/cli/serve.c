@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/stamp.h"
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
@@ -101,7 +102,9 @@ static puna_status read_config(service *s, puna_error *err) {
     config->chat.keeps_padding = true; /* as llama-server does */
     config->chat.no_prefill = !args->serve.prefill;
     config->chat.skip_parsing = args->skip_chat_parsing;
-    return PUNA_OK;
+    config->slot_folder = args->tiers.slot_folder;
+    config->has_disk_cache = args->tiers.folder != NULL;
+    return config->slot_folder ? puna_make_private_folder(config->slot_folder, err) : PUNA_OK;
 }
 
 static const char *name_of(const service *s) {
@@ -132,7 +135,7 @@ static puna_status load(void *user, puna_served *out, puna_error *err) {
     out->grammar = s->steering.grammar;
     const int32_t sequences = args->parallel.value > 0 ? args->parallel.value : DEFAULT_SEQUENCES;
     PUNA_TRY(puna_routed_await_room(args, &s->config, out, sequences, err));
-    return puna_load_replying_engine(args, s->model, sequences, &out->engine, err);
+    return puna_load_replying_engine(args, s->model, sequences, true, &out->engine, err);
 }
 
 /* When a rank dies, mpirun tells the others to stop, and kills them a second later. */
@@ -147,7 +150,7 @@ puna_status puna_serve_main(const puna_args *args, puna_error *err) {
     if (status == PUNA_OK)
         status = puna_routing_is_wanted(args) ? puna_routing_run(args, &s.config, err)
                                               : puna_server_run(&s.config, &is_stuck, err);
-    /* A load or a long step cannot be interrupted, and holds nothing that needs saving. */
+    /* A load or a long step cannot be interrupted. */
     if (is_stuck) _Exit(status == PUNA_OK ? EXIT_SUCCESS : EXIT_FAILURE);
     puna_steering_free(&s.steering);
     puna_model_free(s.model);

@@ -1,5 +1,6 @@
 /* An engine's life, and the requests and events that cross its border. */
 #include "base/system.h"
+#include "engine/files.h"
 #include "engine/state.h"
 #include "format/source.h"
 
@@ -38,7 +39,7 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     const puna_limits *limits = &engine->layout.limits;
     puna_layout_report(&engine->layout, model->network, &model->reporter);
     if (engine->layout.ram_bytes)
-        puna_log(&model->reporter, PUNA_LOG_INFO, "checkpoints may take up to %s of RAM; --cache-ram limits it",
+        puna_log(&model->reporter, PUNA_LOG_INFO, "evicted cache may take up to %s of RAM; --cache-ram limits it",
                  puna_size(engine->layout.ram_bytes).text);
     PUNA_TRY(puna_executor_create(&engine->layout, &model->reporter, &engine->executor, err));
 
@@ -58,8 +59,10 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     PUNA_TRY(puna_encoders_init(&engine->encoders, &engine->layout, &model->reporter, &engine->scheduler, err));
     engine->scheduler.shared_tokens = engine->layout.shared_tokens;
     if (!model->network->is_causal) engine->scheduler.packed_tokens = engine->layout.fit.chunk_tokens;
+    engine->scheduler.store = engine->store;
     engine->scheduler.policy = engine->layout.policy;
     puna_speculation_init(&engine->speculation, &engine->layout);
+    if (engine->store) PUNA_TRY(puna_store_attach(engine->store, engine->cache, err));
     settle_weights(engine);
     return PUNA_OK;
 }
@@ -76,6 +79,7 @@ puna_status puna_engine_create_on(const puna_machine *machine, const puna_model 
     if (placement && placement->speculation.model_path && !puna_network_embeds(model->network))
         status = puna_draft_model_create(machine, model, options, placement, &engine->speculation.model, err);
     if (status == PUNA_OK) status = puna_layout_make(model, options, placement, machine, &engine->layout, err);
+    if (status == PUNA_OK && placement) status = puna_engine_open_store(engine, &placement->tiers, err);
     if (status == PUNA_OK) status = start(engine, err);
     if (status == PUNA_OK)
         *out = engine;
@@ -96,6 +100,7 @@ puna_status puna_engine_create(const puna_model *model, const puna_engine_option
 
 void puna_engine_free(puna_engine *engine) {
     if (!engine) return;
+    puna_engine_close_store(engine);
     puna_executor_free(engine->executor); /* waits for a step that may still be reading the requests */
     for (puna_request *request = engine->oldest, *later; request; request = later) {
         later = request->later;
@@ -258,7 +263,9 @@ const puna_event *puna_next_event(puna_engine *engine) {
             if (!engine->is_verifying && puna_executor_is_asynchronous(engine->executor)) puna_step_launch(engine);
         } else {
             puna_step_launch(engine);
-            if (!engine->in_flight && !engine->first_ended && !puna_step_report_encoding(engine)) return NULL;
+            if (engine->in_flight || engine->first_ended || puna_step_report_encoding(engine)) continue;
+            if (!engine->scheduler.waiting.first || !puna_store_is_busy(engine->store)) return NULL;
+            puna_store_work(engine->store, true);
         }
     }
 }

@@ -23,6 +23,14 @@ typedef struct {
     float least_probability;              /* a guess that it thinks less likely ends its draft */
 } puna_speculation_options;
 
+/* Where the cache goes when the devices are full. Zeroed: checkpoints to RAM, and nothing else. */
+typedef struct {
+    bool keeps_idle_pages; /* in RAM too */
+    bool has_named_files;  /* so that it needs a puna_store even without a folder */
+    const char *folder;    /* of the disk tier, or NULL; read only while the engine is created */
+    uint64_t folder_bytes;
+} puna_tier_options;
+
 /* llama.cpp's placement flags. Zeroed: fit everything automatically. */
 typedef struct {
     bool has_gpu_layers;
@@ -42,6 +50,7 @@ typedef struct {
     int32_t checkpoint_step; /* --checkpoint-min-step */
     bool encoders_on_host;   /* --no-mmproj-offload */
     puna_speculation_options speculation;
+    puna_tier_options tiers;
     puna_split_options split;
     uint64_t host_free; /* RAM to count on, where other models have a claim; zero: what the system says is free */
     uint64_t gpu_freed; /* plans as if the GPU had this much more */

@@ -1,5 +1,7 @@
 #include "engine/executor.h"
 
+#include <string.h>
+
 #include "engine/ram_tier.h"
 #include "split/split.h"
 
@@ -115,7 +117,7 @@ static puna_status load(puna_executor *exec, const puna_layout *layout, const pu
     exec->layout = layout;
     if (!make_routes(exec, layout)) return puna_fail_memory(err);
     if (!puna_ram_tier_init(&exec->ram, layout->graph, &layout->limits, layout->ram_pages))
-        return puna_fail(err, PUNA_ERR_MEMORY, "the system grants no address space for checkpoints; lower --cache-ram");
+        return puna_fail(err, PUNA_ERR_MEMORY, "the system grants no address space for the cache; lower --cache-ram");
     const puna_program_options options = {.threads = layout->settings.threads,
                                           .batch_threads = layout->batch_threads,
                                           .reporter = reporter,
@@ -175,28 +177,35 @@ static bool succeeded(puna_executor *exec, puna_side side, puna_status status) {
     return status == PUNA_OK;
 }
 
-/* One of the pages is in host RAM. */
-static void move_layers(puna_executor *exec, puna_side side, int group, int32_t from, int32_t to) {
+static void move_layers(puna_executor *exec, puna_side side, int group, int32_t page, uint8_t *bytes, bool is_inward) {
     const puna_backend *backend = exec->backends[side];
     puna_program *program = exec->programs[side];
-    for (puna_cache_layer at = {group, 0}; at.layer < exec->graph->groups[group].layers; at.layer++) {
+    const puna_cache_group *shape = &exec->graph->groups[group];
+    const size_t layer_bytes = puna_canonical_page_bytes(shape, &exec->layout->limits) / (size_t)shape->layers;
+    for (puna_cache_layer at = {group, 0}; at.layer < shape->layers; at.layer++, bytes += layer_bytes) {
         if (!puna_plan_holds(&exec->layout->plans[side], at)) continue;
-        if (from < to)
-            backend->export_page(program, at, from, puna_ram_tier_layer(&exec->ram, at, to), first_failure(exec));
+        if (is_inward)
+            backend->import_page(program, at, page, bytes, first_failure(exec));
         else
-            backend->import_page(program, at, to, puna_ram_tier_layer(&exec->ram, at, from), first_failure(exec));
+            backend->export_page(program, at, page, bytes, first_failure(exec));
     }
+}
+
+bool puna_executor_move_page(puna_executor *exec, int group, int32_t page, uint8_t *bytes, bool is_inward) {
+    uint8_t *in_ram = puna_ram_tier_page(&exec->ram, group, page);
+    if (in_ram) memcpy(is_inward ? in_ram : bytes, is_inward ? bytes : in_ram, exec->ram.groups[group].page_bytes);
+    for (puna_side side = 0; !in_ram && side < PUNA_SIDES; side++)
+        if (exec->programs[side]) move_layers(exec, side, group, page, bytes, is_inward);
+    return !has_failed(exec);
 }
 
 void puna_executor_copy_page(void *executor, int group, int32_t from, int32_t to) {
     puna_executor *exec = executor;
-    for (puna_side side = 0; side < PUNA_SIDES; side++) {
-        if (!exec->programs[side]) continue;
-        if (PUNA_MAX(from, to) >= exec->layout->limits.pages[group])
-            move_layers(exec, side, group, from, to);
-        else
+    uint8_t *in_ram = puna_ram_tier_page(&exec->ram, group, PUNA_MAX(from, to));
+    if (in_ram) puna_executor_move_page(exec, group, PUNA_MIN(from, to), in_ram, from > to);
+    for (puna_side side = 0; !in_ram && side < PUNA_SIDES; side++)
+        if (exec->programs[side])
             exec->backends[side]->copy_page(exec->programs[side], group, from, to, first_failure(exec));
-    }
 }
 
 static bool import_value(puna_executor *exec, puna_side to, puna_value value, const puna_batch *batch) {

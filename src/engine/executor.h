@@ -25,6 +25,10 @@ bool puna_executor_is_asynchronous(const puna_executor *executor);
 /* As puna_cache_options wants it. A failure fails the next step. */
 void puna_executor_copy_page(void *executor, int group, int32_t from, int32_t to);
 
+/* Between steps, copies a page of either tier from or to its canonical form. False if that, or anything since the last
+ * step, has failed. */
+bool puna_executor_move_page(puna_executor *executor, int group, int32_t page, uint8_t *bytes, bool is_inward);
+
 /* Every launch is followed by a `finish`, which reports any failure. The batch stays unchanged until then. */
 void puna_executor_launch(puna_executor *executor, const puna_batch *batch);
 /* `*picked` has an entry per output. It and the logits last until the next launch. */

@@ -289,9 +289,11 @@ static void choose_checkpoints(const puna_placement_options *placement, puna_lay
 
     const uint64_t left = layout->host_free - PUNA_MIN(puna_footprint_total(layout->demand.host), layout->host_free);
     const uint64_t allowed = placement->has_cache_ram ? placement->cache_ram : (uint64_t)DEFAULT_CACHE_RAM_MIB << 20;
-    if (layout->policy.is_on)
-        layout->ram_bytes =
-            puna_ram_tier_size(layout->graph, &layout->limits, PUNA_MIN(allowed, left / 2), layout->ram_pages);
+    const bool keeps_pages = placement->tiers.keeps_idle_pages && layout->graph->logits;
+    const unsigned uses =
+        (layout->policy.is_on ? PUNA_RAM_FOR_CHECKPOINTS : 0) | (keeps_pages ? PUNA_RAM_FOR_PAGES : 0);
+    layout->ram_bytes =
+        puna_ram_tier_size(layout->graph, &layout->limits, uses, PUNA_MIN(allowed, left / 2), layout->ram_pages);
 }
 
 puna_status puna_layout_make(const puna_model *model, const puna_engine_options *options,

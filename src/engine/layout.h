@@ -21,7 +21,7 @@ typedef struct {
     puna_limits limits;
     int32_t checkpoints; /* most along one text */
     puna_checkpoint_policy policy;
-    int32_t ram_pages[PUNA_MAX_CACHE_GROUPS]; /* for checkpoints that the devices have no room for */
+    int32_t ram_pages[PUNA_MAX_CACHE_GROUPS]; /* for what the devices have no room for */
     uint64_t ram_bytes;
     puna_device devices[PUNA_SIDES]; /* the GPU's has no back end if there is none */
     puna_plan plans[PUNA_SIDES];     /* zeroed for a device that has nothing to do */

@@ -6,14 +6,22 @@
 typedef struct {
     struct {
         uint8_t *memory;
-        size_t layer_bytes, page_bytes, bytes;
+        size_t page_bytes, bytes;
         int32_t first_page;
     } groups[PUNA_MAX_CACHE_GROUPS];
 } puna_ram_tier;
 
-/* Shares at most `bytes` among the groups that checkpoints need, as so many whole checkpoints. Returns how many
- * bytes that makes. */
-uint64_t puna_ram_tier_size(const puna_graph *graph, const puna_limits *limits, uint64_t bytes,
+/* With all its layers. */
+size_t puna_canonical_page_bytes(const puna_cache_group *group, const puna_limits *limits);
+/* Clears the slots after those of the page's first `n_tokens`, which hold what other sequences left. */
+void puna_canonical_page_trim(const puna_cache_group *group, const puna_limits *limits, int32_t n_tokens,
+                              uint8_t *bytes);
+
+enum { PUNA_RAM_FOR_CHECKPOINTS = 1, PUNA_RAM_FOR_PAGES = 2 };
+
+/* Shares at most `bytes` between whole checkpoints and the pages of the other groups, if `uses` names both. Returns how
+ * many bytes that makes. */
+uint64_t puna_ram_tier_size(const puna_graph *graph, const puna_limits *limits, unsigned uses, uint64_t bytes,
                             int32_t pages[PUNA_MAX_CACHE_GROUPS]);
 
 /* False when out of address space. Free it either way. */
@@ -21,5 +29,5 @@ bool puna_ram_tier_init(puna_ram_tier *tier, const puna_graph *graph, const puna
                         const int32_t pages[PUNA_MAX_CACHE_GROUPS]);
 void puna_ram_tier_free(puna_ram_tier *tier);
 
-/* Page ids follow those on the devices. */
-void *puna_ram_tier_layer(const puna_ram_tier *tier, puna_cache_layer layer, int32_t page);
+/* NULL for a page on the devices, whose ids come first. */
+uint8_t *puna_ram_tier_page(const puna_ram_tier *tier, int group, int32_t page);

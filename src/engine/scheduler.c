@@ -54,7 +54,6 @@ static void take_out(puna_task_list *list, puna_task *task) {
 
 static void release_pages(puna_scheduler *s, puna_task *task) {
     const puna_sequence *sequence = &task->sequence;
-    puna_scheduler_settle(s, task);
     if (task->reuse_prefix) {
         puna_cache_publish(s->cache, sequence, task->tokens);
         puna_cache_mark_turn(s->cache, sequence->variant, task->tokens, task->checkpoints.turn);
@@ -68,8 +67,12 @@ void puna_scheduler_add(puna_scheduler *s, puna_task *task) { insert_before(&s->
 
 void puna_scheduler_remove(puna_scheduler *s, puna_task *task) {
     take_out(task->running ? &s->running : &s->waiting, task);
-    task->running = false;
+    puna_scheduler_settle(s, task);
+    if (task->running) task->n_computed = task->sequence.length;
+    task->running = task->has_fetched = false;
     release_pages(s, task);
+    if (task->reuse_prefix)
+        puna_store_keep(s->store, (puna_cache_text){task->sequence.variant, task->tokens, task->n_computed});
 }
 
 void puna_scheduler_put_last(puna_scheduler *s, puna_task *task) {
@@ -187,10 +190,20 @@ static int32_t reuse_prefix(puna_scheduler *s, puna_task *task, int32_t count) {
     }
 }
 
+/* The page of a prompt's last token serves too, but no state that has seen it. */
+static bool waits_for_disk(puna_scheduler *s, puna_task *task, int32_t reusable) {
+    if (task->has_fetched) return false;
+    const puna_cache_text text = {task->sequence.variant, task->tokens, reusable + !puna_cache_is_recurrent(s->cache)};
+    const puna_fetch fetch = puna_store_fetch(s->store, text, task->sequence.length);
+    task->has_fetched = fetch == PUNA_FETCH_STARTED;
+    return fetch != PUNA_FETCH_NOTHING;
+}
+
 /* Starts the first waiting task if all of its tokens fit in the cache; less would only get it paused. */
 static puna_task *admit(puna_scheduler *s) {
     puna_task *task = s->waiting.first;
     if (!task || s->running.count == s->limits.runs) return NULL;
+    if (task->has_fetched && puna_store_is_fetching(s->store)) return NULL;
     if (free_tokens(s) == 0 || s->batch.n_outputs == s->limits.outputs) return NULL;
     if (s->packed_tokens && s->batch.n_tokens > 0 && s->batch.n_tokens + task->n_tokens > s->packed_tokens) return NULL;
 
@@ -198,8 +211,11 @@ static puna_task *admit(puna_scheduler *s) {
     const int32_t known = reuse_prefix(s, task, reusable);
     task->checkpoints.branch = known < reusable - PUNA_PROMPT_TAIL ? known : 0;
     task->checkpoints.last = task->sequence.length;
-    if (s->running.count > 0 && (is_being_computed(s, task, reusable) ||
-                                 !puna_cache_has_room(s->cache, &task->sequence, task->n_tokens, s->limits.tokens))) {
+    const bool is_alone = s->running.count == 0 && !puna_store_is_busy(s->store);
+    const bool must_wait =
+        !is_alone && (is_being_computed(s, task, reusable) ||
+                      !puna_cache_has_room(s->cache, &task->sequence, task->n_tokens, s->limits.tokens));
+    if (must_wait || waits_for_disk(s, task, reusable)) {
         release_pages(s, task);
         return NULL;
     }

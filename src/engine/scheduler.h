@@ -11,7 +11,7 @@
  * sequence, and joins it only as far as it is confirmed. */
 #pragma once
 
-#include "cache/cache.h"
+#include "cache/store.h"
 #include "engine/checkpoints.h"
 #include "engine/task_media.h"
 #include "graph/plan.h"
@@ -32,6 +32,8 @@ struct puna_task {
     puna_task_media media;
     puna_checkpoints checkpoints;
     puna_sequence sequence;
+    int32_t n_computed; /* its length when it last stopped running */
+    bool has_fetched;   /* from the disk tier, since then */
 
     int32_t n_drafted;            /* guesses in `tokens`, after `n_tokens` */
     int32_t n_ahead, n_confirmed; /* tokens computed past sequence.length, and how many of them are known to be right */
@@ -48,6 +50,7 @@ typedef struct {
 
 typedef struct {
     puna_cache *cache;
+    puna_store *store; /* may be NULL */
     puna_limits limits;
     /* If not zero, a step that yields a token reads no more than about so many of prompts, so that it comes soon. */
     int32_t shared_tokens;
@@ -81,7 +84,8 @@ void puna_scheduler_remove(puna_scheduler *scheduler, puna_task *task);
 /* For a running task that has let others pass, so that its prompt holds none of them up. */
 void puna_scheduler_put_last(puna_scheduler *scheduler, puna_task *task);
 
-/* Fills `batch` and `tasks`, and reserves the pages. False if no task has anything to compute. */
+/* Fills `batch` and `tasks`, and reserves the pages. False if no task has anything to compute, or
+ * they all wait for a store that is busy. */
 bool puna_scheduler_plan(puna_scheduler *scheduler);
 /* Records that the batch was computed. */
 void puna_scheduler_commit(puna_scheduler *scheduler);

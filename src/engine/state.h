@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "engine/encoders.h"
 #include "engine/executor.h"
+#include "engine/identity.h"
 #include "engine/speculation.h"
 
 /* An event that a step produced, not yet handed out. */
@@ -19,6 +20,8 @@ struct puna_engine {
     puna_layout layout;
     puna_executor *executor;
     puna_cache *cache;
+    puna_store *store;      /* NULL without cache files */
+    puna_files_stamp stamp; /* of the model, for those */
     puna_scheduler scheduler;
     puna_speculation speculation;
     puna_encoders encoders;

@@ -42,6 +42,7 @@ static void encode_media(puna_engine *engine) {
 void puna_step_launch(puna_engine *engine) {
     puna_scheduler *scheduler = &engine->scheduler;
     take_news(engine);
+    if (engine->store) puna_store_work(engine->store, false);
     encode_media(engine);
     puna_speculate(&engine->speculation, scheduler);
     engine->in_flight = puna_scheduler_plan(scheduler);

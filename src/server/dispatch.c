@@ -96,6 +96,8 @@ static puna_status receive(const puna_httpd *http, puna_exchange *x, puna_error 
     const puna_front *front = http->server->front;
     if (front && path) x->route = front->route(front->user, path, method_of(method), x->route);
     x->query = evhttp_uri_get_query(uri);
+    if (x->route && puna_str_ends(puna_str_of(x->route->path), "/"))
+        puna_buf_printf(&x->target, "%s?%s", path + strlen(x->route->path), x->query ? x->query : "");
     set_header(x, "Cache-Control", "no-cache");
     set_header(x, "X-Content-Type-Options", "nosniff");
     set_header(x, "Vary", "Origin");
@@ -118,7 +120,8 @@ static void pass_to_workers(puna_exchange *x) {
     char piece[16384];
     for (int length; (length = evbuffer_remove(input, piece, sizeof piece)) > 0;)
         puna_buf_add(&x->body, piece, (size_t)length);
-    x->query = NULL; /* it goes with the client */
+    if (x->target.length && !x->body.length) puna_buf_add_text(&x->body, "{}"); /* that may say it all */
+    x->query = NULL;                                                            /* it goes with the client */
     puna_mutex_lock(server->lock);
     puna_exchanges_push(&server->for_workers, PUNA_LINK_PRODUCER, x);
     puna_condition_wake_all(server->work_came);

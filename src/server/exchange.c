@@ -151,6 +151,8 @@ void puna_exchange_free(puna_exchange *x) {
     puna_buf_free(&x->pending);
     puna_buf_free(&x->ignored);
     puna_buf_free(&x->hurried_id);
+    puna_buf_free(&x->target);
+    puna_free(x->slot_order);
     puna_buf_free(&x->outbox);
     puna_free(x);
 }

@@ -50,6 +50,8 @@ struct puna_exchange {
     const char *query;       /* for GET; may be NULL */
 
     /* The producer's. */
+    puna_buf target; /* below a route that ends in a slash: the rest of the path, '?' and the query */
+    struct puna_slot_order *slot_order;
     puna_buf body, pending;
     struct puna_job *job;
     puna_buf hurried_id;    /* of a running chat that is to end its reasoning; the engine's thread answers that */

@@ -43,6 +43,7 @@ static puna_status create(puna_exchange *x, const puna_dialect *dialect, json_t 
     puna_job *job = x->job = request ? puna_malloc(1, sizeof *job) : NULL;
     if (!job) return puna_fail_memory(err);
     *job = (puna_job){.exchange = x,
+                      .slot = -1,
                       .dialect = dialect,
                       .request = json_incref(request),
                       .created = time(NULL),

@@ -123,6 +123,7 @@ struct puna_job {
     bool has_lazy_grammar;
     const puna_str *stops, *preserved; /* the second are control tokens that plain text shows */
     size_t n_stops, n_preserved;
+    int32_t slot;                 /* that the client named, or -1 */
     int32_t copies, top_logprobs; /* the second is -1 if no log-probabilities are wanted */
     int32_t kept_tokens, min_indent, max_generation_ms;
     bool is_stream, echoes, wants_usage, wants_progress, wants_tokens, wants_timings;

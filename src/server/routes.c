@@ -16,6 +16,7 @@ static const puna_route routes[] = {
     {GET("/v1/models", puna_status_models), .needs_no_key = true},
     {GET("/props", puna_status_props)},
     {GET("/slots", puna_status_slots)},
+    {POST("/slots/", puna_slots_order)},
     {GET("/metrics", puna_status_metrics)},
 
     {GET("/lora-adapters", puna_adapters_list)},
@@ -61,7 +62,6 @@ static const puna_route routes[] = {
     {POST("/audio/transcriptions", puna_transcribe), .takes_form = true},
 
     {MISSING("/v1/audio/", "any work on audio but transcribing it")},
-    {MISSING("/slots/", "saving, restoring or erasing a slot")},
     {MISSING("/props", "changing properties")},
     {MISSING("/models", managing)},
     {MISSING("/models/", managing)},

@@ -11,7 +11,7 @@ puna_handler puna_responses_create, puna_responses_count;
 puna_handler puna_anthropic_messages, puna_anthropic_count;
 puna_handler puna_ollama_chat, puna_ollama_generate, puna_ollama_tags, puna_ollama_show, puna_ollama_version;
 puna_handler puna_embeddings_native, puna_embeddings_openai, puna_embeddings_ollama, puna_embeddings_ollama_single;
-puna_handler puna_transcribe, puna_rerank;
+puna_handler puna_transcribe, puna_rerank, puna_slots_order;
 puna_handler puna_adapters_list, puna_adapters_scale;
 
 /* ollama.c: the model as /api/tags lists it. */

@@ -3,6 +3,7 @@
 
 #include "base/system.h"
 #include "server/job.h"
+#include "server/slots.h"
 
 enum { RETRY_NS = 1000000000 };
 
@@ -11,6 +12,8 @@ typedef struct {
     puna_engine *engine;
     puna_job *jobs;
     int32_t sequences;
+    puna_slot_desk desk;
+    bool has_chores;  /* to do with cache files */
     bool has_garbage; /* requests have ended since the heap was trimmed */
 } runner;
 
@@ -23,7 +26,8 @@ static int32_t tokens_left(const puna_choice *choice) {
 
 static void update_slot(puna_server *server, puna_choice *choice) {
     puna_mutex_lock(server->lock);
-    for (int i = 0; !choice->holds_slot && i < server->n_slots; i++) {
+    for (int tried = 0; !choice->holds_slot && tried < server->n_slots; tried++) {
+        const int i = (PUNA_MAX(choice->job->slot, 0) + tried) % server->n_slots;
         if (server->slots[i].is_busy) continue;
         server->slots[i] = (puna_slot){.is_busy = true,
                                        .request = choice->request,
@@ -268,7 +272,13 @@ static void note_drafts(const runner *r, puna_choice *choice, bool has_ended) {
 
 static void on_event(runner *r, const puna_event *event) {
     puna_choice *choice = event->user;
+    if (!choice) {
+        puna_slot_desk_follow(&r->desk, event);
+        return;
+    }
     puna_job *job = choice->job;
+    if (event->kind == PUNA_EVENT_END && choice->holds_slot)
+        puna_slot_desk_note(&r->desk, job->slot >= 0 ? job->slot : choice->slot);
     if (event->kind == PUNA_EVENT_END) choice->request = 0;
     note_drafts(r, choice, !choice->request);
     puna_error error;
@@ -304,7 +314,7 @@ static void idle(runner *r) {
 static bool take_news(runner *r) {
     puna_server *server = r->server;
     puna_mutex_lock(server->lock);
-    while (!server->is_stopping && (server->for_engine.first || !r->jobs)) {
+    while (!server->is_stopping && (server->for_engine.first || (!r->jobs && !r->has_chores))) {
         puna_exchange *x = puna_exchanges_pop(&server->for_engine, PUNA_LINK_PRODUCER);
         server->waiting_since_ns = 0;
         if (!x) {
@@ -315,8 +325,11 @@ static bool take_news(runner *r) {
         puna_mutex_unlock(server->lock);
         if (x->job)
             start(r, x->job, client_left);
+        else if (x->slot_order)
+            puna_slot_desk_add(&r->desk, x);
         else
             hurry(r, x);
+        r->has_chores = true;
         puna_mutex_lock(server->lock);
     }
     for (puna_job *job = server->has_departures ? r->jobs : NULL; job; job = job->next)
@@ -330,12 +343,15 @@ static bool take_news(runner *r) {
 }
 
 void puna_runner_run(puna_server *server) {
-    runner r = {.server = server, .engine = server->served.engine};
+    runner r = {.server = server, .engine = server->served.engine, .desk = {.server = server}};
     while (take_news(&r)) {
         const puna_event *event = puna_next_event(r.engine);
         note_history(&r);
         for (; event; event = puna_engine_has_event(r.engine) ? puna_next_event(r.engine) : NULL) on_event(&r, event);
         note_history(&r);
+        const bool has_orders = puna_slot_desk_serve(&r.desk);
         puna_exchanges_send(server);
+        r.has_chores = puna_engine_tidy(r.engine) || has_orders;
     }
+    puna_slot_desk_free(&r.desk);
 }

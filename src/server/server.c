@@ -5,7 +5,7 @@
 #include "server/http.h"
 
 /* Workers that fetch URLs mostly wait, so then there are more. */
-enum { WORKERS = 4, FETCHING_WORKERS = 16, PATIENCE_MS = 2000 };
+enum { WORKERS = 4, FETCHING_WORKERS = 16, PATIENCE_MS = 2000, SAVING_PATIENCE_MS = 30000 };
 
 static void log_in_turn(void *user, puna_log_level level, const char *line) {
     puna_server *server = user;
@@ -34,7 +34,7 @@ static void run_worker(void *user) {
     puna_server *server = user;
     for (puna_exchange *x; (x = wait_for_work(server));) {
         puna_exchange_handle(x);
-        if (!x->job && !x->hurried_id.length) {
+        if (!x->job && !x->hurried_id.length && !x->slot_order) {
             puna_exchange_finish(x);
             continue;
         }
@@ -77,8 +77,9 @@ static void run_engine(void *user) {
 
 /* False if a thread is still running after that. */
 static bool stop_threads(puna_server *server) {
-    const int64_t deadline = puna_now_ns() + PATIENCE_MS * INT64_C(1000000);
     puna_mutex_lock(server->lock);
+    const bool must_save = server->is_ready && server->config->has_disk_cache;
+    const int64_t deadline = puna_now_ns() + (must_save ? SAVING_PATIENCE_MS : PATIENCE_MS) * INT64_C(1000000);
     server->is_stopping = true;
     puna_condition_wake_all(server->work_came);
     puna_condition_wake_all(server->engine_news);

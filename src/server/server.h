@@ -30,6 +30,8 @@ typedef struct {
     const char *page_folder;  /* replaces the embedded page; or NULL */
     const char *media_folder; /* what file:// URLs name; or NULL */
     bool fetches_urls;
+    const char *slot_folder; /* or NULL */
+    bool has_disk_cache;     /* which needs time to stop */
     int port;
     const char *prefix;                      /* of every path; "" for none */
     const char *key_file, *certificate_file; /* both NULL without TLS */

@@ -266,7 +266,7 @@ static puna_status account_for_the_rest(puna_job *job, puna_error *err) {
                                           NULL};
     int32_t slot = -1;
     PUNA_TRY(puna_field_int(job->request, "id_slot", -1, INT32_MAX, &slot, err));
-    if (slot >= 0) puna_note_ignored(job->exchange, "id_slot");
+    job->slot = slot < 0 ? -1 : slot % job->exchange->server->n_slots;
     if (json_is_true(puna_field(job->request, "store"))) puna_note_ignored(job->exchange, "store");
     if (!job->has_lazy_grammar && json_array_size(puna_field(job->request, "grammar_triggers")))
         puna_note_ignored(job->exchange, "grammar_triggers");

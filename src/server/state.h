@@ -12,7 +12,8 @@ enum {
     PUNA_MAX_OPEN_REQUESTS = 1024
 };
 
-/* A sequence that is running. The cache belongs to no slot, so a slot is only a row of /slots. */
+/* A sequence that is running. The cache belongs to no slot, so a slot is only a row of /slots, and a name
+ * for the text that it served last. */
 typedef struct {
     bool is_busy, has_new_line;
     puna_request_id request; /* zero until it is first used */

@@ -71,12 +71,17 @@ TEST(the_ram_tier_holds_whole_checkpoints_within_its_limit) {
     const puna_limits limits = {.context = 4096, .key_type = PUNA_F16, .value_type = PUNA_Q8_0};
     const uint64_t each = 2 * 4000 + 3 * 3 * PUNA_PAGE_TOKENS * (64 + 34);
     int32_t pages[PUNA_MAX_CACHE_GROUPS];
-    assert_int_equal(puna_ram_tier_size(&graph, &limits, 5 * each - 1, pages), 4 * each);
+    assert_int_equal(puna_ram_tier_size(&graph, &limits, PUNA_RAM_FOR_CHECKPOINTS, 5 * each - 1, pages), 4 * each);
     assert_memory_equal(pages, ((int32_t[]){4, 12, 0}), 3 * sizeof *pages);
     puna_ram_tier tier;
     assert_true(puna_ram_tier_init(&tier, &graph, &limits, pages));
     assert_int_equal(tier.groups[0].bytes + tier.groups[1].bytes, 4 * each);
     puna_ram_tier_free(&tier);
+
+    const uint64_t page = PUNA_PAGE_TOKENS * (64 + 34), limit = 4 * each + page - 1;
+    const unsigned both = PUNA_RAM_FOR_CHECKPOINTS | PUNA_RAM_FOR_PAGES;
+    assert_in_range(puna_ram_tier_size(&graph, &limits, both, limit, pages), limit - page + 1, limit);
+    assert_memory_equal(pages, ((int32_t[]){2, 6, (int32_t)((limit - 2 * each) / page)}), 3 * sizeof *pages);
 }
 
 int main(void) {

@@ -259,8 +259,8 @@ def test_no_value_in_any_field_is_a_fault_of_the_server(server):
 
 
 def test_fields_without_effect_are_listed(server):
-    reply = server.fetch("/completion", {"prompt": "!", "id_slot": 1, "samplers": ["top_k", "infill"], "novel": 1})
-    assert (reply.status, reply.getheader("Puna-Ignored")) == (200, "samplers.infill, id_slot")
+    reply = server.fetch("/completion", {"prompt": "!", "n_discard": 1, "samplers": ["top_k", "infill"], "novel": 1})
+    assert (reply.status, reply.getheader("Puna-Ignored")) == (200, "samplers.infill, n_discard")
 
 
 def test_a_broken_call_in_the_history_blocks_nothing(server):

@@ -264,7 +264,7 @@ def test_tls(serve, puna, model, tmp_path):
         (["--api-prefix", "llm"], "must start with a slash"),
         (["--chat-template", "{% if"], "template"),
         (["--path", os.devnull], "not a folder"),
-        (["--slot-save-path", "."], "not implemented"),
+        (["--slot-save-path", os.devnull], "cannot make the folder"),
     ],
 )
 def test_a_bad_start_says_why(puna, model, flags, words):
