@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "cli/options.h"
 #include "cli/words.h"
 
@@ -21,13 +22,16 @@ static const program programs[] = {
     {"gguf-split", "split", false, false},
 };
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+static puna_str base_name(const char *path) {
+    for (const char *c = path; *c; c++)
+        if (puna_is_path_separator(*c)) path = c + 1;
+    puna_str name = puna_str_of(path);
+    if (puna_str_ends(name, ".exe") || puna_str_ends(name, ".EXE")) name.length -= strlen(".exe");
+    return name;
 }
 
 bool puna_is_llama_name(const char *path) {
-    const puna_str name = puna_str_of(base_name(path));
+    const puna_str name = base_name(path);
     return puna_str_is(name, "llama") || puna_str_starts(name, "llama-");
 }
 
@@ -46,18 +50,20 @@ static puna_status read_as(const program *as, int argc, char **argv, puna_args *
 }
 
 puna_status puna_read_as_llama(int argc, char **argv, puna_args *args, const puna_command **command, puna_error *err) {
-    const char *name = base_name(argv[0]);
-    const bool is_joined = name[strlen("llama")] == '-';
-    const char *word = is_joined ? name + strlen("llama-") : argc > 1 ? argv[1] : "help";
-    args->help = !is_joined && puna_is_among(puna_str_of(word), "help|-h|--help");
-    args->version = !is_joined && puna_is_among(puna_str_of(word), "version|--version");
+    const puna_str name = base_name(argv[0]);
+    const bool is_joined = puna_str_starts(name, "llama-");
+    const size_t prefix = strlen("llama-");
+    const puna_str word =
+        is_joined ? (puna_str){name.data + prefix, name.length - prefix} : puna_str_of(argc > 1 ? argv[1] : "help");
+    args->help = !is_joined && puna_is_among(word, "help|-h|--help");
+    args->version = !is_joined && puna_is_among(word, "version|--version");
     args->verbosity.value = PUNA_LOG_INFO;
     if (args->help || args->version) return PUNA_OK;
 
     const int skipped = is_joined ? 1 : 2;
     for (const program *as = programs; as < programs + PUNA_COUNT(programs); as++)
-        if (puna_is_among(puna_str_of(word), as->names) && puna_command_named(as->command, command, NULL) == PUNA_OK)
+        if (puna_is_among(word, as->names) && puna_command_named(as->command, command, NULL) == PUNA_OK)
             return read_as(as, argc - skipped, argv + skipped, args, *command, err);
-    return puna_fail(err, PUNA_ERR_UNSUPPORTED, "llama%c%.200s is not implemented; 'puna help' lists what is",
-                     is_joined ? '-' : ' ', word);
+    return puna_fail(err, PUNA_ERR_UNSUPPORTED, "llama%c%.*s is not implemented; 'puna help' lists what is",
+                     is_joined ? '-' : ' ', PUNA_STR_ARG(word));
 }
