@@ -14,6 +14,9 @@ target_link_options(test_support PUBLIC "LINKER:--wrap=malloc,--wrap=calloc,--wr
 
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
 list(FILTER test_sources EXCLUDE REGEX "^windows/")
+if(NOT TARGET puna-vulkan)
+  list(REMOVE_ITEM test_sources backend/test_vulkan.c)
+endif()
 foreach(source ${test_sources})
   string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${source})
   add_executable(${name} ${source})
@@ -31,6 +34,12 @@ endforeach()
 # Parts of the program that are tested on their own.
 target_link_libraries(backend_check PRIVATE puna_check)
 target_link_libraries(hub_driver PRIVATE puna_hub test_support)
+
+if(TARGET puna-vulkan)
+  target_link_libraries(backend_vulkan PRIVATE $<TARGET_OBJECTS:puna-vulkan> puna_shaders puna_compute)
+  add_dependencies(backend_vulkan puna-vulkan)
+  set_tests_properties(backend_vulkan PROPERTIES SKIP_RETURN_CODE 77)
+endif()
 
 if(TARGET puna-cuda)
   add_executable(backend_cuda_formats backend/test_cuda_formats.cu)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("PUNA_BUILD", ROOT / "build")).resolve()
+
+# A command that names such a device gets software GPUs too, and Vulkan's validation layers if they are installed.
+PORTABLE_GPU = r"(Vulkan|OpenCL)\d+"
+SOFTWARE_GPUS = {"PUNA_SOFTWARE_GPUS": "1", "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
 
 
 def pytest_addoption(parser):
@@ -38,10 +43,12 @@ def shared():
 def runner(program):
     def run(*args, input=b"", env=None, check=True, timeout=300):
         command = [str(program), *map(str, args)]
-        environment = {**os.environ, **(env or {})}
+        names_portable_gpu = any(re.fullmatch(PORTABLE_GPU, word) for word in command)
+        environment = {**os.environ, **(SOFTWARE_GPUS if names_portable_gpu else {}), **(env or {})}
         done = subprocess.run(command, input=input, env=environment, capture_output=True, timeout=timeout)
         done.out, done.err = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
         assert done.returncode >= 0 and "Sanitizer" not in done.err and "runtime error:" not in done.err, done.err
+        assert not names_portable_gpu or not re.search("Validation (Error|Warning)", done.out), done.out[-2000:]
         assert not check or done.returncode == 0, done.err
         return done
 

@@ -1,6 +1,7 @@
 /* An engine's life, and the requests and events that cross its border. */
 #include "base/system.h"
 #include "engine/files.h"
+#include "engine/options.h"
 #include "engine/state.h"
 #include "format/source.h"
 
@@ -67,9 +68,10 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     return PUNA_OK;
 }
 
-puna_status puna_engine_create_on(const puna_machine *machine, const puna_model *model,
-                                  const puna_engine_options *options, const puna_placement_options *placement,
-                                  puna_engine **out, puna_error *err) {
+/* Sets `*failed_gpu` if a GPU would not take the model. */
+static puna_status create(const puna_machine *machine, const puna_model *model, const puna_engine_options *options,
+                          const puna_placement_options *placement, puna_engine **out, puna_device *failed_gpu,
+                          puna_error *err) {
     *out = NULL;
     puna_engine *engine = puna_calloc(1, sizeof *engine);
     if (!engine) return puna_fail_memory(err);
@@ -80,12 +82,33 @@ puna_status puna_engine_create_on(const puna_machine *machine, const puna_model 
         status = puna_draft_model_create(machine, model, options, placement, &engine->speculation.model, err);
     if (status == PUNA_OK) status = puna_layout_make(model, options, placement, machine, &engine->layout, err);
     if (status == PUNA_OK && placement) status = puna_engine_open_store(engine, &placement->tiers, err);
-    if (status == PUNA_OK) status = start(engine, err);
+    if (status == PUNA_OK) {
+        status = start(engine, err);
+        if ((status == PUNA_ERR_DEVICE || status == PUNA_ERR_MEMORY) && !engine->executor && !engine->layout.split)
+            *failed_gpu = *puna_layout_device(&engine->layout);
+    }
     if (status == PUNA_OK)
         *out = engine;
     else
         puna_engine_free(engine);
     return status;
+}
+
+puna_status puna_engine_create_on(const puna_machine *machine, const puna_model *model,
+                                  const puna_engine_options *options, const puna_placement_options *placement,
+                                  puna_engine **out, puna_error *err) {
+    puna_device failed = {0};
+    puna_error why = {0};
+    const puna_status status = create(machine, model, options, placement, out, &failed, &why);
+    if (status == PUNA_OK) return status;
+    puna_engine_options settings = PUNA_ENGINE_OPTIONS_INIT;
+    /* Whoever names a device wants that one or none. */
+    if (!failed.is_gpu || puna_options_read(&settings, options, "puna_engine_options", NULL) != PUNA_OK ||
+        settings.device)
+        return puna_fail(err, status, "%s", why.message);
+    puna_log(&model->reporter, PUNA_LOG_WARNING, "running on the CPU, since %s failed: %s", failed.name, why.message);
+    settings.device = "none";
+    return create(machine, model, &settings, placement, out, &failed, err);
 }
 
 puna_status puna_engine_create_placed(const puna_model *model, const puna_engine_options *options,

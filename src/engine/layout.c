@@ -95,16 +95,9 @@ static void probe_machine(const char *device_name, bool gpu_allowed, puna_machin
     machine->host_free = puna_host_memory().available;
 }
 
-static const puna_device *roomiest_gpu(const puna_device_list *list) {
-    const puna_device *best = NULL;
-    for (const puna_device *device = list->devices; device < list->devices + list->count; device++)
-        if (device->is_gpu && (!best || device->free_bytes > best->free_bytes)) best = device;
-    return best;
-}
-
 static puna_status choose_devices(const puna_device_list *list, const puna_placement_options *placement,
                                   puna_layout *layout, puna_error *err) {
-    const puna_device *host, *chosen = roomiest_gpu(list);
+    const puna_device *host, *chosen = puna_default_gpu(list);
     PUNA_TRY(puna_device_named(list, "none", &host, err));
     if (layout->settings.device) PUNA_TRY(puna_device_named(list, layout->settings.device, &chosen, err));
     layout->devices[PUNA_SIDE_HOST] = chosen && !chosen->is_gpu ? *chosen : *host;

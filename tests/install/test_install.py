@@ -79,7 +79,9 @@ def test_the_manual_and_completions_are_there(prefix):
 
 def test_modules_are_installed_and_found(prefix, libraries, build):
     modules = [path.name for path in libraries.glob("libpuna-*.so")]
-    assert bool(modules) == ("PUNA_CUDA:BOOL=ON" in (build / "CMakeCache.txt").read_text())
+    built = re.findall(r"^PUNA_(CUDA|VULKAN|OPENCL):BOOL=ON", (build / "CMakeCache.txt").read_text(), re.M)
+    assert {f"libpuna-{api.lower()}.so" for api in built} <= set(modules)
+    modules = [name for name in modules if name != "libpuna-mpi.so"]
     run("bin/puna", "devices", cwd=prefix, LD_DEBUG="files", LD_DEBUG_OUTPUT=str(prefix / "loaded"))
     loaded = "".join(path.read_text() for path in prefix.glob("loaded.*"))
     assert all(re.search(f"{re.escape(str(prefix))}/\\S*{name}", loaded) for name in modules)

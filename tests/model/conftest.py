@@ -1,10 +1,11 @@
 import functools
 import json
+import os
 import subprocess
 
 import numpy as np
 import pytest
-from conftest import BUILD
+from conftest import BUILD, SOFTWARE_GPUS
 from model.files import write_folder
 from model.measure import row_errors
 from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, VOCAB, reference_of, weights_of
@@ -12,12 +13,23 @@ from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, VOCAB, reference_of,
 from model import adapters
 
 
+@functools.cache
+def devices_present(with_software=False):
+    """Whether each is a GPU, by name."""
+    env = os.environ | SOFTWARE_GPUS if with_software else None
+    listing = subprocess.run([BUILD / "tests" / "logits"], env=env, capture_output=True, text=True, check=True).stdout
+    return {name: kind == "gpu" for name, kind in map(str.split, listing.splitlines())}
+
+
 def pytest_generate_tests(metafunc):
-    """A test that takes `device` and `is_gpu` runs on every device present."""
+    """A test that takes `device` and `is_gpu` runs on every device present. On a software GPU, most need --full."""
     if "is_gpu" in metafunc.fixturenames:
-        listing = subprocess.run([BUILD / "tests" / "logits"], capture_output=True, text=True, check=True).stdout
-        devices = [(name, kind == "gpu") for name, kind in map(str.split, listing.splitlines())]
-        metafunc.parametrize(("device", "is_gpu"), devices, ids=[name for name, _ in devices])
+        slow = metafunc.function.__name__ != "test_logits_match_transformers"
+        cases = [
+            pytest.param(name, is_gpu, id=name, marks=[pytest.mark.full] * (slow and name not in devices_present()))
+            for name, is_gpu in devices_present(with_software=True).items()
+        ]
+        metafunc.parametrize(("device", "is_gpu"), cases)
 
 
 def pytest_terminal_summary(terminalreporter):

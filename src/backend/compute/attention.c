@@ -121,7 +121,7 @@ void puna_launch_attention(const puna_task *task) {
                                  .tables = gpu->tables,
                                  .runs = batch + gpu->packed.runs,
                                  .page_tables = batch + gpu->packed.page_tables,
-                                 .last_visible = batch + gpu->packed.last_visible,
+                                 .last_visible = op->is_causal ? 0 : batch + gpu->packed.last_visible,
                                  .page_bytes = (int)page.bytes,
                                  .n_runs = runs,
                                  .tokens = task->rows,

@@ -127,7 +127,8 @@ static puna_status allocate(puna_compute *gpu, const walk *w, puna_buffer *buffe
                              (size_t)(gpu->traits.largest_buffer >> 20), w->sizes[i] >> 20);
         PUNA_TRY(gpu->driver->allocate(gpu->queue, PUNA_MAX(w->sizes[i], ALIGNMENT), false, &buffers[i], err));
     }
-    gpu->half_bytes = PUNA_MAX(PUNA_MIN(w->largest_piece, MOST_HALF_BYTES), w->longest_row);
+    const size_t most_half = PUNA_MIN(w->buffer_limit / 2, MOST_HALF_BYTES);
+    gpu->half_bytes = PUNA_MAX(PUNA_MIN(w->largest_piece, most_half), w->longest_row);
     PUNA_TRY(gpu->driver->allocate(gpu->queue, 2 * gpu->half_bytes, true, &gpu->staging, err));
     const size_t picked_bytes = (size_t)PUNA_MAX(gpu->plan->limits.outputs, 1) * sizeof(puna_candidates);
     PUNA_TRY(gpu->driver->allocate(gpu->queue, picked_bytes, true, &gpu->picked, err));

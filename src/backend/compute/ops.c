@@ -80,19 +80,20 @@ void puna_op_work(const puna_plan *plan, const puna_op *op, size_t work[PUNA_WOR
 static void add_table(const puna_task *task, const puna_tensor *table, size_t ids, int id_stride, float scale,
                       bool is_first) {
     enum { EMBED_THREADS = 64 };
-    if (!table) return;
+    if (!table && !is_first) return;
     const puna_compute *gpu = task->gpu;
-    const embed_args args = {.table = puna_matrix_of(task, table)->rows.address,
+    const puna_type type = table ? table->type : PUNA_F32;
+    const embed_args args = {.table = table ? puna_matrix_of(task, table)->rows.address : 0,
                              .tables = gpu->tables,
                              .ids = gpu->batch.address + ids,
-                             .embeddings = gpu->work[PUNA_WORK_WIDE],
+                             .embeddings = task->op->embed.ignores_embeddings ? 0 : gpu->work[PUNA_WORK_WIDE],
                              .y = task->y,
                              .id_stride = id_stride,
                              .width = task->y_width,
-                             .row_bytes = (int)puna_compute_row_bytes(table->type, table->cols),
+                             .row_bytes = (int)puna_compute_row_bytes(type, (size_t)task->y_width),
                              .is_first = is_first,
                              .scale = scale};
-    const puna_variant variant = {"embed", EMBED_THREADS, (int32_t)table->type};
+    const puna_variant variant = {"embed", EMBED_THREADS, (int32_t)type};
     PUNA_LAUNCH(task, &variant, false, &args, task->rows, PUNA_CEIL_DIV(task->y_width, GROUP * EMBED_THREADS));
 }
 
@@ -106,6 +107,7 @@ static void launch_embed(const puna_task *task) {
 
 void puna_launch_elementwise(const puna_task *task, elementwise_args args, int32_t rows, bool beside) {
     args.spread = PUNA_MAX(args.spread, 1);
+    if (!args.count) args.count = args.width;
     args.in_scale = puna_scale_of(args.in_scale), args.scale = puna_scale_of(args.scale);
     PUNA_LAUNCH(task, (&(puna_variant){"elementwise", THREADS}), beside, &args, rows,
                 PUNA_CEIL_DIV(args.width, THREADS));
@@ -134,7 +136,11 @@ static void launch_elementwise(const puna_task *task) {
                                    .spread = op->spread,
                                    .act = (int)op->act,
                                    .in_scale = op->in_scale,
-                                   .scale = op->scale};
+                                   .scale = op->scale,
+                                   .least = op->least,
+                                   .most = op->most,
+                                   .first = op->out_first,
+                                   .count = op->count};
     puna_launch_elementwise(task, args, task->rows, false);
 }
 
@@ -215,9 +221,11 @@ static puna_status send_inputs(puna_compute *gpu, size_t index, puna_error *err)
     puna_matrix *matrices = gpu->ops[index].matrices;
     for (int p = 0; gpu->plan->sites[index] == PUNA_RUNS_STREAMED && p < PUNA_MAX_PARTS && matrices[p].tensor; p++)
         PUNA_TRY(puna_upload_matrix(gpu, &matrices[p], err));
-    if (op->kind != PUNA_OP_EMBED) return PUNA_OK;
-    const size_t bytes = (size_t)gpu->host_batch->n_embeddings * op->embed.table->cols * sizeof(float);
-    return puna_upload(gpu, gpu->work[PUNA_WORK_WIDE], gpu->host_batch->embeddings, bytes, err);
+    const puna_batch *batch = gpu->host_batch;
+    if (op->kind != PUNA_OP_EMBED || op->embed.ignores_embeddings || !batch->n_embeddings) return PUNA_OK;
+    const size_t width = gpu->plan->graph->shapes[op->out].width;
+    return puna_upload(gpu, gpu->work[PUNA_WORK_WIDE], puna_embeddings_part(batch, op->embed.part, width),
+                       (size_t)batch->n_embeddings * width * sizeof(float), err);
 }
 
 puna_status puna_launch_op(puna_compute *gpu, size_t index, puna_error *err) {

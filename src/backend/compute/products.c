@@ -123,7 +123,9 @@ static void multiply(const batching *b, puna_linear linear, product_args args, b
     args.weights = matrix->rows.address, args.unit = matrix->unit;
     args.tables = task->gpu->tables, args.x = task->gpu->work[PUNA_WORK_PREPARED];
     args.bias = puna_copy_of(task, linear.bias), args.scale = puna_scale_of(linear.scale);
-    args.choices = b->is_few ? task->second : task->gpu->work[PUNA_WORK_LISTS];
+    args.choices = b->matrices != MATRIX_BY_ROUTE ? args.x
+                   : b->is_few                    ? task->second
+                                                  : task->gpu->work[PUNA_WORK_LISTS];
     args.rows = (int)t->rows, args.groups = (int)PUNA_CEIL_DIV(t->cols, GROUP);
     args.row_bytes = (int)puna_compute_row_bytes(t->type, t->cols);
     args.items = b->items, args.matrices = b->matrices, args.count = b->count, args.items_per_x = b->items_per_x;

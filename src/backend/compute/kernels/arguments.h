@@ -40,11 +40,11 @@ STRUCT(norm_columns_args) {
     int width, first, count, size;
 };
 
-/* `picked` lists the rows of `x` to take. */
+/* `picked` lists the rows of `x` to take. Only `count` columns of `y` from `first` on get more than the residual. */
 STRUCT(elementwise_args) {
     address x, second, residual, picked, y;
-    int x_stride, second_stride, y_stride, width, spread, act;
-    float in_scale, scale;
+    int x_stride, second_stride, y_stride, width, first, count, spread, act;
+    float in_scale, scale, least, most;
 };
 
 STRUCT(gate_args) {

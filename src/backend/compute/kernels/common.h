@@ -26,6 +26,9 @@
 
 address bytes_on(address base, int count, int bytes) { return base + ulong(uint(count)) * ulong(uint(bytes)); }
 address row_at(address base, int row, int stride) { return bytes_on(base, row, 4 * stride); }
+/* For an absent array that all threads would read at one index. Recent lavapipes make that load even where no thread
+ * does. */
+address or_else(address array, address other) { return array != 0 ? array : other; }
 float float_or(address floats, int index, float absent) { return floats != 0 ? F32(floats, index) : absent; }
 
 /* Unlike isnan, this survives a compiler that assumes there is none. */

@@ -9,8 +9,8 @@ row_ref weights_row(context here, int matrix, int row) {
 void put_product(context here, int matrix, int item, int row, float sum) {
     if (row >= args.rows) return;
     const address y = row_at(args.y, item, args.y_stride);
-    float x =
-        (sum + float_or(args.bias, matrix * args.rows + row, 0.0f)) * args.scale * float_or(args.scales, matrix, 1.0f);
+    float x = (sum + float_or(args.bias, matrix * args.rows + row, 0.0f)) * args.scale *
+              (args.scales != 0 ? F32(or_else(args.scales, args.weights), matrix) : 1.0f);
     x = args.is_gated != 0 ? gate_by(args.act, args.limit, F32(y, row), x) : activate(args.act, x);
     if (args.residual != 0) x += F32(row_at(args.residual, item, args.y_stride), row);
     F32(y, row) = x;
