@@ -26,7 +26,7 @@ puna_status puna_shares_open(const puna_network *network, const puna_placement_o
     if (choice.terms.n_shares == 0) return PUNA_OK;
     if (choice.is_split) {
         PUNA_TRY(refuse_placement(network, placement, err));
-        PUNA_TRY(puna_split_open(network, &choice, placement->split.job, list, &layout->split, err));
+        PUNA_TRY(puna_split_open(network, &choice, placement->split.job, list, layout->host_free, &layout->split, err));
         layout->split->load.load.threads = layout->asked_threads;
         layout->split->load.load.batch_threads = placement->batch_threads;
         if (!layout->asked_threads) layout->settings.threads = layout->split->shares->facts.threads;

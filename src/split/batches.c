@@ -82,7 +82,7 @@ size_t puna_batch_most_bytes(const puna_graph *graph, const puna_limits *limits)
 static void add_run(const puna_batch *whole, const puna_batch_run *run, int32_t *end, puna_batch_piece *piece) {
     const int32_t first = PUNA_MAX(run->first_token, piece->first_token), run_end = run->first_token + run->n_tokens;
     for (int32_t t = first; whole->last_visible && t < PUNA_MIN(*end, run_end); t++)
-        *end = PUNA_MAX(*end, run->first_token + whole->last_visible[t] - run->cache_index + 1);
+        *end = PUNA_MAX(*end, PUNA_MIN(run->first_token + whole->last_visible[t] - run->cache_index + 1, run_end));
     if (first >= PUNA_MIN(*end, run_end)) return;
     puna_batch_run *part = &piece->runs[piece->batch.n_runs++];
     *part = *run;

@@ -45,6 +45,7 @@ static puna_status open_share(puna_member *m, const char *name, puna_share_facts
                                 .machine = m->setup.link->machine,
                                 .free_bytes = m->device.free_bytes,
                                 .threads = m->setup.threads};
+    if (!m->device.is_gpu) facts->free_bytes = m->setup.host_free ? m->setup.host_free : puna_host_memory().available;
     snprintf(facts->device, sizeof facts->device, "%s", m->device.name);
     snprintf(facts->backend, sizeof facts->backend, "%s", m->device.backend->name);
     return m->setup.is_rank ? puna_network_identity(m->setup.network, &facts->model, err) : PUNA_OK;

@@ -14,6 +14,7 @@ typedef struct {
     const puna_error *no_network;
     const puna_device_list *devices; /* NULL: look for them */
     const puna_reporter *reporter;   /* of loading; may be NULL */
+    uint64_t host_free;              /* zero: what the system says */
     int threads;                     /* unless an order says otherwise */
     bool is_rank;
 } puna_member_setup;

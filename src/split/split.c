@@ -122,13 +122,14 @@ static puna_status start(puna_split *split, const puna_split_choice *choice, pun
 }
 
 puna_status puna_split_open(const puna_network *network, const puna_split_choice *choice, puna_ranks *job,
-                            const puna_device_list *list, puna_split **out, puna_error *err) {
+                            const puna_device_list *list, uint64_t host_free, puna_split **out, puna_error *err) {
     puna_split *split = *out = puna_calloc(1, sizeof *split);
     if (!split) return puna_fail_memory(err);
     split->n_shares = choice->terms.n_shares;
     split->first.setup = (puna_member_setup){.link = job ? job->link : NULL,
                                              .network = network,
                                              .devices = list,
+.host_free = host_free,
                                              .threads = job ? job->threads : 0,
                                              .is_rank = job != NULL};
     const puna_status status = start(split, choice, err);

@@ -31,7 +31,7 @@ typedef struct puna_split {
 
 /* Takes the devices, checks that all ranks have the same model, and divides it. `list` is needed only for the call. */
 puna_status puna_split_open(const puna_network *network, const puna_split_choice *choice, puna_ranks *job,
-                            const puna_device_list *list, puna_split **out, puna_error *err);
+                            const puna_device_list *list, uint64_t host_free, puna_split **out, puna_error *err);
 /* Sets every share's footprint. Fails if a device cannot run its ops. */
 puna_status puna_split_measure(puna_split *split, const puna_limits *limits, puna_error *err);
 /* Every share loads its own weights. */

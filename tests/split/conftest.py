@@ -12,6 +12,7 @@ from model.variants import VARIANTS, weights_of
 MPI_ENV = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
 MPI_ENV |= {"OMPI_MCA_rmaps_base_oversubscribe": "1", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
 MPI_ENV |= {"ASAN_OPTIONS": "detect_leaks=0"}
+SANITIZED = "PUNA_SANITIZE:STRING=address" in (BUILD / "CMakeCache.txt").read_text()
 
 
 @pytest.fixture(scope="session")

@@ -15,12 +15,13 @@ from pathlib import Path
 import pytest
 from conftest import BUILD, ROOT
 from server.kit import Server, wait_until
-from split.conftest import MPI_ENV
+from split.conftest import MPI_ENV, SANITIZED
 
 sys.path.append(str(ROOT / "bench"))
 import synth_model
 from two_hosts import two_hosts
 
+waits = pytest.mark.skipif(SANITIZED, reason="mostly waits, and has run without the sanitizers")
 PUNA = BUILD / "puna"
 RUN = ["run", "--raw", "-p", "Once upon a time", "-n", "12", "--temp", "0", "-dev", "none", "-t", "1"]
 GREEDY = {"prompt": list(range(300, 400)), "n_predict": 8, "temperature": 0, "n_probs": 3}
@@ -88,6 +89,7 @@ def test_a_job_serves_like_one_process_and_then_rests(mpirun, tiny):
     assert job.process.returncode == 0, job.log()
 
 
+@waits
 @pytest.mark.parametrize(
     ("mode", "how"), [("tensor", signal.SIGKILL), ("layer", signal.SIGSTOP)], ids=["dies", "hangs"]
 )
@@ -138,11 +140,13 @@ def test_a_rank_with_other_weights_is_refused(mpirun, tiny, tmp_path):
     assert "rank 1 has another model" in refusal(mpirun, [PUNA, *RUN, "-m", tiny], [PUNA, *RUN, "-m", other])
 
 
+@waits
 def test_a_rank_without_the_file_is_named(mpirun, tiny, tmp_path):
     said = refusal(mpirun, [PUNA, *RUN, "-m", tiny], [PUNA, *RUN, "-m", tmp_path / "absent.gguf"])
     assert re.search(r"rank 1: .*absent\.gguf", said)
 
 
+@waits
 def test_a_rank_of_another_version_is_refused(mpirun, puna, tiny, tmp_path):
     version = re.search(r"version: (\S+)", puna("--version").err)[1].encode()
     for name in ("puna", "libpuna-mpi.so"):

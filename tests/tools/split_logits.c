@@ -71,7 +71,7 @@ static puna_status lead(trial *t, char **argv, puna_ranks *ranks, puna_error *er
     puna_engine_options options = PUNA_ENGINE_OPTIONS_INIT;
     options.device = argv[2];
     options.threads = 1;
-    options.context = 256;
+    options.context = PUNA_MIN(256, t->model->network->trained_context);
     options.max_sequences = 2;
     options.chunk_tokens = atoi(argv[5]);
     options.cache_type_k = options.cache_type_v = optional(argv[4]) && strcmp(argv[4], "f32") == 0 ? "f32" : NULL;
