@@ -4,7 +4,7 @@
 #include "graph/plan.h"
 
 /* A module from another build is refused. Raise this with any change to these structs or to src/graph. */
-enum { PUNA_BACKEND_ABI = 7, PUNA_MAX_DEVICES = 32 };
+enum { PUNA_BACKEND_ABI = 8, PUNA_MAX_DEVICES = 32 };
 
 typedef struct puna_backend puna_backend;
 

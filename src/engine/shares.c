@@ -58,7 +58,10 @@ static puna_demand share_demand(void *user, const puna_fit *fit) {
     split->load.load.keep_mapped = (split->load.load.keep_mapped & ~bit) | (fit->keep_mapped ? bit : 0);
     if (f->failure.status == PUNA_OK) f->failure.status = puna_split_measure(split, &f->layout->limits, &f->failure);
     const puna_share_state *share = &split->shares[f->share];
-    return share->facts.is_gpu ? (puna_demand){.gpu = share->footprint} : (puna_demand){.host = share->footprint};
+    puna_demand demand = {0};
+    *(share->facts.is_gpu ? &demand.gpu : &demand.host) = share->footprint;
+    if (f->share == 0) puna_layout_add_encoders(f->layout, &demand);
+    return demand;
 }
 
 /* What one share gives up only helps those before it. */
@@ -68,7 +71,7 @@ static puna_status fit_share(fitting *f, const puna_placement_options *placement
     puna_fit_problem problem = f->whole;
     problem.wish = layout->fit;
     problem.wish.keep_mapped = problem.open_layers = problem.open_experts = problem.has_experts = false;
-    problem.gpu_free = problem.host_free = share->room;
+    *(share->facts.is_gpu ? &problem.gpu_free : &problem.host_free) = share->room;
     problem.gpu_margin = placement->has_margin ? placement->margin_bytes : PUNA_MIN(GPU_MARGIN, share->room / 4);
     problem.demand = share_demand;
     problem.user = f;
@@ -96,6 +99,7 @@ puna_status puna_shares_fit(puna_layout *layout, puna_fit_problem problem, const
     for (; f.share < split->n_shares; f.share++) PUNA_TRY(fit_share(&f, placement, err));
     layout->fit.keep_mapped = split->load.load.keep_mapped & 1;
     layout->demand = (puna_demand){0};
+    puna_layout_add_encoders(layout, &layout->demand);
     for (const puna_share_state *share = split->shares; share < split->shares + split->n_shares; share++)
         if (share->facts.machine == 0)
             add_footprint(share->facts.is_gpu ? &layout->demand.gpu : &layout->demand.host, share->footprint);

@@ -273,7 +273,9 @@ typedef struct {
     const puna_tensor *gate, *up, *down;
     int used;
     puna_activation act;
-    float limit;                                  /* as in puna_matmul_op */
+    float limit; /* as in puna_matmul_op */
+    /* The id of the tensors' first expert. Those that they lack add nothing, which only the CPU and `ref` allow for. */
+    int first_held;
     const float *gate_bias, *up_bias, *down_bias; /* [expert][row]; may be NULL */
     const float *gate_scales, *up_scales;         /* by expert, as in puna_linear; may be NULL */
 } puna_experts_op;

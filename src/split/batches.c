@@ -20,7 +20,13 @@ static void *visit(walk *w, const void *items, size_t count, size_t size) {
     return place;
 }
 
-static size_t embedding_width(const puna_graph *graph) { return graph->shapes[graph->ops[0].out].width; }
+/* Of one token, in all parts. */
+static size_t embedding_width(const puna_graph *graph) {
+    int parts = 1;
+    for (const puna_op *op = graph->ops; op < graph->ops + graph->n_ops; op++)
+        if (op->kind == PUNA_OP_EMBED) parts = PUNA_MAX(parts, op->embed.part + 1);
+    return (size_t)parts * graph->shapes[graph->ops[0].out].width;
+}
 
 static void visit_tokens(walk *w, const puna_graph *graph, puna_batch *b) {
     const size_t tokens = (size_t)b->n_tokens;

@@ -173,7 +173,7 @@ static void narrow_experts(puna_slicer *s, const puna_cut *cut, const puna_colum
     op->gate = puna_slice_matrices(s, op->gate, taken);
     op->up = puna_slice_matrices(s, op->up, taken);
     op->down = puna_slice_matrices(s, op->down, taken);
-    /* FIRST_EXPERT */
+    op->first_held = (int)first;
 }
 
 /* `op` has the share's operands already. */

@@ -116,7 +116,9 @@ puna_needs puna_needs_of(const puna_graph *graph, const puna_op *op, const puna_
     switch (op->kind) {
     case PUNA_OP_SELECT_ROWS: n.in = n.out = *wanted; break;
     case PUNA_OP_NORM: need_norm(op, width, wanted, &n); break;
-    case PUNA_OP_ELEMENTWISE: need_elementwise(op, wanted, &n); break;
+    case PUNA_OP_ELEMENTWISE:
+        if (!op->elementwise.count) need_elementwise(op, wanted, &n);
+        break;
     case PUNA_OP_MATMUL: n.out = *wanted; break;
     case PUNA_OP_HEAD_MATMUL: {
         const size_t heads = op->head_matmul.weights->count;
@@ -217,6 +219,7 @@ bool puna_narrow(puna_slicer *s, const puna_graph *graph, const puna_needs *n, c
     switch (op->kind) {
     case PUNA_OP_NORM: return narrow_norm(s, width, &n->out, op);
     case PUNA_OP_ELEMENTWISE:
+        if (op->elementwise.count) break;
         if (op->elementwise.spread && count_of(&n->in) == 1) op->elementwise.spread = count_of(&n->out);
         return puna_find_piece(in, &n->in, &op->elementwise.first) &&
                puna_find_piece(second, &n->second, &op->elementwise.second_first);

@@ -129,7 +129,7 @@ puna_status puna_split_open(const puna_network *network, const puna_split_choice
     split->first.setup = (puna_member_setup){.link = job ? job->link : NULL,
                                              .network = network,
                                              .devices = list,
-.host_free = host_free,
+                                             .host_free = host_free,
                                              .threads = job ? job->threads : 0,
                                              .is_rank = job != NULL};
     const puna_status status = start(split, choice, err);

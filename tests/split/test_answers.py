@@ -73,13 +73,15 @@ def sizes(plan, part):
 
 @pytest.fixture(scope="module")
 def quantised(tmp_path_factory):
-    """Widths of three K-quant blocks, and two KV heads. Every expert is used, so that no near tie can fall otherwise."""
+    """Widths of three K-quant blocks, and two KV heads. All experts are used, so no near tie matters."""
 
     @functools.cache
     def write(experts):
         path = tmp_path_factory.mktemp("quantised") / "model.gguf"
         base = synth_model.SHAPES["tiny-moe" if experts else "tiny"]
-        shape = replace(base, layers=2, heads=8, kv_heads=2, head_size=128, ffn=768, experts=experts, experts_used=experts)
+        shape = replace(
+            base, layers=2, heads=8, kv_heads=2, head_size=128, ffn=768, experts=experts, experts_used=experts
+        )
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(synth_model.SHAPES, "tiny", shape)
             synth_model.write(str(path), "tiny", "Q4_K_M", 0)

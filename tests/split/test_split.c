@@ -11,11 +11,13 @@
 
 enum { PROMPT = 300, GENERATED = 6 };
 
-static const toy_shape shapes[] = {{.layers = 4, .window = 40}, {.layers = 3, .recurrent = true}, {.layers = 3, .experts = 8, .wide = true}};
+static const toy_shape shapes[] = {
+    {.layers = 4, .window = 40}, {.layers = 3, .recurrent = true}, {.layers = 3, .experts = 8, .wide = true}};
 
 static puna_status create(const puna_model *model, const char *devices, int32_t chunk, puna_placement_options placement,
                           const puna_machine *machine, puna_engine **out, puna_error *err) {
-    const puna_engine_options options = {sizeof options, devices, .threads = 1, .max_sequences = 2, .chunk_tokens = chunk};
+    const puna_engine_options options = {sizeof options, devices, .threads = 1, .max_sequences = 2,
+                                         .chunk_tokens = chunk};
     return puna_engine_create_on(machine, model, &options, &placement, out, err);
 }
 
@@ -67,15 +69,18 @@ typedef struct {
     puna_program *program;
 } runner;
 
-static void run_page(runner r, const puna_graph *graph, int32_t page, int32_t cache_index, int32_t count, float *logits) {
+static void run_page(runner r, const puna_graph *graph, int32_t page, int32_t cache_index, int32_t count,
+                     float *logits) {
     puna_token tokens[PUNA_PAGE_TOKENS];
     puna_position positions[PUNA_PAGE_TOKENS];
     toy_tokens(1, tokens, count);
-    for (int32_t i = 0; i < count; i++) positions[i] = (puna_position){{cache_index + i, cache_index + i, cache_index + i}};
+    for (int32_t i = 0; i < count; i++)
+        positions[i] = (puna_position){{cache_index + i, cache_index + i, cache_index + i}};
     const int32_t pages[] = {page, 2}, last = count - 1;
     puna_batch_run run = {.n_tokens = count, .cache_index = cache_index};
     for (int g = 0; g < graph->n_groups; g++) run.pages[g] = pages;
-    const puna_batch batch = {count, 1, 1, 0, tokens, positions, .runs = &run, .outputs = &last, .picks = &(puna_pick){0}};
+    const puna_batch batch = {
+        count, 1, 1, 0, tokens, positions, .runs = &run, .outputs = &last, .picks = &(puna_pick){0}};
     const puna_candidates *picked;
     puna_error err;
     assert_ok(r.backend->begin(r.program, &batch, &err));
@@ -171,8 +176,12 @@ TEST(flags_choose_among_three_gpus) {
         {{0}, "CUDA0,", "not a list of devices"},
     };
     static const puna_backend other = {0};
-    const puna_device_list list = {
-        {{NULL, 0, "CUDA0", "", true}, {NULL, 1, "CUDA1", "", true}, {NULL, 2, "CUDA2", "", true}, {&other, 0, "Vulkan0", "", true}, {&other, 0, "CPU"}}, 5};
+    const puna_device_list list = {{{NULL, 0, "CUDA0", "", true},
+                                    {NULL, 1, "CUDA1", "", true},
+                                    {NULL, 2, "CUDA2", "", true},
+                                    {&other, 0, "Vulkan0", "", true},
+                                    {&other, 0, "CPU"}},
+                                   5};
     for (size_t i = 0; i < PUNA_COUNT(cases); i++) {
         puna_split_choice choice;
         puna_error err;
@@ -193,13 +202,15 @@ TEST(flags_choose_among_three_gpus) {
 
 TEST(a_gpu_holds_only_its_share_and_its_failure_is_named) {
     static toy_reply expected, got;
+    puna_request_options greedy = toy_options(GENERATED);
+    greedy.temperature = 0;
     puna_model *model = toy_model_load((toy_shape){.layers = 4, .experts = 8});
     puna_machine machine = mock_machine(PLENTY, PLENTY);
     puna_engine *engine;
     puna_error err;
     assert_ok(create(model, "CUDA0", 64, (puna_placement_options){0}, &machine, &engine, &err));
     const uint64_t whole = mock_gpu.bytes_used;
-    toy_ask(engine, model, 1, 9, toy_options(GENERATED), &expected);
+    toy_ask(engine, model, 1, 9, greedy, &expected);
     puna_engine_free(engine);
 
     static const char *const lists[] = {"CUDA0,ref", "ref,CUDA0"};
@@ -207,14 +218,14 @@ TEST(a_gpu_holds_only_its_share_and_its_failure_is_named) {
         const puna_placement_options placement = {.split = {i < 2 ? PUNA_SPLIT_LAYER : PUNA_SPLIT_TENSOR, "1,1"}};
         machine = mock_machine(whole - 1, PLENTY);
         assert_ok(create(model, lists[i % 2], 64, placement, &machine, &engine, &err));
-        toy_ask(engine, model, 1, 9, toy_options(GENERATED), &got);
+        toy_ask(engine, model, 1, 9, greedy, &got);
         if (i < 2) toy_assert_same(&got, &expected, lists[i]);
         assert_memory_equal(got.tokens, expected.tokens, GENERATED * sizeof *got.tokens);
         assert_int_equal(mock_gpu.ops_run[PUNA_OP_ATTENTION], (i < 2 ? 2 : 4) * GENERATED);
 
         mock_gpu.calls_until_failure = 2;
         for (int again = 0; again < 2; again++) {
-            toy_ask(engine, model, 2, 9, toy_options(GENERATED), &got);
+            toy_ask(engine, model, 2, 9, greedy, &got);
             assert_int_equal(got.end.reason, PUNA_END_ERROR);
             assert_non_null(strstr(got.error.message, i % 2 ? "share 1 (CUDA0): " : "share 0 (CUDA0): "));
         }
@@ -225,14 +236,17 @@ TEST(a_gpu_holds_only_its_share_and_its_failure_is_named) {
 
 TEST(what_a_split_cannot_do_is_refused) {
     puna_model *model = toy_model_load((toy_shape){.layers = 4});
-    const puna_placement_options halves = {.split.proportions = "1,1"}, some = {.has_gpu_layers = true, .gpu_layers = 2};
+    const puna_placement_options halves = {.split.proportions = "1,1"},
+                                 some = {.has_gpu_layers = true, .gpu_layers = 2};
     puna_machine machine = mock_machine(1000, PLENTY);
     puna_engine *engine;
     puna_error err;
-    assert_fails(create(model, "ref,CUDA0", 0, halves, &machine, &engine, &err), PUNA_ERR_MEMORY, "share 1 (CUDA0): with a context");
+    assert_fails(create(model, "ref,CUDA0", 0, halves, &machine, &engine, &err), PUNA_ERR_MEMORY,
+                 "share 1 (CUDA0): with a context");
     machine = mock_machine(PLENTY, PLENTY);
     assert_fails(create(model, "CUDA0,ref", 0, some, &machine, &engine, &err), PUNA_ERR_UNSUPPORTED, "-ngl cannot");
-    assert_fails(create(model, "CUDA0,CUDA1", 0, halves, &machine, &engine, &err), PUNA_ERR_ARGUMENT, "no device 'CUDA1'");
+    assert_fails(create(model, "CUDA0,CUDA1", 0, halves, &machine, &engine, &err), PUNA_ERR_ARGUMENT,
+                 "no device 'CUDA1'");
     mock_gpu.declined_kinds = 1U << PUNA_OP_ATTENTION;
     assert_fails(create(model, "ref,CUDA0", 0, halves, &machine, &engine, &err), PUNA_ERR_UNSUPPORTED, "single ops");
     puna_model_free(model);

@@ -88,8 +88,11 @@ void puna_ref_experts(puna_ref *ref, const puna_experts_op *op, puna_ref_operand
     memset(io.out, 0, io.rows * io.out_width * sizeof *io.out);
     for (size_t t = 0; t < io.rows; t++) {
         const float *ids = io.second + t * 2 * used, *weights = ids + used;
-        for (size_t k = 0; k < used; k++)
-            add_expert(ref, op, (size_t)ids[k], weights[k], io.in + t * io.in_width, io.out + t * io.out_width);
+        for (size_t k = 0; k < used; k++) {
+            const size_t held = (size_t)ids[k] - (size_t)op->first_held;
+            if (held < op->up->count)
+                add_expert(ref, op, held, weights[k], io.in + t * io.in_width, io.out + t * io.out_width);
+        }
     }
 }
 

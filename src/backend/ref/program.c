@@ -88,7 +88,7 @@ puna_ref_matrix puna_ref_matrix_of(const puna_ref *ref, const puna_tensor *tenso
 static puna_status hold_tensor(puna_ref *ref, const puna_tensor *tensor, puna_error *err) {
     if (weight_bytes(ref, tensor)) return PUNA_OK;
     puna_ref_weights *held = &ref->weights[ref->n_weights++];
-    *held = (puna_ref_weights){.tensor = tensor, .bytes = tensor->mapped};
+    *held = (puna_ref_weights){.tensor = tensor, .bytes = tensor->mapped_gap ? NULL : tensor->mapped};
     if (held->bytes) return PUNA_OK;
     held->bytes = held->copy = puna_malloc(puna_tensor_bytes(tensor), 1);
     if (!held->copy) return puna_fail_memory(err);
