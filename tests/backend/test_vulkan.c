@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/compute/program.h"
 #include "backend/vulkan/vulkan.h"
 #include "support/toy_model.h"
 
@@ -128,7 +127,7 @@ TEST(weights_go_through_staging_or_straight_to_shared_memory) {
 
 TEST(no_buffer_passes_the_limit_of_the_device) {
     const uint64_t usual = gpu->traits.largest_buffer;
-    gpu->traits.largest_buffer = PUNA_PARTIAL_BYTES; /* the largest thing that this model needs */
+    gpu->traits.largest_buffer = 8 << 20; /* the largest thing that this model needs */
     largest_allocation = 0;
     assert_true(answers("Vulkan0", ""));
     assert_in_range(largest_allocation, 1, gpu->traits.largest_buffer);
