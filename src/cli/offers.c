@@ -122,7 +122,9 @@ static puna_status offer_item(void *user, const char *name) {
     uint64_t size;
     if (name[0] == '.') return PUNA_OK;
     if (puna_path_kind_of(path) == PUNA_PATH_FOLDER) offer_folder(s, name, path);
-    if (!has_suffix(name, ".gguf") || is_projector(name) || !puna_disk_size(path, &size)) return PUNA_OK;
+    if (!has_suffix(name, ".gguf") || is_projector(name)) return PUNA_OK;
+    if (puna_path_kind_of(path) == PUNA_PATH_MISSING) warn(s, name, "it is a link to nothing");
+    if (!puna_disk_size(path, &size)) return PUNA_OK;
     const puna_str id = stem_of(name);
     if (!is_shard(name) || puna_str_starts(puna_str_of(name + id.length), "-00001-")) {
         add_offer(s, id, "models_dir", size, json_pack("[[s, s]]", "model", path));

@@ -112,6 +112,7 @@ def test_a_folder_offers_files_shards_and_subfolders(route, folder, model, puna)
         assert not router.loaded() and router.call("/props")["role"] == "router"
         assert models["seeing"]["status"]["args"][-2:] == ["--mmproj", f"{folder}/seeing/mmproj-F16.gguf"]
         assert models["seeing"]["architecture"]["input_modalities"] == ["text", "image"]
+        assert "mmproj-F16.gguf" in router.refusal("/props?model=seeing", status=500)
         assert [router.hello(name) for name in ("cut", "parts", "é 1")] == ["cut", "parts", "é 1"]
         sizes = {tag["name"]: tag["size"] for tag in router.call("/api/tags")["models"]}
         assert sizes["cut"] == sum(path.stat().st_size for path in folder.glob("cut-*"))
@@ -224,6 +225,21 @@ def test_replies_are_those_of_a_server_with_one_model(route, serve):
         form = b'--x\r\nContent-Disposition: form-data; name="model"\r\n\r\nc\r\n--x--\r\n'
         assert router.fetch("/llm/tokenize", form).text == single.fetch("/tokenize", form).text and router.children("c")
         assert "takes POST" in router.refusal("/llm/models/load", status=405)
+
+
+def test_routes_whose_bodies_name_no_model_take_it_from_the_address(route, tmp_path):
+    with route("--slot-save-path", tmp_path) as router:
+        router.hello("a")
+        assert router.call("/lora-adapters?model=a") == [] and router.call("/lora-adapters?model=a", b"[]")["success"]
+        router.call("/slots/0?action=save&model=a", {"filename": "kept"})
+        assert (tmp_path / "kept").exists()
+
+
+@on_linux
+def test_a_broken_link_is_reported(route, folder):
+    (folder / "d.gguf").symlink_to("nowhere")
+    with route() as router:
+        assert "d.gguf is not offered: it is a link to nothing" in router.log()
 
 
 def test_the_openai_client_waits_for_a_load_and_streams(route):
