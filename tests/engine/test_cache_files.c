@@ -3,6 +3,7 @@
 
 #include "base/disk.h"
 #include "base/thread.h"
+#include "cache/store_state.h"
 #include "engine/files.h"
 #include "engine/state.h"
 #include "support/mock_gpu.h"
@@ -56,7 +57,7 @@ static int32_t converse(puna_engine *engine, const puna_model *model, const toy_
             toy_tokens((uint64_t)chosen[i] / 2, tokens, CONTEXT);
             toy_submit(engine, model, tokens, cold[chosen[i]].end.prompt_tokens, toy_options(3), &replies[i]);
         }
-        const puna_store_task task = round == 0 ? PUNA_STORE_SAVE : round == 4 ? PUNA_STORE_ERASE : round % 2;
+        const puna_store_task task = round == 4 ? PUNA_STORE_ERASE : round % 2 ? PUNA_STORE_RESTORE : PUNA_STORE_SAVE;
         begin(engine, task, (puna_cache_text){.tokens = tokens, .count = PROMPT + 100});
         toy_drain(engine);
         assert_int_equal(await_task(engine), PUNA_OK);
@@ -124,6 +125,30 @@ TEST(requests_go_on_while_the_disk_does_not_answer) {
     puna_model_free(model);
 }
 
+TEST(a_fetch_that_takes_too_long_gives_up_its_pages) {
+    puna_model *model = toy_model_load((toy_shape){.layers = 3});
+    puna_engine *engine = open_engine(model, 0, "slow");
+    toy_reply first, again;
+    toy_ask(engine, model, 1, PROMPT, toy_options(2), &first);
+    puna_engine_free(engine);
+
+    engine = open_engine(model, 0, "slow");
+    puna_token tokens[PROMPT];
+    toy_tokens(1, tokens, PROMPT);
+    const puna_cache_text text = {.tokens = tokens, .count = PROMPT};
+    assert_int_equal(puna_store_fetch(engine->store, text, 0), PUNA_FETCH_STARTED);
+    assert_int_equal(puna_store_fetch(engine->store, text, 0), PUNA_FETCH_LATER);
+    engine->store->transfer.sent_ns -= INT64_C(6000000000);
+    puna_transfer_watch(engine->store);
+    assert_false(puna_store_is_busy(engine->store));
+    assert_int_equal(puna_cache_active_pages(engine->cache), 0);
+    assert_int_equal(puna_store_fetch(engine->store, text, 0), PUNA_FETCH_NOTHING);
+    toy_ask(engine, model, 1, PROMPT, toy_options(2), &again);
+    toy_assert_same(&again, &first, "after a fetch was given up");
+    puna_engine_free(engine);
+    puna_model_free(model);
+}
+
 static puna_status save_and_restore(void *user) {
     puna_engine *engine = user;
     puna_token tokens[PROMPT];
@@ -155,6 +180,7 @@ int main(void) {
         cmocka_unit_test(windows_keep_their_bits),
         cmocka_unit_test(states_keep_their_bits),
         cmocka_unit_test(requests_go_on_while_the_disk_does_not_answer),
+        cmocka_unit_test(a_fetch_that_takes_too_long_gives_up_its_pages),
         cmocka_unit_test(tasks_survive_a_lack_of_memory),
     };
     return cmocka_run_group_tests(tests, test_enter_scratch, test_leave_scratch);

@@ -339,6 +339,16 @@ def test_two_servers_share_a_folder(start, cache):
         wait_until(learns)
 
 
+@pytest.mark.full
+def test_a_model_that_slept_resumes(start, cache):
+    with start("--cache-disk", cache, "--sleep-idle-seconds", 1) as server:
+        longer = follow_up(PROMPT, ask(server, PROMPT))
+        assert slot(server, "save", "saved")["n_saved"] == COMPUTED
+        wait_until(lambda: server.call("/props")["is_sleeping"])
+        assert checked(server, longer) == COMPUTED
+        assert slot(server, "restore", "saved")["n_restored"] == slot(server, "erase")["n_erased"] == COMPUTED
+
+
 def test_a_folder_that_cannot_be_made_stops_the_server(puna, llama, tmp_path):
     (tmp_path / "file").touch()
     for flag in ("--cache-disk", "--slot-save-path"):
