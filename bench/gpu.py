@@ -134,7 +134,7 @@ def check_ops(args: argparse.Namespace) -> bool:
 
 def check_families(args: argparse.Namespace) -> bool:
     command = [sys.executable, "-m", "pytest", "-q", "tests/model/test_families.py", "tests/model/test_gpu.py"]
-    command += ["tests/model/test_adapters.py", "-k", args.device]
+    command += ["tests/model/test_adapters.py", "tests/model/test_cache_tiers.py", "-k", args.device]
     return subprocess.call(command, cwd=ROOT, env={**os.environ, "PUNA_BUILD": str(args.build)}) == 0
 
 

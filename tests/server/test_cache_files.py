@@ -17,9 +17,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from media.samples import encoded, picture
+from media.samples import saved as image_file
 from model.adapters import seeded_pairs, write_peft
 from model.files import shard_folder, write_folder
 from model.variants import VARIANTS, weights_of
+from model.vision import towers
 from server.conversations import REPLY, ask, cached, follow_up, scores, slot, text
 from server.kit import wait_until
 
@@ -321,6 +324,33 @@ def test_adapters_go_by_their_content_and_scale(start, cache, tmp_path):
     with start("-ctk", "q8_0", *adapter(1)) as server:
         slot(server, "restore", "saved")
         assert checked(server, longer) == COMPUTED
+
+
+@pytest.mark.parametrize("name", ["qwen3vl", pytest.param("gemma3", marks=pytest.mark.full)])
+def test_images_go_by_their_content(start, cache, tmp_path, name):
+    def prompt(seed):
+        image = encoded(image_file(picture(112, 84, seed=seed)))
+        return {"prompt_string": f"{'See ' * 20}<__media__>{' and so on' * 15}", "multimodal_data": [image]}
+
+    flags = ["-m", towers.write_tower(tmp_path / name, towers.TOWERS[name], towers.weights_of(name))]
+    with start(*flags, "--cache-disk", cache) as server:
+        length = ask(server, prompt(1))["tokens_evaluated"]
+        slot(server, "save", "saved")
+    before_image = next(i for i, token in enumerate(parse((tmp_path / "slots/saved").read_bytes())[0]) if token < 0)
+    with start(*flags, "--cache-disk", cache) as server:
+        assert checked(server, prompt(2)) <= before_image and checked(server, prompt(1)) > length - PAGE
+    for other, least, most in [((), length - PAGE, length), (("-ctk", "f32"), before_image, before_image)]:
+        with start(*flags, *other) as server:
+            slot(server, "restore", "saved")
+            assert least <= checked(server, prompt(1)) <= most
+
+
+def test_a_split_model_has_its_own_pages(start, cache):
+    fill(start, "--cache-disk", cache, prompt=text(2, 300))
+    flags = ["--cache-disk", cache, "-dev", "CPU,CPU", "-sm", "tensor"]
+    longer = fill(start, *flags)
+    with start(*flags) as server:
+        assert [checked(server, prompt) for prompt in (longer, text(2, 300))] == [COMPUTED, 0]
 
 
 @pytest.mark.full
