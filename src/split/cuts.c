@@ -59,6 +59,7 @@ static grain grain_of(const cutter *c, const puna_op *op) {
     case PUNA_OP_ATTENTION:
         return head_grain(width, op->attention.heads, c->graph->groups[op->attention.cache.group].kv_heads);
     case PUNA_OP_SPARSE_ATTENTION: return head_grain(width, op->sparse.heads, 1);
+    case PUNA_OP_GATE: return op->gate.stretches > 1 ? none : (grain){.size = 1, .is_mixed = true};
     case PUNA_OP_CONV: return (grain){.size = 1, .is_mixed = true};
     case PUNA_OP_SCAN: return head_grain(width, op->scan.heads, op->scan.groups);
     case PUNA_OP_DELTA: {
@@ -156,7 +157,8 @@ bool puna_find_cuts(const puna_graph *graph, const puna_split_terms *terms, puna
             cut->kind = op->kind == PUNA_OP_MATMUL ? cut_product(&c, op, cut->taken)
                                                    : cut_experts(&c, op->experts.down, cut->taken);
         }
-        if (op->out && !cut->kind && !op->residual) c.grains[op->out] = grain_of(&c, op);
+        if (op->out && !cut->kind && (!op->residual || c.grains[op->residual].size))
+            c.grains[op->out] = grain_of(&c, op);
     }
     return c.grains != NULL;
 }

@@ -120,6 +120,11 @@ puna_needs puna_needs_of(const puna_graph *graph, const puna_op *op, const puna_
         if (!op->elementwise.count) need_elementwise(op, wanted, &n);
         break;
     case PUNA_OP_MATMUL: n.out = *wanted; break;
+    case PUNA_OP_GATE:
+        if (op->gate.stretches > 1) break;
+        n.out = *wanted;
+        n.in = puna_columns_repeat(wanted, width, 2);
+        break;
     case PUNA_OP_HEAD_MATMUL: {
         const size_t heads = op->head_matmul.weights->count;
         n.heads = puna_columns_to_units(wanted, width / heads);

@@ -1,10 +1,12 @@
 import functools
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from conftest import BUILD, runner
+from conftest import BUILD, ROOT, runner
 from model.files import write_folder
 from model.variants import VARIANTS, weights_of
 
@@ -21,6 +23,13 @@ def mpirun():
     if not shutil.which("mpirun") or not (BUILD / "libpuna-mpi.so").exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Open MPI, and a build with its module")
     return functools.partial(runner("mpirun"), env=MPI_ENV, timeout=120)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    path = tmp_path_factory.mktemp("split") / "tiny.gguf"
+    subprocess.run([sys.executable, ROOT / "bench/synth_model.py", "tiny", "Q4_K_M", path], check=True)
+    return path
 
 
 @pytest.fixture(scope="session")

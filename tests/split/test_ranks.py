@@ -18,7 +18,6 @@ from server.kit import Server, wait_until
 from split.conftest import MPI_ENV, SANITIZED
 
 sys.path.append(str(ROOT / "bench"))
-import synth_model
 from two_hosts import two_hosts
 
 waits = pytest.mark.skipif(SANITIZED, reason="mostly waits, and has run without the sanitizers")
@@ -26,13 +25,6 @@ PUNA = BUILD / "puna"
 RUN = ["run", "--raw", "-p", "Once upon a time", "-n", "12", "--temp", "0", "-dev", "none", "-t", "1"]
 GREEDY = {"prompt": list(range(300, 400)), "n_predict": 8, "temperature": 0, "n_probs": 3}
 ENDLESS = {"prompt": [300], "n_predict": 4000, "ignore_eos": True}
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    path = tmp_path_factory.mktemp("ranks") / "tiny.gguf"
-    synth_model.write(str(path), "tiny", "Q4_K_M", 0)
-    return path
 
 
 class Job(Server):

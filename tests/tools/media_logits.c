@@ -112,6 +112,7 @@ static puna_status run_job(const json_t *job, puna_model **model, puna_engine **
     options.context = number(job, "context");
     options.chunk_tokens = number(job, "chunk");
     const puna_placement_options placement = {.encoders_on_host = flag(job, "encoders_on_host"),
+                                              .split.mode = flag(job, "tensor") ? PUNA_SPLIT_TENSOR : PUNA_SPLIT_UNSET,
                                               .speculation = {.uses_ngrams = flag(job, "ngrams"),
                                                               .model_path = text(job, "draft"),
                                                               .model_quant = files.quant}};
