@@ -1,14 +1,11 @@
-"""Adapters, saved slots and images on a split model."""
+"""Adapters and saved slots on a split model. model/vision has images."""
 
-import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from conftest import BUILD, ROOT
-from model.measure import TOLERANCE, row_errors
-from model.vision import towers
 from server.kit import Server
 
 MODES = ["layer", "tensor"]
@@ -50,19 +47,3 @@ def test_a_saved_slot_survives_a_restart(name, mode, family, tmp_path):
         server.call("/slots/0?action=restore", {"filename": "saved"})
         got = server.call("/completion", longer)
     assert got["timings"]["cache_n"] >= 128 and np.array_equal(scores(got), scores(want))
-
-
-@pytest.mark.parametrize("name", ["qwen3vl", "gemma3"])
-def test_images(name, tool, tmp_path):
-    """The first adds embeddings in later layers too, and the second sees an image all at once."""
-    tower = towers.TOWERS[name]
-    job = {"model": str(towers.write_tower(tmp_path, tower, towers.weights_of(name))), "mmproj": "auto", "quant": "f32"}
-    job["rounds"] = [[towers.request(towers.pictures_of(tower.pictures))]]
-
-    def logits(**settings):
-        [[got]] = json.loads(tool("media_logits")(input=json.dumps(job | settings).encode()).out)
-        return np.float32(list(got["logits"].values()))
-
-    want = logits(device="none")
-    assert want.size and np.array_equal(logits(device="CPU,CPU"), want)
-    assert 0 < row_errors(logits(device="CPU,CPU", tensor=True), want).max() < TOLERANCE

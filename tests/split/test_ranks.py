@@ -1,6 +1,7 @@
 """The program under mpirun: serving, and every way in which a job can go wrong."""
 
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -104,6 +105,20 @@ def test_an_idle_job_ends_when_its_first_rank_hangs(mpirun, tiny):
         os.kill(job.ranks[0], signal.SIGSTOP)
         wait_until(job.has_ended)
         assert job.process.returncode != 0 and "rank 0 has been silent" in job.log()
+
+
+@pytest.mark.full
+def test_a_rank_that_lives_but_never_ends_its_step(mpirun, tiny):
+    """Like a debugger, this stops the rank's first thread alone."""
+    seize, interrupt, detach = 0x4206, 0x4207, 17
+    ptrace = ctypes.CDLL(None).ptrace
+    with Job(2, tiny, "--rank-timeout", "1") as job:
+        if ptrace(seize, job.ranks[1], None, None) or ptrace(interrupt, job.ranks[1], None, None):
+            pytest.skip("may not trace the rank")
+        said = job.refusal("/completion", GREEDY, status=500)
+        ptrace(detach, job.ranks[1], None, None)
+        assert re.search("waited 30 s for rank 1|rank 1 has been silent", said)  # the second, if it was within MPI
+        wait_until(job.has_ended)
 
 
 def test_only_the_first_rank_reads_and_writes(mpirun, puna, tiny):
