@@ -23,7 +23,7 @@ set(shader_folder ${PROJECT_BINARY_DIR}/shaders)
 set(glslc ${PUNA_GLSLC} -fshader-stage=compute -std=450 --target-env=vulkan1.2 -Werror)
 
 # A kernel is built plain, and once more for a feature that its "Builds:" line names, if this glslc knows the feature.
-# NVIDIA's matrices stand in for Khronos's before shaderc 2023.5.
+# One with a "Needs:" line has no plain build. NVIDIA's matrices stand in for Khronos's before shaderc 2023.5.
 function(find_extension feature build extension)
   file(WRITE ${shader_folder}/probe.comp "#extension ${extension} : require\nvoid main() {}\n")
   execute_process(COMMAND ${glslc} probe.comp -o probe.spv WORKING_DIRECTORY ${shader_folder}
@@ -46,9 +46,13 @@ set(arrays "")
 set(rows "")
 foreach(kernel ${kernels})
   get_filename_component(name ${kernel} NAME_WE)
-  file(STRINGS ${kernel} feature REGEX "Builds: ")
-  string(REGEX REPLACE ".*Builds: ([a-z]+).*" "\\1" feature "${feature}")
-  foreach(build PLAIN ${build_for_${feature}})
+  file(STRINGS ${kernel} feature REGEX "(Builds|Needs): ")
+  set(plain PLAIN)
+  if(feature MATCHES "Needs: ")
+    set(plain "")
+  endif()
+  string(REGEX REPLACE ".*: ([a-z]+).*" "\\1" feature "${feature}")
+  foreach(build ${plain} ${build_for_${feature}})
     set(shader ${name}_${build})
     add_custom_command(OUTPUT ${shader_folder}/${shader}.inc
       COMMAND ${glslc} -DWITH_${build} -I${dialect_folder} -I${kernel_folder} -mfmt=c ${kernel} -o ${shader_folder}/${shader}.inc

@@ -24,6 +24,8 @@ typedef struct {
     uint64_t largest_buffer;
     int32_t shared_bytes; /* for one block; at least 32 KiB */
     int32_t cores;        /* roughly how many blocks run at full speed side by side */
+    int32_t subgroup;     /* the usual size; blocks are no smaller. May be zero */
+    bool has_dots;        /* multiplies four bytes by four quickly */
     /* Cooperative matrices, F16 by F16 into F32, and the size of the subgroups that hold them. Zero if there are none.
      */
     int32_t matrix_m, matrix_n, matrix_k, matrix_subgroup;

@@ -8,11 +8,17 @@ enum {
     LEAST_TILE_ITEMS = 32
 };
 enum {
+    PREFER_BYTES = 0,
+    GATED_ROWS = 2,
+    BYTE_ITEMS = 128,
+    BYTE_ROWS = 128,
+    BYTE_THREADS = 256,
+    BYTE_ROWS_EACH = 8,
     MOST_TILE_ITEMS = 128,
     LONG_ROW_THREADS = 128,
-    ROW_THREADS = 64,
-    LONG_ROWS = 4,
-    ROWS = 4,
+    ROW_THREADS = 32,
+    LONG_ROWS = 2,
+    ROWS = 2,
     MOST_TILE_ROWS = 128,
     TILE_THREADS = THREADS,
     BUSY_QUARTERS = 3
@@ -23,7 +29,7 @@ typedef struct {
     const puna_task *task;
     int32_t matrices, count; /* as in product_args */
     int32_t items, items_per_x, n_matrices;
-    bool is_few;
+    bool is_few, in_bytes;
     int32_t tile_items, tiles; /* the latter for each head */
 } batching;
 
@@ -65,6 +71,13 @@ static bool fits_matrices(const puna_traits *t, int32_t threads, int32_t rows, i
            ((rows + items) * stride + items) * 16 <= t->shared_bytes;
 }
 
+static bool prefers_bytes(const puna_task *task) {
+    const puna_traits *traits = &task->gpu->traits;
+    for (const puna_matrix *m = task->placed->matrices; m < task->placed->matrices + PUNA_MAX_PARTS && m->tensor; m++)
+        if (puna_type_of(m->tensor->type)->block_weights == 1) return false;
+    return traits->has_dots && (!traits->matrix_m || PREFER_BYTES);
+}
+
 static batching batch_items(const puna_task *task, int32_t matrices, int32_t count, const puna_tensor *weights) {
     batching b = {.task = task,
                   .matrices = matrices,
@@ -74,7 +87,10 @@ static batching batch_items(const puna_task *task, int32_t matrices, int32_t cou
                   .n_matrices = (int32_t)weights->count,
                   .tile_items = LEAST_TILE_ITEMS};
     b.is_few = are_few((size_t)b.items, weights->count, matrices == MATRIX_BY_ROUTE);
-    const int32_t most = fits_matrices(&task->gpu->traits, THREADS, 128, 128) ? MOST_TILE_ITEMS : 64;
+    b.in_bytes = !b.is_few && prefers_bytes(task);
+    const int32_t most = b.in_bytes                                             ? BYTE_ITEMS
+                         : fits_matrices(&task->gpu->traits, THREADS, 128, 128) ? MOST_TILE_ITEMS
+                                                                                : 64;
     while (b.tile_items < most && b.tile_items < b.items / b.n_matrices) b.tile_items *= 2;
     b.tiles = matrices == MATRIX_BY_ROUTE
                   ? (int32_t)most_expert_tiles((size_t)b.items, weights->count, (size_t)b.tile_items)
@@ -82,15 +98,18 @@ static batching batch_items(const puna_task *task, int32_t matrices, int32_t cou
     return b;
 }
 
-static puna_variant few_variant(const batching *b, int32_t groups) {
+static puna_variant few_variant(const batching *b, int32_t groups, bool has_gates) {
     const int32_t items = b->matrices == MATRIX_BY_ROUTE || b->task->rows == 1 ? 1 : 4;
-    const int32_t threads = groups > 128 ? LONG_ROW_THREADS : ROW_THREADS;
-    return (puna_variant){"product_few", threads, .sizes = {groups > 128 ? LONG_ROWS : ROWS, items}};
+    const int32_t threads = groups > 128 ? LONG_ROW_THREADS : PUNA_MAX(ROW_THREADS, b->task->gpu->traits.subgroup);
+    const int32_t rows = items > 1 ? 4 : has_gates ? GATED_ROWS : groups > 128 ? LONG_ROWS : ROWS;
+    return (puna_variant){"product_few", threads, .sizes = {rows, items, has_gates ? rows / 2 : rows}};
 }
 
 /* The tallest tile that still gives every core a block. */
 static puna_variant tile_variant(const batching *b, int32_t rows) {
     const puna_traits *traits = &b->task->gpu->traits;
+    if (b->in_bytes)
+        return (puna_variant){"product_bytes", BYTE_THREADS, .sizes = {BYTE_ROWS, b->tile_items, BYTE_ROWS_EACH}};
     puna_variant variant = {"product_tiles", THREADS / 2, .sizes = {64, b->tile_items}};
     const int32_t columns = b->tiles * (b->matrices == MATRIX_BY_HEAD ? b->count : 1);
     for (int32_t tall = MOST_TILE_ROWS; tall >= 32; tall /= 2) {
@@ -110,9 +129,11 @@ static void prepare(const batching *b, puna_norm norm, puna_address x, int32_t x
     const puna_task *task = b->task;
     const prepare_args args = {puna_norm_args(task, norm), x, task->gpu->work[PUNA_WORK_PREPARED], x_stride,
                                (int)width};
-    const puna_variant variant = {b->is_few ? "prepare_few" : "prepare_tiles", THREADS};
+    const bool in_pieces = b->is_few || b->in_bytes;
+    const puna_variant variant = {in_pieces ? "prepare_few" : "prepare_tiles", THREADS,
+                                  .sizes = {b->is_few ? FEW_PIECES : BYTE_PIECES}};
     PUNA_LAUNCH(task, &variant, false, &args, b->items / b->items_per_x,
-                b->is_few ? PUNA_CEIL_DIV(args.width, 4 * THREADS) : 1);
+                in_pieces ? PUNA_CEIL_DIV(args.width, 4 * THREADS) : 1);
 }
 
 /* `args` says what becomes of the sums. */
@@ -130,15 +151,25 @@ static void multiply(const batching *b, puna_linear linear, product_args args, b
     args.row_bytes = (int)puna_compute_row_bytes(t->type, t->cols);
     args.items = b->items, args.matrices = b->matrices, args.count = b->count, args.items_per_x = b->items_per_x;
 
-    puna_variant variant = b->is_few ? few_variant(b, args.groups) : tile_variant(b, args.rows);
+    puna_variant variant =
+        b->is_few ? few_variant(b, args.groups, args.gate && args.gate != args.y) : tile_variant(b, args.rows);
     variant.type = (int32_t)t->type;
     const int32_t heads = b->matrices == MATRIX_BY_HEAD ? b->count : 1,
-                  row_blocks = PUNA_CEIL_DIV(args.rows, variant.sizes[0]);
+                  row_blocks = PUNA_CEIL_DIV(args.rows, variant.sizes[b->is_few ? 2 : 0]);
     if (b->is_few)
         PUNA_LAUNCH(task, &variant, beside, &args, row_blocks, PUNA_CEIL_DIV(b->items / heads, variant.sizes[1]),
                     heads);
     else
         PUNA_LAUNCH(task, &variant, beside, &args, b->tiles, row_blocks, heads);
+}
+
+/* Returns the `gate` for its partner's arguments. For few items, a plain gate of the same type is left to that launch.
+ */
+static puna_address multiply_gate(const batching *b, puna_linear gate, const puna_tensor *partner, product_args args) {
+    if (b->is_few && gate.weight->type == partner->type && !gate.bias && !args.scales && puna_scale_of(gate.scale) == 1)
+        return puna_matrix_of(b->task, gate.weight)->rows.address;
+    multiply(b, gate, (product_args){.y = args.y, .scales = args.scales, .y_stride = args.y_stride}, false);
+    return args.y;
 }
 
 void puna_launch_matmul(const puna_task *task) {
@@ -149,9 +180,9 @@ void puna_launch_matmul(const puna_task *task) {
                          .residual = task->residual,
                          .y_stride = task->y_width,
                          .act = (int)op->act,
-                         .is_gated = op->gated,
+
                          .limit = op->limit};
-    if (op->gated) multiply(&b, op->parts[0], (product_args){.y = args.y, .y_stride = args.y_stride}, false);
+    if (op->gated) args.gate = multiply_gate(&b, op->parts[0], op->parts[1].weight, args);
     for (int p = op->gated; p < op->n_parts; p++) {
         multiply(&b, op->parts[p], args, p > op->gated);
         args.y = puna_floats_on(args.y, (int64_t)op->parts[p].weight->rows);
@@ -226,9 +257,9 @@ void puna_launch_experts(const puna_task *task) {
     const int inner = (int)op->up->rows;
     batching b = start_experts(task, op->used, op->up);
     product_args inward = {.y = wide, .scales = puna_copy_of(task, op->gate_scales), .y_stride = inner};
-    if (op->gate) multiply(&b, (puna_linear){op->gate, op->gate_bias}, inward, false);
+    if (op->gate) inward.gate = multiply_gate(&b, (puna_linear){op->gate, op->gate_bias}, op->up, inward);
     inward.scales = puna_copy_of(task, op->up_scales);
-    inward.act = (int)op->act, inward.is_gated = op->gate != NULL, inward.limit = op->limit;
+    inward.act = (int)op->act, inward.limit = op->limit;
     multiply(&b, (puna_linear){op->up, op->up_bias}, inward, false);
 
     b.items_per_x = 1;

@@ -158,6 +158,7 @@ static puna_status examine_limits(puna_vulkan *gpu, extension_list offered, puna
     gpu->traits = (puna_traits){
         .largest_buffer = PUNA_MIN(v11.maxMemoryAllocationSize, buffers.maxBufferSize),
         .shared_bytes = (int32_t)limits->maxComputeSharedMemorySize,
+        .subgroup = (int32_t)PUNA_MIN(v11.subgroupSize, 2 * LARGEST_SUBGROUP),
         .cores = cores ? (int32_t)cores : GUESSED_CORES,
         .matrix_subgroup = (int32_t)PUNA_MAX(sizes.minSubgroupSize, PUNA_MIN(sizes.maxSubgroupSize, MATRIX_SUBGROUP))};
     gpu->least_subgroup =
@@ -190,7 +191,7 @@ static puna_status examine_with(puna_vulkan *gpu, VkInstance instance, extension
                                                             : NULL;
     if (lacking) return puna_fail(err, PUNA_ERR_UNSUPPORTED, "it lacks %s", lacking);
 
-    gpu->has_dots = f.dots.shaderIntegerDotProduct;
+    gpu->traits.has_dots = gpu->has_dots = f.dots.shaderIntegerDotProduct;
     if (f.matrices.cooperativeMatrix && f.sizes.subgroupSizeControl && f.sizes.computeFullSubgroups &&
         f.v12.shaderFloat16 && f.v12.vulkanMemoryModel)
         choose_shape(gpu, instance);

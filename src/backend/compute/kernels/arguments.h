@@ -54,10 +54,11 @@ STRUCT(gate_args) {
 };
 
 /* Norms rows and rounds them for a product.
- * For few rows, each becomes FEW_PIECES arrays that have 16 bytes for each group: the high and then the low bytes of
- * 16-bit integers; their scale and the sums of the group's halves; and the floats themselves.
- * For tiles, each becomes F16 numbers, and then 16 bytes that start with their unit. */
+ * For few rows, each becomes FEW_PIECES arrays that have 16 bytes for each group: the high bytes of 16-bit integers;
+ * their scale and the sums of the group's halves; the low bytes; and the floats themselves. Tiles of bytes need only
+ * the first BYTE_PIECES. For other tiles, each becomes F16 numbers, and then 16 bytes that start with their unit. */
 #define FEW_PIECES 13
+#define BYTE_PIECES 3
 STRUCT(prepare_args) {
     norm_args norm;
     address x, y;
@@ -70,9 +71,10 @@ STRUCT(prepare_args) {
 #define MATRIX_BY_ROUTE 2 /* an expert. `choices` is the routes, with `count` experts each, or what `sort` wrote */
 STRUCT(product_args) {
     address weights, tables, x, y, residual, bias, scales, choices;
+    address gate; /* `y`, if that holds the gate already. product_few may get the gate's weights instead */
     int rows, groups, row_bytes, items, y_stride;
     int matrices, count, items_per_x;
-    int act, is_gated; /* `y` holds the gate already */
+    int act;
     float limit, scale;
     float unit; /* of the weights, as F16 */
 };

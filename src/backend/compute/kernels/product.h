@@ -1,17 +1,19 @@
 /* What the kernels for products share. */
 #include "types.h"
 
-row_ref weights_row(context here, int matrix, int row) {
-    const address start = bytes_on(args.weights, matrix * args.rows + min(row, args.rows - 1), args.row_bytes);
+row_ref weights_row(context here, address weights, int matrix, int row) {
+    const address start = bytes_on(weights, matrix * args.rows + min(row, args.rows - 1), args.row_bytes);
     return make_row(start, args.tables, args.groups);
 }
 
-void put_product(context here, int matrix, int item, int row, float sum) {
+/* `gate` counts only if the gate's weights were given. */
+void put_product(context here, int matrix, int item, int row, float sum, float gate) {
     if (row >= args.rows) return;
     const address y = row_at(args.y, item, args.y_stride);
     float x = (sum + float_or(args.bias, matrix * args.rows + row, 0.0f)) * args.scale *
               (args.scales != 0 ? F32(or_else(args.scales, args.weights), matrix) : 1.0f);
-    x = args.is_gated != 0 ? gate_by(args.act, args.limit, F32(y, row), x) : activate(args.act, x);
+    if (args.gate == args.y) gate = F32(y, row);
+    x = args.gate != 0 ? gate_by(args.act, args.limit, gate, x) : activate(args.act, x);
     if (args.residual != 0) x += F32(row_at(args.residual, item, args.y_stride), row);
     F32(y, row) = x;
 }
