@@ -262,7 +262,7 @@ bool puna_cuda_feeds_attention(const puna_cuda *cuda, size_t index) {
 
 /* Whether the attention that follows this op can do its work too. It must not write over this op's input. */
 static bool attention_rotates(const launch *l) {
-    const puna_cuda_step_shape *shape = &l->cuda->batch.shape;
+    const puna_step_shape *shape = &l->cuda->batch.shape;
     const puna_op *next = l->op + 1;
     if (next == l->end || shape->runs < shape->tokens ||
         !puna_cuda_feeds_attention(l->cuda, (size_t)(l->own - l->cuda->ops)))

@@ -48,20 +48,14 @@ typedef struct {
     puna_cuda_slice_best *slices;
 } puna_cuda_workspace;
 
-/* All that decides which kernels a run of ops launches, and with what arguments. */
-typedef struct {
-    int32_t tokens, runs, outputs;
-    int32_t most_pages; /* no run has more; rounded up, so that it seldom changes */
-} puna_cuda_step_shape;
-
 /* The batch in the device's memory. Its arrays' addresses follow from the shape. */
 typedef struct {
-    puna_cuda_step_shape shape;
+    puna_step_shape shape;
     const puna_token *tokens;
     const puna_position *positions;
     const int32_t *last_visible, *slots[PUNA_MAX_CACHE_GROUPS], *outputs;
     puna_cuda_runs runs;
-    const puna_cuda_pick *picks;
+    const puna_packed_pick *picks;
 
     uint8_t *pinned, *device;
     size_t capacity;
@@ -70,7 +64,7 @@ typedef struct {
 /* A recorded run of ops. */
 typedef struct {
     size_t first_op, n_ops;
-    puna_cuda_step_shape shape;
+    puna_step_shape shape;
     cudaGraphExec_t launches; /* NULL until the run comes a second time */
     uint64_t last_used;
 } puna_cuda_replay;

@@ -40,7 +40,8 @@ template <int MOST_KEYS, class Get, class Put> DEVICE int select_best(int n, int
     return min(n_passed, count);
 }
 
-DEVICE void load_adjusted(const puna_cuda_candidates_args &args, const puna_cuda_pick &pick, int first, float *logits) {
+DEVICE void load_adjusted(const puna_cuda_candidates_args &args, const puna_packed_pick &pick, int first,
+                          float *logits) {
     const float *row = args.logits + (size_t)blockIdx.x * args.width;
 #pragma unroll
     for (int j = 0; j < SLICE / THREADS; j++) {
@@ -63,7 +64,7 @@ DEVICE void load_adjusted(const puna_cuda_candidates_args &args, const puna_cuda
 __global__ void __launch_bounds__(THREADS) slice_kernel(puna_cuda_candidates_args args) {
     __shared__ float logits[SLICE], highest;
     admit_next();
-    const puna_cuda_pick pick = args.picks[blockIdx.x];
+    const puna_packed_pick pick = args.picks[blockIdx.x];
     const int first = blockIdx.y * SLICE;
     puna_cuda_slice_best &out = args.slices[blockIdx.x * gridDim.y + blockIdx.y];
     await_inputs();
@@ -86,7 +87,7 @@ __global__ void __launch_bounds__(THREADS) slice_kernel(puna_cuda_candidates_arg
 
 __global__ void __launch_bounds__(THREADS) merge_kernel(puna_cuda_candidates_args args, int n_slices) {
     __shared__ uint64_t top[PUNA_MAX_CANDIDATES];
-    const puna_cuda_pick pick = args.picks[blockIdx.x];
+    const puna_packed_pick pick = args.picks[blockIdx.x];
     const puna_cuda_slice_best *slices = args.slices + blockIdx.x * n_slices;
     await_inputs();
     const int found = select_best<PUNA_CUDA_MAX_SLICES * PUNA_MAX_CANDIDATES>(

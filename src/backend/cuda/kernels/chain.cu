@@ -206,7 +206,7 @@ struct Guide {
 
     /* ---- Attention ---- */
 
-    DEVICE void attention(const puna_cuda_run &run) {
+    DEVICE void attention(const puna_packed_run &run) {
         const puna_cuda_attention_stage &op = stage.attention;
         const int per_kv = op.heads / op.cache.kv_heads, panels = puna_cuda_head_panels(op.cache.head_size);
         const int first_page = op.window ? max(0, run.cache_index - op.window + 1) / PUNA_PAGE_TOKENS : 0;
@@ -252,7 +252,7 @@ struct Guide {
         const auto piece_of = [&](int index) {
             return ((const uint4 *)(args.stages + min(index, args.n_stages - 1)))[min(lane, STAGE_PIECES - 1)];
         };
-        const puna_cuda_run &run = *args.run;
+        const puna_packed_run &run = *args.run;
         uint4 next_piece = piece_of(0);
         for (int index = 0; index < args.n_stages; index++) {
             sync_warp();

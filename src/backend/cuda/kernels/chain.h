@@ -96,7 +96,7 @@ typedef struct {
     int n_imports;
 
     const puna_position *position;
-    const puna_cuda_run *run;
+    const puna_packed_run *run;
     const int32_t *page_tables;
 } puna_cuda_chain_args;
 

@@ -25,7 +25,7 @@ struct Plan {
 /* What a block attends to, numbered through the earlier layer and then the last. */
 struct KeyList {
     const Args &args;
-    const puna_cuda_run &run;
+    const puna_packed_run &run;
     puna_entries earlier = {}, last;
     const float *listed = nullptr;
 

@@ -7,7 +7,7 @@
 extern "C" {
 #endif
 
-#include "graph/graph.h"
+#include "backend/packed_batch.h"
 
 /* Launches keep their first error here, so that a run of them needs one check. */
 typedef struct {
@@ -29,12 +29,7 @@ cudaError_t puna_cuda_queue_describe(puna_cuda_queue *queue);
 #endif
 
 typedef struct {
-    int32_t first_token, n_tokens, cache_index;
-    int32_t page_table[PUNA_MAX_CACHE_GROUPS]; /* offsets into the batch's `page_tables` */
-} puna_cuda_run;
-
-typedef struct {
-    const puna_cuda_run *at;
+    const puna_packed_run *at;
     int count, tokens;
     const int32_t *page_tables;
 } puna_cuda_runs;
@@ -247,13 +242,6 @@ void puna_cuda_group_by_expert(puna_cuda_queue *queue, const puna_cuda_grouping 
 
 enum { PUNA_CUDA_SLICE_LOGITS = 4096, PUNA_CUDA_MAX_SLICES = 80 };
 
-/* A puna_pick, with byte offsets in place of pointers. */
-typedef struct {
-    int32_t count, n_tokens, n_adjustments;
-    bool want_log_sum, has_mask;
-    size_t adjustments, allowed;
-} puna_cuda_pick;
-
 /* The best of one slice of a row of logits. */
 typedef struct {
     uint64_t keys[PUNA_MAX_CANDIDATES];
@@ -263,7 +251,7 @@ typedef struct {
 typedef struct {
     const float *logits;
     int rows, width;
-    const puna_cuda_pick *picks;
+    const puna_packed_pick *picks;
     const uint8_t *base; /* of the picks' offsets */
     puna_cuda_slice_best *slices;
     puna_candidates *picked;

@@ -8,7 +8,7 @@ using Args = puna_cuda_recurrent_args;
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 
-DEVICE float *state_of(const Args &args, const puna_cuda_run &run) {
+DEVICE float *state_of(const Args &args, const puna_packed_run &run) {
     return (float *)(args.cache.pages + *page_table_of(args.runs, run, args.group) * args.cache.page_bytes);
 }
 
@@ -108,7 +108,7 @@ template <Rule RULE, int LANES> struct Mixing {
 
     const Args &args;
     const Mixer &m;
-    const puna_cuda_run &run;
+    const puna_packed_run &run;
     const int head, first_col, lane;
     float state[4 * FOURS][2];
     float rate, skip, decay_bias[BY_ELEMENT ? PER_LANE : 1];
@@ -288,7 +288,7 @@ struct Pool {
 __global__ void compress_kernel(const __grid_constant__ Args args, puna_compress_op op) {
     constexpr int BATCH = 8;
     admit_next();
-    const puna_cuda_run &run = args.runs.at[blockIdx.x];
+    const puna_packed_run &run = args.runs.at[blockIdx.x];
     const int size = args.io.out_width, width = args.io.in_width / 2, col = blockIdx.y * THREADS + threadIdx.x;
     if (col >= size) return;
     const int cols[2] = {col, width - size + col};

@@ -5,7 +5,7 @@
 
 /* Consecutive tokens of one run. There may be none. */
 struct RunTile {
-    const puna_cuda_run *run;
+    const puna_packed_run *run;
     int skipped; /* of the run's tokens */
     int first_token, tokens;
     int cache_index; /* of the first token */
@@ -29,11 +29,11 @@ DEVICE RunTile find_tile(const puna_cuda_runs &runs, int tile_tokens, int tile) 
         }
         skipped = (tile - first_tile(index)) * tile_tokens;
     }
-    const puna_cuda_run &run = runs.at[index];
+    const puna_packed_run &run = runs.at[index];
     return {&run, skipped, run.first_token + skipped, min(tile_tokens, run.n_tokens - skipped),
             run.cache_index + skipped};
 }
 
-DEVICE const int32_t *page_table_of(const puna_cuda_runs &runs, const puna_cuda_run &run, int group) {
+DEVICE const int32_t *page_table_of(const puna_cuda_runs &runs, const puna_packed_run &run, int group) {
     return runs.page_tables + run.page_table[group];
 }
