@@ -89,7 +89,8 @@ static const char *pooling_of(const puna_args *args) {
 /* Encoders that nobody asked for must not keep a model from serving text. */
 static puna_status open_model(const puna_args *args, const char *path, puna_model_options *options,
                               puna_key_overrides overrides, puna_model **out, puna_error *err) {
-    const puna_status status = puna_model_load_with(path, options, overrides, out, err);
+    const puna_model_extras extras = {overrides, puna_drafts_use_predictor(args)};
+    const puna_status status = puna_model_load_with(path, options, extras, out, err);
     if (!options->mmproj || !puna_projector_is_sought(args) || status == PUNA_ERR_CANCELLED) return status;
     if (status == PUNA_OK && strcmp(options->mmproj, "auto") != 0)
         puna_log(&options->reporter, PUNA_LOG_INFO, "using %s; --no-mmproj leaves it out",
@@ -97,7 +98,7 @@ static puna_status open_model(const puna_args *args, const char *path, puna_mode
     if (status == PUNA_OK || args->media.files.count) return status;
     const puna_error why = *err;
     options->mmproj = NULL;
-    PUNA_TRY(puna_model_load_with(path, options, overrides, out, err));
+    PUNA_TRY(puna_model_load_with(path, options, extras, out, err));
     puna_log(&options->reporter, PUNA_LOG_WARNING, "going on without images and audio: %s", why.message);
     return PUNA_OK;
 }

@@ -147,7 +147,7 @@ static const puna_option rarer_sampling_options[] = {
 
 static const puna_option draft_options[] = {
     {"--spec-type", "TYPES", REPLY, FIELD(JOINED, drafts.types), .env = "SPEC_TYPE",
-     .help = "Drafts from ngram-simple (the context), draft-simple (-md) or none (default: both; only -md on a GPU)"},
+     .help = "ngram-simple, draft-simple (-md), draft-mtp or none (default: the first two; only -md on a GPU)"},
     {"--spec-default", NULL, REPLY, FIELD(SWITCH, drafts.uses_default), .help = "The same as --spec-type ngram-simple"},
     {"-md --model-draft --spec-draft-model", "PATH", REPLY, FIELD(DIRECT, drafts.model), .env = "SPEC_DRAFT_MODEL",
      .help = "A much smaller model with the same vocabulary, to write drafts"},

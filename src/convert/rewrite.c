@@ -78,7 +78,8 @@ puna_status puna_rewrite_add_claims(puna_rewrite *model, puna_error *err) {
 
 static puna_status open_folder(const char *path, const puna_rewrite_options *options, puna_rewrite *model,
                                puna_error *err) {
-    const puna_network_options probe = {.quant = puna_type_of(PUNA_F16), .reporter = options->reporter};
+    const puna_network_options probe = {
+        .predictor = PUNA_PREDICTOR_KEEP, .quant = puna_type_of(PUNA_F16), .reporter = options->reporter};
     PUNA_TRY(puna_network_open(path, &probe, &model->network, err));
     model->source = model->network->source;
     PUNA_TRY(puna_rewrite_add_claims(model, err));

@@ -1,14 +1,17 @@
 #include "engine/draft_model.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "engine/options.h"
+#include "engine/predictor_feed.h"
 #include "engine/state.h"
+#include "format/source.h"
 
 enum {
     DEFAULT_CONTEXT = 16384, /* it is loaded first, and must leave memory to the model that it serves */
+    PREDICTOR_CONTEXT = 65536,
     CONFIDENCES = 5,
-    EXPERTS_PER_USED = 8, /* roughly */
     RECOVERY_STEPS = 256, /* in which a model that guessed badly regains most of its credit */
 };
 
@@ -23,12 +26,16 @@ struct puna_draft_model {
     float least_probability;
     float step_cost; /* in steps of the model that it serves */
     bool has_failed;
+    /* A predictor's cache starts at the second token, for the first has no state before it. Otherwise zero. */
+    int32_t skipped;
+    puna_feed feed;
 };
 
 struct puna_shadow {
     puna_task task; /* first, so that the scheduler's tasks lead back here */
     puna_task *followed;
     puna_draft *draft;
+    puna_states states; /* that a predictor has not used yet */
     bool is_scheduled;
     int32_t most, n_guessed;
     float least_chance;
@@ -51,24 +58,14 @@ static puna_status check_vocabulary(const puna_tokenizer *ours, const puna_token
         differences, size);
 }
 
-static float bytes_per_token(const puna_graph *graph) {
-    uint64_t bytes = 0;
-    for (const puna_op *op = graph->ops; op < graph->ops + graph->n_ops; op++) {
-        const puna_tensor *tensors[PUNA_MAX_PARTS];
-        const int count = op->kind == PUNA_OP_EMBED ? 0 : puna_op_tensors(op, tensors);
-        for (int t = 0; t < count; t++)
-            bytes += puna_tensor_bytes(tensors[t]) / (puna_is_of_experts(op) ? EXPERTS_PER_USED : 1);
-    }
-    return (float)bytes;
-}
-
 static puna_status start_engine(puna_draft_model *drafter, const puna_machine *machine,
                                 const puna_engine_options *options, const puna_placement_options *placement,
                                 puna_error *err) {
     puna_engine_options settings = PUNA_ENGINE_OPTIONS_INIT;
     PUNA_TRY(puna_options_read(&settings, options, "puna_engine_options", err));
     settings.cache_type_k = settings.cache_type_v = NULL;
-    if (settings.context == 0) settings.context = PUNA_MIN(drafter->model->network->trained_context, DEFAULT_CONTEXT);
+    const int32_t longest = drafter->skipped ? PREDICTOR_CONTEXT : DEFAULT_CONTEXT;
+    if (settings.context == 0) settings.context = PUNA_MIN(drafter->model->network->trained_context, longest);
     const puna_placement_options own = {.has_gpu_layers = placement->has_gpu_layers && placement->gpu_layers == 0,
                                         .batch_threads = placement->batch_threads,
                                         .has_checkpoints = true,
@@ -77,8 +74,27 @@ static puna_status start_engine(puna_draft_model *drafter, const puna_machine *m
     return puna_engine_create_on(machine, drafter->model, &settings, &own, &drafter->engine, err);
 }
 
-static puna_status load(puna_draft_model *drafter, const puna_model *target, const puna_speculation_options *options,
-                        puna_error *err) {
+/* Its engine is only ever scheduled by hand, so its model needs no tokenizer. */
+static puna_status load_predictor(puna_draft_model *drafter, const puna_model *target, const char *path,
+                                  puna_error *err) {
+    const puna_network *main = target->network;
+    puna_model *model = drafter->model = puna_calloc(1, sizeof *model);
+    if (!model) return puna_fail_memory(err);
+    model->reporter = target->reporter;
+    const puna_network_options options = {
+        .predictor = PUNA_PREDICTOR_ALONE, .quant = path ? NULL : main->quant, .reporter = &model->reporter};
+    PUNA_TRY(puna_network_open(path ? path : main->source->path, &options, &model->network, err));
+    const puna_network *own = model->network;
+    if (strcmp(own->arch, main->arch) != 0 || own->vocab_size != main->vocab_size ||
+        own->token_table->cols != main->token_table->cols)
+        return puna_fail(err, PUNA_ERR_ARGUMENT, "%s belongs to a %s model of width %zu, not to this %s of %zu",
+                         own->source->path, own->arch, own->token_table->cols, main->arch, main->token_table->cols);
+    drafter->skipped = 1;
+    return PUNA_OK;
+}
+
+static puna_status load_model(puna_draft_model *drafter, const puna_model *target,
+                              const puna_speculation_options *options, puna_error *err) {
     puna_model_options model_options = PUNA_MODEL_OPTIONS_INIT;
     model_options.quant = options->model_quant;
     model_options.reporter = target->reporter;
@@ -86,11 +102,17 @@ static puna_status load(puna_draft_model *drafter, const puna_model *target, con
     const puna_model *model = drafter->model;
     if (puna_network_embeds(model->network))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "it gives embeddings, and writes no tokens");
-    PUNA_TRY(check_vocabulary(model->tokenizer, target->tokenizer, err));
+    return check_vocabulary(model->tokenizer, target->tokenizer, err);
+}
 
-    const int32_t n_tokens =
-        PUNA_MIN(puna_vocabulary_of(model->tokenizer).n_tokens, puna_vocabulary_of(target->tokenizer).n_tokens);
-    const float share = bytes_per_token(&model->network->graph) / bytes_per_token(&target->network->graph);
+static puna_status load(puna_draft_model *drafter, const puna_model *target, const puna_speculation_options *options,
+                        puna_error *err) {
+    PUNA_TRY(options->uses_predictor ? load_predictor(drafter, target, options->model_path, err)
+                                     : load_model(drafter, target, options, err));
+    const puna_model *model = drafter->model;
+    int32_t n_tokens = puna_vocabulary_of(target->tokenizer).n_tokens;
+    if (model->tokenizer) n_tokens = PUNA_MIN(n_tokens, puna_vocabulary_of(model->tokenizer).n_tokens);
+    const float share = puna_bytes_per_token(&model->network->graph) / puna_bytes_per_token(&target->network->graph);
     drafter->pick = (puna_pick){.count = 1, .n_tokens = n_tokens, .want_log_sum = true};
     drafter->least = options->least;
     drafter->least_probability = options->least_probability;
@@ -125,7 +147,35 @@ void puna_draft_model_free(puna_draft_model *drafter) {
     if (!drafter) return;
     puna_engine_free(drafter->engine);
     puna_model_free(drafter->model);
+    puna_feed_free(&drafter->feed);
     puna_free(drafter);
+}
+
+static bool goes_on(puna_draft_model *drafter, puna_status status, const puna_error *why) {
+    drafter->has_failed = status != PUNA_OK;
+    if (drafter->has_failed)
+        puna_log(&drafter->model->reporter, PUNA_LOG_WARNING, "going on without the draft model: %s", why->message);
+    return !drafter->has_failed;
+}
+
+/* ---- A predictor's inputs ---- */
+
+bool puna_draft_model_is_predictor(const puna_draft_model *drafter) { return drafter && drafter->skipped; }
+
+bool puna_draft_model_follow(puna_draft_model *drafter, const puna_limits *main) {
+    return !puna_draft_model_is_predictor(drafter) ||
+           puna_feed_init(&drafter->feed, drafter->model->network->token_table, main, &drafter->engine->layout.limits);
+}
+
+bool puna_draft_model_read_states(puna_draft_model *drafter, puna_executor *main, int32_t n_tokens) {
+    if (!puna_draft_model_is_predictor(drafter) || drafter->has_failed) return false;
+    puna_error why;
+    return goes_on(drafter, puna_executor_read_hidden(main, n_tokens, drafter->feed.seen, &why), &why);
+}
+
+void puna_shadow_show(const puna_draft_model *drafter, puna_shadow *shadow, const puna_batch_run *run) {
+    const float *rows = drafter->feed.seen + (size_t)run->first_token * drafter->feed.table->cols;
+    shadow->states = (puna_states){rows, run->cache_index, run->n_tokens};
 }
 
 /* ---- Shadows ---- */
@@ -162,12 +212,13 @@ static float *hit_rate_of(puna_shadow *shadow, int32_t guess) {
 }
 
 /* Compares the last guesses with what came of them, and keeps what was computed for the right ones. */
-static void review(puna_scheduler *scheduler, puna_shadow *shadow) {
+static void review(const puna_draft_model *drafter, puna_shadow *shadow) {
     puna_task *task = &shadow->task;
-    const int32_t n_new = shadow->followed->n_tokens - task->n_tokens;
+    const puna_token *actual = shadow->followed->tokens + drafter->skipped;
+    const int32_t n_new = shadow->followed->n_tokens - drafter->skipped - task->n_tokens;
     int32_t n_right = 0;
     for (bool is_hit = true; is_hit && n_right < PUNA_MIN(shadow->n_guessed, n_new); n_right += is_hit) {
-        is_hit = task->tokens[task->n_tokens + n_right] == shadow->followed->tokens[task->n_tokens + n_right];
+        is_hit = task->tokens[task->n_tokens + n_right] == actual[task->n_tokens + n_right];
         puna_draft_learn(&shadow->hit_rate, is_hit);
         puna_draft_learn(hit_rate_of(shadow, n_right), is_hit);
     }
@@ -175,7 +226,8 @@ static void review(puna_scheduler *scheduler, puna_shadow *shadow) {
         shadow->hit_rate += (FIRST_HIT_RATE - shadow->hit_rate) / RECOVERY_STEPS;
     /* The last token must be left to compute, since its logits give the next guess. */
     task->n_confirmed = PUNA_MIN(PUNA_MIN(n_right, task->n_ahead), PUNA_MAX(n_new - 1, 0));
-    puna_scheduler_settle(scheduler, task);
+    if (drafter->skipped) task->n_confirmed = 0; /* the true hidden states are known now */
+    puna_scheduler_settle(&drafter->engine->scheduler, task);
     task->n_tokens = PUNA_MAX(task->n_tokens, task->sequence.length);
     task->first_output = PUNA_NO_OUTPUT;
     shadow->n_guessed = 0;
@@ -192,19 +244,24 @@ void puna_shadow_ask(puna_draft_model *drafter, puna_shadow *shadow, int32_t mos
     puna_scheduler *scheduler = &drafter->engine->scheduler;
     puna_task *task = &shadow->task;
     const puna_task *followed = shadow->followed;
-    review(scheduler, shadow);
+    review(drafter, shadow);
     shadow->most = PUNA_MIN(most, scheduler->limits.context - followed->n_tokens);
     shadow->least_chance = price + drafter->step_cost;
     /* A draft from elsewhere costs nothing to make. */
     const bool has_better =
         shadow->draft->count > 0 && shadow->draft->chances[0] > shadow->hit_rate - drafter->step_cost;
-    if (has_better || !wants_guess(drafter, shadow, 1)) return;
+    const bool guesses = !has_better && wants_guess(drafter, shadow, 1);
+    const int32_t whole = followed->n_tokens - drafter->skipped;
+    /* A predictor goes as far as it has states. A model of its own catches up only when it is needed. */
+    const int32_t known = shadow->states.count ? shadow->states.first + shadow->states.count : 0;
+    const int32_t end = drafter->skipped ? PUNA_MIN(PUNA_MIN(whole, known), scheduler->limits.context) : whole;
+    if (drafter->skipped ? end <= task->n_tokens : !guesses) return;
 
-    for (; task->n_tokens < followed->n_tokens; task->n_tokens++) {
-        const puna_token token = followed->tokens[task->n_tokens];
+    for (; task->n_tokens < end; task->n_tokens++) {
+        const puna_token token = followed->tokens[task->n_tokens + drafter->skipped];
         task->tokens[task->n_tokens] = token >= 0 && token < drafter->pick.n_tokens ? token : 0;
     }
-    task->first_output = task->n_tokens - 1;
+    if (guesses && end == whole) task->first_output = end - 1;
     if (!shadow->is_scheduled) puna_scheduler_add(scheduler, task);
     shadow->is_scheduled = true;
 }
@@ -215,7 +272,7 @@ static void take_guess(puna_draft_model *drafter, puna_shadow *shadow, const pun
     if (!(probability >= drafter->least_probability)) return;
     const int32_t guess = shadow->n_guessed++, at = shadow->task.n_tokens + guess;
     puna_draft *draft = shadow->draft;
-    shadow->task.tokens[at] = shadow->followed->tokens[at] = picked->top[0].token;
+    shadow->task.tokens[at] = shadow->followed->tokens[at + drafter->skipped] = picked->top[0].token;
     shadow->probabilities[guess] = fminf(probability, 1);
     draft->chances[guess] = (guess ? draft->chances[guess - 1] : 1) * *hit_rate_of(shadow, guess);
     draft->count = shadow->n_guessed;
@@ -223,23 +280,40 @@ static void take_guess(puna_draft_model *drafter, puna_shadow *shadow, const pun
         puna_scheduler_draft(&drafter->engine->scheduler, &shadow->task, shadow->n_guessed);
 }
 
+static puna_status step(puna_draft_model *drafter, const puna_candidates **picked, puna_error *err) {
+    const puna_scheduler *scheduler = &drafter->engine->scheduler;
+    puna_executor *executor = drafter->engine->executor;
+    puna_batch batch = scheduler->batch;
+    for (int32_t r = 0; drafter->skipped && r < batch.n_runs; r++)
+        PUNA_TRY(
+            puna_feed_run(&drafter->feed, &batch, &batch.runs[r], ((puna_shadow *)scheduler->tasks[r])->states, err));
+    if (drafter->skipped) batch = puna_feed_batch(&drafter->feed, batch);
+    puna_executor_launch(executor, &batch);
+    PUNA_TRY(puna_executor_finish(executor, picked, err));
+    if (!drafter->skipped || batch.n_outputs == 0) return PUNA_OK;
+    return puna_executor_read_hidden(executor, batch.n_outputs, drafter->feed.guessed, err);
+}
+
 void puna_draft_model_run(puna_draft_model *drafter) {
     puna_scheduler *scheduler = &drafter->engine->scheduler;
     const puna_batch *batch = &scheduler->batch;
     while (!drafter->has_failed && puna_scheduler_plan(scheduler)) {
-        const puna_candidates *picked;
+        const puna_candidates *picked = NULL;
         puna_error why;
-        puna_executor_launch(drafter->engine->executor, batch);
-        drafter->has_failed = puna_executor_finish(drafter->engine->executor, &picked, &why) != PUNA_OK;
-        if (drafter->has_failed) {
-            puna_log(&drafter->model->reporter, PUNA_LOG_WARNING, "going on without the draft model: %s", why.message);
-            return;
-        }
+        if (!goes_on(drafter, step(drafter, &picked, &why), &why)) return;
         puna_scheduler_commit(scheduler);
-        for (int32_t r = 0, output = 0; output < batch->n_outputs; r++)
-            if (batch->outputs[output] < batch->runs[r].first_token + batch->runs[r].n_tokens)
-                take_guess(drafter, (puna_shadow *)scheduler->tasks[r], &picked[output++]);
+        for (int32_t r = 0, output = 0; output < batch->n_outputs; r++) {
+            const puna_batch_run *run = &batch->runs[r];
+            if (batch->outputs[output] >= run->first_token + run->n_tokens) continue;
+            puna_shadow *shadow = (puna_shadow *)scheduler->tasks[r];
+            if (drafter->skipped) {
+                const float *state = drafter->feed.guessed + (size_t)output * drafter->feed.table->cols;
+                shadow->states = (puna_states){state, run->cache_index + run->n_tokens, 1};
+            }
+            take_guess(drafter, shadow, &picked[output++]);
+        }
         /* A long prompt is read a chunk at a time, between the main model's steps. */
-        if (batch->n_outputs < batch->n_runs) return;
+        if (!drafter->skipped && batch->n_outputs < batch->n_runs) return;
     }
+    for (puna_task *task = scheduler->running.first; task; task = task->next) ((puna_shadow *)task)->states.count = 0;
 }

@@ -1,7 +1,9 @@
-/* Drafts that a smaller model writes. It has an engine of its own, in which a shadow follows each request. */
+/* Drafts that a smaller model writes, or a predictor: one extra layer that works on the main model's hidden states.
+ * Either has an engine of its own, in which a shadow follows each request. */
 #pragma once
 
 #include "engine/draft.h"
+#include "engine/executor.h"
 #include "engine/scheduler.h"
 
 typedef struct puna_draft_model puna_draft_model;
@@ -12,6 +14,14 @@ puna_status puna_draft_model_create(const puna_machine *machine, const puna_mode
                                     const puna_engine_options *options, const puna_placement_options *placement,
                                     puna_draft_model **out, puna_error *err);
 void puna_draft_model_free(puna_draft_model *drafter);
+
+/* These three take NULL, and do nothing but for a predictor. */
+bool puna_draft_model_is_predictor(const puna_draft_model *drafter);
+/* Makes room for the steps of the main model. False when out of memory. */
+bool puna_draft_model_follow(puna_draft_model *drafter, const puna_limits *main);
+/* Copies the hidden states of its last step. If that gives true, show each shadow its run. */
+bool puna_draft_model_read_states(puna_draft_model *drafter, puna_executor *main, int32_t n_tokens);
+void puna_shadow_show(const puna_draft_model *drafter, puna_shadow *shadow, const puna_batch_run *run);
 
 /* Guesses go to `draft` and to the task's tokens. NULL when out of memory. Safe from any thread. */
 puna_shadow *puna_shadow_create(const puna_draft_model *drafter, puna_task *followed, puna_draft *draft,

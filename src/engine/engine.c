@@ -63,6 +63,7 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     engine->scheduler.store = engine->store;
     engine->scheduler.policy = engine->layout.policy;
     puna_speculation_init(&engine->speculation, &engine->layout);
+    if (!puna_draft_model_follow(engine->speculation.model, limits)) return puna_fail_memory(err);
     if (engine->store) PUNA_TRY(puna_store_attach(engine->store, engine->cache, err));
     settle_weights(engine);
     return PUNA_OK;
@@ -78,7 +79,7 @@ static puna_status create(const puna_machine *machine, const puna_model *model, 
     engine->model = model;
     puna_status status = PUNA_OK;
     /* First, so that the main model is fitted to the memory that is left. */
-    if (placement && placement->speculation.model_path && !puna_network_embeds(model->network))
+    if (placement && puna_drafts_with_weights(&placement->speculation) && !puna_network_embeds(model->network))
         status = puna_draft_model_create(machine, model, options, placement, &engine->speculation.model, err);
     if (status == PUNA_OK) status = puna_layout_make(model, options, placement, machine, &engine->layout, err);
     if (status == PUNA_OK && placement) status = puna_engine_open_store(engine, &placement->tiers, err);

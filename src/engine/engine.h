@@ -20,7 +20,8 @@ typedef struct {
     bool only_on_cpu;                     /* the same, if no GPU is used */
     int32_t most, least;                  /* tokens in a draft; zero: the defaults */
     const char *model_path, *model_quant; /* of a draft model, or NULL; read only while the engine is created */
-    float least_probability;              /* a guess that it thinks less likely ends its draft */
+    bool uses_predictor;     /* the model's own extra layer, or that of `model_path`; see puna_model_extras */
+    float least_probability; /* a guess that it thinks less likely ends its draft */
 } puna_speculation_options;
 
 /* Where the cache goes when the devices are full. Zeroed: checkpoints to RAM, and nothing else. */
@@ -30,6 +31,10 @@ typedef struct {
     const char *folder;    /* of the disk tier, or NULL; read only while the engine is created */
     uint64_t folder_bytes;
 } puna_tier_options;
+
+static inline bool puna_drafts_with_weights(const puna_speculation_options *options) {
+    return options->model_path || options->uses_predictor;
+}
 
 /* llama.cpp's placement flags. Zeroed: fit everything automatically. */
 typedef struct {

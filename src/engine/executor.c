@@ -32,7 +32,7 @@ struct puna_executor {
     route resident, streaming;
     int32_t stream_tokens;
     puna_value result; /* the logits, or else the hidden states */
-    puna_side logits_side, candidates_side;
+    puna_side hidden_side, logits_side, candidates_side;
     float *transit;
     puna_watcher watcher;
     puna_ram_tier ram;
@@ -100,6 +100,7 @@ static bool make_routes(puna_executor *exec, const puna_layout *layout) {
         const puna_op *op = &graph->ops[i];
         if (op->kind == PUNA_OP_EXPERTS) exec->stream_tokens = STREAM_TOKENS_WITH_EXPERTS;
         if (op->kind == PUNA_OP_CANDIDATES) exec->candidates_side = side_of(layout, i, false);
+        if (op->out == graph->hidden) exec->hidden_side = side_of(layout, i, false);
         if (op->out == exec->result) exec->logits_side = side_of(layout, i, false);
     }
     if (!make_route(layout, graph, false, &exec->resident) || !make_route(layout, graph, true, &exec->streaming))
@@ -270,6 +271,11 @@ puna_status puna_executor_read_logits(puna_executor *exec, int32_t first_output,
                                       puna_error *err) {
     return exec->backends[exec->logits_side]->read(exec->programs[exec->logits_side], exec->result,
                                                    (size_t)first_output, (size_t)count, rows, err);
+}
+
+puna_status puna_executor_read_hidden(puna_executor *exec, int32_t count, float *rows, puna_error *err) {
+    const puna_side side = exec->hidden_side;
+    return exec->backends[side]->read(exec->programs[side], exec->graph->hidden, 0, (size_t)count, rows, err);
 }
 
 puna_status puna_executor_view_logits(puna_executor *exec, int32_t output, float *spare, float **row, puna_error *err) {

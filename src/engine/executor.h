@@ -33,6 +33,8 @@ bool puna_executor_move_page(puna_executor *executor, int group, int32_t page, u
 void puna_executor_launch(puna_executor *executor, const puna_batch *batch);
 /* `*picked` has an entry per output. It and the logits last until the next launch. */
 puna_status puna_executor_finish(puna_executor *executor, const puna_candidates **picked, puna_error *err);
+/* All rows of the graph's hidden state, in the last step. */
+puna_status puna_executor_read_hidden(puna_executor *executor, int32_t count, float *rows, puna_error *err);
 /* The back end's own row if the host can reach it, and otherwise a copy in `spare`. */
 puna_status puna_executor_view_logits(puna_executor *executor, int32_t output, float *spare, float **row,
                                       puna_error *err);

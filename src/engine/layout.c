@@ -132,7 +132,8 @@ static void set_limits(const puna_network *network, const puna_fit *fit, puna_la
     const int32_t sequences = layout->settings.max_sequences;
     /* The latest checkpoints stay on a GPU, since the bus is slow. */
     const int32_t spare_states = fit->gpu_layers > 0 && layout->checkpoints > 0 ? 2 + sequences / 4 : 0;
-    const bool may_draft = layout->speculation.model_path || uses_ngrams(&layout->speculation, fit->gpu_layers > 0);
+    const bool may_draft =
+        puna_drafts_with_weights(&layout->speculation) || uses_ngrams(&layout->speculation, fit->gpu_layers > 0);
     const int32_t drafted_states = may_draft ? PUNA_MIN(sequences, DRAFTED_STATES) : 0;
     limits->context = PUNA_MIN(fit->context, network->max_context);
     limits->tokens = PUNA_MIN(PUNA_MAX(fit->chunk_tokens, longest_uncut_step(network, layout)), fit->context);

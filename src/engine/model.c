@@ -5,9 +5,11 @@
 #include "engine/options.h"
 
 static puna_status open_network(puna_model *model, const char *path, const puna_model_options *wish,
-                                puna_key_overrides overrides, puna_error *err) {
-    puna_network_options options = {.reporter = &model->reporter, .overrides = overrides, .pooling = wish->pooling};
+                                puna_model_extras extras, puna_error *err) {
+    puna_network_options options = {
+        .reporter = &model->reporter, .overrides = extras.overrides, .pooling = wish->pooling};
     options.adapters = wish->adapters, options.n_adapters = wish->n_adapters;
+    options.predictor = extras.feeds_predictor ? PUNA_PREDICTOR_FEED : PUNA_PREDICTOR_IGNORE;
     options.takes_media = puna_model_takes_media(model);
     const char *quant = wish->quant;
     if (quant && !(options.quant = puna_type_named(puna_str_of(quant)))) {
@@ -108,10 +110,10 @@ static void read_sampling_defaults(puna_model *model) {
 }
 
 static puna_status load(puna_model *model, const char *path, const puna_model_options *options,
-                        puna_key_overrides overrides, puna_error *err) {
+                        puna_model_extras extras, puna_error *err) {
     model->reporter = options->reporter;
     PUNA_TRY(puna_model_open_projectors(model, path, options, err));
-    PUNA_TRY(open_network(model, path, options, overrides, err));
+    PUNA_TRY(open_network(model, path, options, extras, err));
     PUNA_TRY(puna_model_check_projectors(model, err));
     PUNA_TRY(load_tokenizer(model, path, err));
     PUNA_TRY(load_template(model, path, options->chat_template, err));
@@ -121,10 +123,10 @@ static puna_status load(puna_model *model, const char *path, const puna_model_op
 }
 
 puna_status puna_model_load(const char *path, const puna_model_options *options, puna_model **out, puna_error *err) {
-    return puna_model_load_with(path, options, (puna_key_overrides){0}, out, err);
+    return puna_model_load_with(path, options, (puna_model_extras){0}, out, err);
 }
 
-puna_status puna_model_load_with(const char *path, const puna_model_options *options, puna_key_overrides overrides,
+puna_status puna_model_load_with(const char *path, const puna_model_options *options, puna_model_extras extras,
                                  puna_model **out, puna_error *err) {
     *out = NULL;
     if (!path) return puna_fail(err, PUNA_ERR_ARGUMENT, "no model path was given");
@@ -133,7 +135,7 @@ puna_status puna_model_load_with(const char *path, const puna_model_options *opt
 
     puna_model *model = puna_calloc(1, sizeof *model);
     if (!model) return puna_fail_memory(err);
-    const puna_status status = load(model, path, &settings, overrides, err);
+    const puna_status status = load(model, path, &settings, extras, err);
     if (status == PUNA_OK)
         *out = model;
     else

@@ -20,8 +20,13 @@ struct puna_model {
     puna_sampling sampling_defaults; /* likewise */
 };
 
-/* puna_model_load, with other values for some of the model's keys. */
-puna_status puna_model_load_with(const char *path, const puna_model_options *options, puna_key_overrides overrides,
+/* What the public options cannot say. */
+typedef struct {
+    puna_key_overrides overrides;
+    bool feeds_predictor; /* for puna_speculation_options.uses_predictor */
+} puna_model_extras;
+
+puna_status puna_model_load_with(const char *path, const puna_model_options *options, puna_model_extras extras,
                                  puna_model **out, puna_error *err);
 
 /* For loading: the first comes before the network is opened, and the second after. */

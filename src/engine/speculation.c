@@ -16,6 +16,10 @@ void puna_speculation_init(puna_speculation *speculation, const puna_layout *lay
                                       .most = PUNA_MIN(options->most ? options->most : DEFAULT_MOST, PUNA_MAX_DRAFT),
                                       .least = options->least};
     if (options->uses_ngrams) speculation->guess = guess_from_ngrams;
+    float state_bytes = 0;
+    for (const puna_cache_group *g = layout->graph->groups; g < layout->graph->groups + layout->graph->n_groups; g++)
+        state_bytes += (float)g->layers * (float)(g->state_floats * sizeof(float));
+    speculation->state_cost = 2 * state_bytes / (2 * state_bytes + puna_bytes_per_token(layout->graph));
     if (puna_layout_uses(layout, PUNA_SIDE_HOST)) {
         speculation->token_cost = has_experts ? 0.6f : 0.3f;
     } else {
@@ -29,6 +33,19 @@ bool puna_speculation_prepare(const puna_speculation *speculation, puna_request 
     if (!speculation->model) return true;
     request->shadow = puna_shadow_create(speculation->model, &request->task, &request->draft, request->max_length);
     return request->shadow;
+}
+
+void puna_speculation_observe(const puna_speculation *speculation, puna_executor *executor,
+                              const puna_scheduler *scheduler) {
+    const puna_batch *batch = &scheduler->batch;
+    if (!puna_draft_model_read_states(speculation->model, executor, batch->n_tokens)) return;
+    for (int32_t r = 0; r < batch->n_runs; r++)
+        puna_shadow_show(speculation->model, puna_request_of(scheduler->tasks[r])->shadow, &batch->runs[r]);
+}
+
+static void ask_for_nothing(puna_draft_model *drafter, puna_task_list tasks) {
+    for (puna_task *task = tasks.first; task; task = task->next)
+        puna_shadow_ask(drafter, puna_request_of(task)->shadow, 0, 0);
 }
 
 /* A step as it would be with the drafts so far. */
@@ -76,9 +93,9 @@ static puna_request *choose_next(const puna_speculation *speculation, const puna
     step->tokens++;
     step->yield += chance;
     if (puna_cache_is_recurrent(scheduler->cache)) {
-        /* If the draft fails here, the next step computes the tokens before again. Copying a state is like a token. */
-        const float repeated = (before - chance) * (float)best->n_chosen + (best->n_chosen == 1 ? 1.0f : 0);
-        step->extra_cost += speculation->token_cost * repeated;
+        /* If the draft fails here, the next step computes the tokens before again. */
+        const float repeated = (before - chance) * (float)best->n_chosen;
+        step->extra_cost += speculation->token_cost * repeated + (best->n_chosen == 1 ? speculation->state_cost : 0);
     }
     return best;
 }
@@ -104,7 +121,15 @@ void puna_speculate(puna_speculation *speculation, puna_scheduler *scheduler) {
     const forecast plain = plain_step(scheduler);
     const puna_limits *limits = &scheduler->limits;
     const int32_t room = PUNA_MIN(limits->outputs - plain.tokens, PUNA_MAX_DRAFT);
-    if (plain.tokens == 0 || room <= 0) return;
+    /* A predictor must use each step's hidden states before the next, whether or not it guesses. */
+    const bool must_follow = puna_draft_model_is_predictor(speculation->model);
+    if (must_follow) ask_for_nothing(speculation->model, scheduler->waiting);
+    if (plain.tokens == 0 || room <= 0) {
+        if (!must_follow) return;
+        ask_for_nothing(speculation->model, scheduler->running);
+        puna_draft_model_run(speculation->model);
+        return;
+    }
 
     const float price = speculation->token_cost * rate_of(speculation, plain);
     for (puna_task *task = scheduler->running.first; task; task = task->next) {

@@ -11,6 +11,7 @@ typedef struct {
     int32_t most, least;     /* tokens in a draft */
     /* In steps of one token: what each further token adds to a step, and what the second adds besides. */
     float token_cost, batch_cost;
+    float state_cost; /* of copying a recurrent state */
 } puna_speculation;
 
 /* Sets all but `model`. */
@@ -22,6 +23,10 @@ static inline bool puna_speculation_is_on(const puna_speculation *speculation) {
 
 /* Makes a new request ready for drafts. False when out of memory. Safe from any thread. */
 bool puna_speculation_prepare(const puna_speculation *speculation, puna_request *request);
+
+/* Call it after a step has been committed. */
+void puna_speculation_observe(const puna_speculation *speculation, puna_executor *executor,
+                              const puna_scheduler *scheduler);
 
 /* Gives running tasks the drafts that are likely to save time. Call it before the scheduler plans. */
 void puna_speculate(puna_speculation *speculation, puna_scheduler *scheduler);

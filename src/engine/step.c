@@ -224,6 +224,7 @@ static puna_status conclude_run(puna_engine *engine, puna_request *request, int3
 static puna_status conclude_step(puna_engine *engine, puna_error *err) {
     PUNA_TRY(puna_executor_finish(engine->executor, &engine->picked, err));
     puna_scheduler_commit(&engine->scheduler);
+    puna_speculation_observe(&engine->speculation, engine->executor, &engine->scheduler);
     take_news(engine); /* a request cancelled during the step gets no token from it */
 
     const puna_batch *batch = &engine->scheduler.batch;

@@ -87,6 +87,12 @@ puna_status puna_catalog_place(puna_catalog *catalog, size_t first, uint64_t dat
     return status;
 }
 
+bool puna_catalog_alias(puna_catalog *catalog, const char *name, size_t index) {
+    if (puna_catalog_find(catalog, name)) return true;
+    const char *copy = puna_arena_text(&catalog->text, name, strlen(name));
+    return copy && puna_map_set(&catalog->by_name, puna_str_of(copy), (int32_t)index);
+}
+
 puna_stored *puna_catalog_find(const puna_catalog *catalog, const char *name) {
     const int32_t index = puna_map_get(&catalog->by_name, puna_str_of(name));
     return index < 0 ? NULL : &catalog->tensors[index];

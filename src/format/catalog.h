@@ -61,6 +61,9 @@ puna_status puna_stored_measure(puna_stored *tensor, puna_str name, puna_error *
 /* Copies the tensor, its name and its type's name. */
 puna_status puna_catalog_add(puna_catalog *catalog, puna_str name, puna_stored tensor, puna_error *err);
 
+/* Gives a tensor a second name, unless that is taken. False when out of memory. */
+bool puna_catalog_alias(puna_catalog *catalog, const char *name, size_t index);
+
 /* Moves the tensors from `first` on, which share a file, by `data_start`. They must then lie apart and inside it. */
 puna_status puna_catalog_place(puna_catalog *catalog, size_t first, uint64_t data_start, puna_error *err);
 

@@ -67,3 +67,15 @@ int puna_op_tensors(const puna_op *op, const puna_tensor *tensors[PUNA_MAX_PARTS
     default: return 0;
     }
 }
+
+float puna_bytes_per_token(const puna_graph *graph) {
+    enum { EXPERTS_PER_USED = 8 }; /* roughly */
+    uint64_t bytes = 0;
+    for (const puna_op *op = graph->ops; op < graph->ops + graph->n_ops; op++) {
+        const puna_tensor *tensors[PUNA_MAX_PARTS];
+        const int count = op->kind == PUNA_OP_EMBED ? 0 : puna_op_tensors(op, tensors);
+        for (int t = 0; t < count; t++)
+            bytes += puna_tensor_bytes(tensors[t]) / (puna_is_of_experts(op) ? EXPERTS_PER_USED : 1);
+    }
+    return (float)bytes;
+}

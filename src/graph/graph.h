@@ -104,6 +104,9 @@ const char *puna_op_name(puna_op_kind kind);
 /* Lists the matrices that an op reads, and returns how many. Two ops may share one (tied embeddings). */
 int puna_op_tensors(const puna_op *op, const puna_tensor *tensors[PUNA_MAX_PARTS]);
 
+/* About how many bytes of weights one token reads. */
+float puna_bytes_per_token(const puna_graph *graph);
+
 /* NULL for an op that uses no cache. SPARSE_ATTENTION may use the layer after this one too. */
 static inline const puna_cache_layer *puna_op_cache_layer(const puna_op *op) {
     switch (op->kind) {

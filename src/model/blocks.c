@@ -48,7 +48,7 @@ puna_value puna_scaled(puna_builder *b, puna_value in, float scale, puna_value r
 }
 
 puna_value puna_after_mixing(puna_builder *b, puna_value mixed) {
-    return b->layer == b->hp->n_layer - 1 ? puna_output_rows(b, mixed) : mixed;
+    return b->layer == b->hp->n_layer - 1 && !b->keeps_rows ? puna_output_rows(b, mixed) : mixed;
 }
 
 static bool is_same_shape(const puna_cache_group *a, const puna_cache_group *b) {
@@ -239,7 +239,7 @@ void puna_logits(puna_scope s, puna_value x, puna_norm norm) {
     const puna_linear output = puna_has(s, "output") ? puna_output_matrix(s, "output", hp->n_vocab, hp->n_embd)
                                                      : (puna_linear){.weight = b->token_table};
     if (b->embeds) return;
-    const puna_value raw = puna_project(b, b->graph->hidden, output, 0);
+    const puna_value raw = puna_project(b, puna_output_rows(b, b->graph->hidden), output, 0);
     if (hp->logit_cap > 0) {
         const puna_elementwise_op cap = {
             .in_scale = hp->logit_scale / hp->logit_cap, .act = PUNA_ACT_TANH, .scale = hp->logit_cap};

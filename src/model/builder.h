@@ -16,6 +16,9 @@ typedef struct {
     bool tied;          /* a config says that the output matrix is the embedding table */
     bool embeds, ranks; /* the graph ends in hidden states; the caller wants a classifier's scores of them */
     bool takes_media;
+    bool keeps_rows;  /* the hidden state has a row for every token */
+    int extra_layers; /* after the last, which only predict further tokens */
+    const puna_reporter *reporter;
     const puna_tensor *token_table;
     int layer; /* of the ops being added */
     uint64_t parameters, weight_bytes;

@@ -22,6 +22,10 @@ const puna_recipe puna_decoder_recipes[] = {
     {"ffn_down", "model.layers.#.mlp.down_proj", 0},
     {"output_norm", "model.norm", 0},
     {"output", "lm_head", 0},
+    {"nextn.eh_proj", "model.layers.#.eh_proj", 0},
+    {"nextn.enorm", "model.layers.#.enorm", 0},
+    {"nextn.hnorm", "model.layers.#.hnorm", 0},
+    {"nextn.shared_head_norm", "model.layers.#.shared_head.norm", 0},
     {NULL, "rotary_emb.inv_freq", 0},
     {0},
 };
@@ -104,9 +108,7 @@ static void check_activation(puna_config c, bool gelu) {
 void puna_config_decoder(puna_config c, const puna_decoder_defaults *defaults) {
     puna_config_common(c, defaults->tied);
     const int layers = puna_config_size(c, "num_hidden_layers", "block_count", PUNA_REQUIRED, PUNA_MAX_LAYERS);
-    puna_ignore_layers(c.b, "layers.", layers,
-                       layers + puna_config_int(c, "num_nextn_predict_layers", 0, 0, PUNA_MAX_LAYERS));
-    puna_ignore(c.b, "mtp.");
+    c.b->extra_layers = puna_config_int(c, "num_nextn_predict_layers", 0, 0, PUNA_MAX_LAYERS);
     const int width = puna_config_size(c, "hidden_size", "embedding_length", PUNA_REQUIRED, PUNA_MAX_WIDTH);
     const int context = puna_config_size(c, "max_position_embeddings", "context_length", defaults->context, INT32_MAX);
     if (puna_config_get(c, "intermediate_size") || !puna_config_get(c, "moe_intermediate_size"))

@@ -15,6 +15,7 @@ struct puna_family {
     puna_axes axes;
     puna_expert_use experts;
     bool is_encoder; /* its attention need not be causal, and by default is not */
+    bool predicts;   /* a file may have one more layer, as predictor.h describes */
 
     /* What GGUF files of the family mean when a key is absent. */
     int window;

@@ -19,7 +19,7 @@ static int read_vocab_size(puna_builder *b) {
 static void read_layer_count(puna_builder *b, puna_hparams *hp) {
     const int blocks = puna_key_int(b, "block_count", PUNA_REQUIRED, 1, PUNA_MAX_LAYERS);
     hp->n_layer = blocks - puna_key_int(b, "nextn_predict_layers", 0, 0, blocks - 1);
-    puna_ignore_layers(b, "blk.", hp->n_layer, blocks);
+    b->extra_layers += blocks - hp->n_layer;
 }
 
 /* Gives the largest too. */

@@ -5,6 +5,7 @@
 #include "model/family.h"
 #include "model/heads.h"
 #include "model/modules.h"
+#include "model/predictor.h"
 
 /* ---- Finding the family ---- */
 
@@ -105,12 +106,24 @@ static void build_graph(puna_builder *b, const puna_family *family) {
         if (b->takes_media && b->layer < hp->media.deep_layers) x = add_deep_embeddings(b, x);
     }
 
-    x = puna_output_rows(b, x);
+    if (!b->keeps_rows) x = puna_output_rows(b, x);
     if (family->end)
         family->end(s, x);
     else
         puna_logits(s, x, puna_norm_weights(s, "output_norm", hp->n_embd));
     puna_ignore(b, ".input_scale"); /* for rounding activations to four bits */
+}
+
+static void build_predictor_alone(puna_builder *b, const puna_family *family, puna_hparams *hp) {
+    if (!puna_has_predictor(b, family))
+        puna_builder_fail(b, PUNA_ERR_ARGUMENT, "%s leave out draft-mtp",
+                          family->predicts
+                              ? "it has no layer that predicts further tokens, so name one with -md or"
+                              : "Puna runs no layer that predicts further tokens for its architecture, so");
+    b->token_table = claim_token_table(puna_layer_scope(b, PUNA_NO_LAYER));
+    if (puna_builder_ok(b)) puna_build_predictor(b, family);
+    hp->n_layer = 1;
+    puna_ignore(b, "");
 }
 
 /* ---- The description ---- */
@@ -161,7 +174,14 @@ static puna_status build(puna_network *network, const puna_network_options *opti
     source->head_size = (size_t)hp.head_dim;
     b.embeds = options->pooling || family->is_encoder || puna_has_pooling(&b);
     if (source->is_folder && !b.quant && puna_builder_ok(&b)) b.quant = folder_type(family, options->reporter);
-    if (puna_builder_ok(&b)) build_graph(&b, family);
+    b.reporter = options->reporter;
+    b.keeps_rows = options->predictor == PUNA_PREDICTOR_FEED && family->predicts && !b.embeds;
+    if (puna_builder_ok(&b) && options->predictor == PUNA_PREDICTOR_ALONE)
+        build_predictor_alone(&b, family, &hp);
+    else if (puna_builder_ok(&b))
+        build_graph(&b, family);
+    if (options->predictor == PUNA_PREDICTOR_KEEP) puna_keep_predictor(&b, family);
+    puna_ignore_predictors(&b);
     if (puna_builder_ok(&b) && b.embeds) network->pooling = puna_pooling_read(&b, options->pooling);
     PUNA_BUILD(&b, puna_source_check_all_claimed(source, err));
     if (!puna_builder_ok(&b)) {
@@ -171,6 +191,8 @@ static puna_status build(puna_network *network, const puna_network_options *opti
 
     network->metadata = &source->metadata;
     network->folder = source->is_folder ? source->path : NULL;
+    network->token_table = b.token_table;
+    network->quant = b.quant;
     network->arch = family->arch;
     network->layers = hp.n_layer;
     network->width = hp.n_embd;

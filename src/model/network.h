@@ -7,7 +7,16 @@
 #include "model/media_traits.h"
 #include "model/pooling.h"
 
+/* What to do about a layer that predicts further tokens. */
+typedef enum {
+    PUNA_PREDICTOR_IGNORE,
+    PUNA_PREDICTOR_FEED,  /* the graph's hidden state has a row for every token */
+    PUNA_PREDICTOR_ALONE, /* the graph is that layer's, and the files need hold no other */
+    PUNA_PREDICTOR_KEEP   /* claim a folder's too, if it has one, for writing it out */
+} puna_predictor_use;
+
 typedef struct {
+    puna_predictor_use predictor;
     const puna_type_info *quant; /* NULL: a GGUF's own types, Q8_0 for safetensors, F16 for an encoder's */
     const puna_reporter *reporter;
     puna_key_overrides overrides;
@@ -25,6 +34,8 @@ typedef struct {
 
     puna_adapter_set adapters; /* their matrices are in the graph, but not in the source */
 
+    const puna_tensor *token_table;
+    const puna_type_info *quant; /* as it was loaded */
     const char *arch;
     char description[96]; /* "llama 1.2B Q4_K_M" */
     int layers, width;

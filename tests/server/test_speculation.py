@@ -1,9 +1,11 @@
 """Drafts show in the timings and the metrics, and nowhere else."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from model.files import write_folder
+from model.predictors import as_published
 from model.variants import VARIANTS, weights_of
 from server.kit import CHAT, said
 
@@ -61,7 +63,7 @@ def test_every_family_gives_the_same_bits(serve, tmp_path, name):
     assert replies[0]["completion_probabilities"] == replies[1]["completion_probabilities"]
 
 
-@pytest.mark.parametrize(("kind", "words"), [("draft-mtp", "draft-mtp is not implemented"), ("gram", "ngram-simple")])
+@pytest.mark.parametrize(("kind", "words"), [("draft-eagle3", "eagle3 is not implemented"), ("gram", "ngram-simple")])
 def test_other_types_are_refused(puna, model, kind, words):
     done = puna("run", "-m", model, "-dev", "none", "-p", "!", "--spec-type", f"ngram-mod,{kind}", check=False)
     assert done.returncode == 1 and words in done.err
@@ -83,3 +85,37 @@ def test_draft_models_that_cannot_serve(puna, model, tiny):
     assert "the draft model: its vocabulary is not the main model's" in refusal("-md", tiny)
     assert re.search("the draft model: .*missing.gguf", refusal("-md", "missing.gguf"))
     assert "-md" in refusal("--spec-type", "draft-simple")
+
+
+@pytest.mark.parametrize("name", ["qwen35", "glm4moe", "deepseek3"])
+def test_a_predictor_changes_no_answer(serve, tmp_path, name):
+    config, weights = as_published(name)
+    head = weights["lm_head.weight"] * 0.01  # two likely tokens, so that even random weights often guess right
+    head[[100, 101]] = [head[100] * 100, head[100] * -100]
+    folder = write_folder(tmp_path, config, weights | {"lm_head.weight": head})
+    common = {"n_predict": 60, "n_probs": 2, "ignore_eos": True}
+    bodies = [
+        common | {"prompt": "Hello " * 12, "temperature": 0},
+        common | {"prompt": "Hello " * 14, "seed": 1, "top_k": 2},
+        common | {"prompt": "H", "seed": 2, "grammar": "root ::= [a-z]+"},
+    ]
+    replies = []
+    for kind in "draft-mtp", "none":
+        with serve("-m", folder, "-c", 512, "-ub", 32, "--spec-type", kind, "--draft-min", 2) as server:
+            replies.append([server.call("/completion", bodies[0])])
+            with ThreadPoolExecutor(len(bodies)) as pool:
+                replies[-1] += pool.map(lambda body: server.call("/completion", body), bodies)
+            assert "going on without" not in server.log()
+    accepted, drafted = (sum(r["timings"].get(key, 0) for r in replies[0]) for key in ("draft_n_accepted", "draft_n"))
+    assert 0 < accepted < drafted
+    for got, expected in zip(*replies, strict=True):
+        assert got["completion_probabilities"] == expected["completion_probabilities"]
+
+
+def test_a_predictor_in_a_split_model(puna, tmp_path):
+    folder = write_folder(tmp_path, *as_published("glm4moe"))
+    for mode in "layer", "tensor":
+        run = ["run", "-m", folder, "-dev", "CPU,CPU", "-sm", mode, "--raw", "-p", "Hello", "-n", 20, "--temp", 0]
+        done = puna(*run, "--spec-type", "draft-mtp", "--draft-min", 1)
+        assert "going on without" not in done.err
+        assert done.stdout == puna(*run, "--spec-type", "none").stdout

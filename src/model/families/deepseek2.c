@@ -149,6 +149,7 @@ const puna_family puna_family_deepseek2 = {
     .norm = PUNA_NORM_RMS,
     .pairing = PUNA_ROPE_ADJACENT,
     .experts = PUNA_EXPERTS_OPTIONAL,
+    .predicts = true,
     .own_size = sizeof(deepseek),
     .read = deepseek2_read,
     .layer = deepseek2_layer,

@@ -71,6 +71,7 @@ const puna_family puna_family_glm4moe = {
     .pairing = PUNA_ROPE_HALVES,
     .experts = PUNA_EXPERTS_ALWAYS,
     .scoring = PUNA_SCORE_SIGMOID,
+    .predicts = true,
     .layer = glm4moe_layer,
     .model_types = {"glm4_moe"},
     .configure = glm4moe_configure,

@@ -45,7 +45,8 @@ static puna_value gated_attention(puna_scope s, const puna_hparams *hp, puna_val
 }
 
 static puna_value layer(puna_scope s, const puna_hparams *hp, puna_value x, bool keys_cycle) {
-    x = ((const qwen35 *)hp->own)->is_recurrent[s.layer] ? puna_delta_net(s, x, keys_cycle) : gated_attention(s, hp, x);
+    const bool is_recurrent = s.layer < hp->n_layer && ((const qwen35 *)hp->own)->is_recurrent[s.layer];
+    x = is_recurrent ? puna_delta_net(s, x, keys_cycle) : gated_attention(s, hp, x);
     return puna_experts_or_ffn(s, x, "post_attention_norm");
 }
 
@@ -138,6 +139,10 @@ static const puna_recipe recipes[] = {
     {"attn_k_norm", "model.layers.#.self_attn.k_norm", PUNA_PLUS_ONE},
     {"post_attention_norm", "model.layers.#.post_attention_layernorm", PUNA_PLUS_ONE},
     {"output_norm", "model.norm", PUNA_PLUS_ONE},
+    {"nextn.eh_proj", "mtp.fc", 0},
+    {"nextn.enorm", "mtp.pre_fc_norm_embedding", PUNA_PLUS_ONE},
+    {"nextn.hnorm", "mtp.pre_fc_norm_hidden", PUNA_PLUS_ONE},
+    {"nextn.shared_head_norm", "mtp.norm", PUNA_PLUS_ONE},
     {"attn_qkv", "model.layers.#.linear_attn.in_proj_qkv", 0, cycle_rows},
     {"attn_gate", "model.layers.#.linear_attn.in_proj_z", 0, cycle_rows},
     {"ssm_beta", "model.layers.#.linear_attn.in_proj_b", 0, cycle_rows},
@@ -158,6 +163,7 @@ const puna_family puna_family_qwen35 = {
     .norm = PUNA_NORM_RMS,
     .pairing = PUNA_ROPE_HALVES,
     .axes = PUNA_AXES_INTERLEAVED,
+    .predicts = true,
     .own_size = sizeof(qwen35),
     .read = qwen35_read,
     .layer = qwen35_layer,
@@ -173,6 +179,7 @@ const puna_family puna_family_qwen35moe = {
     .axes = PUNA_AXES_INTERLEAVED,
     .experts = PUNA_EXPERTS_ALWAYS,
     .normalizes_experts = true,
+    .predicts = true,
     .own_size = sizeof(qwen35),
     .read = qwen35_read,
     .layer = qwen35_layer,
@@ -187,6 +194,7 @@ const puna_family puna_family_qwen3next = {
     .pairing = PUNA_ROPE_HALVES,
     .experts = PUNA_EXPERTS_ALWAYS,
     .normalizes_experts = true,
+    .predicts = true,
     .own_size = sizeof(qwen35),
     .read = qwen35_read,
     .layer = qwen3next_layer,
