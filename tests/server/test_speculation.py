@@ -3,9 +3,10 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from model.files import write_folder
-from model.predictors import as_published
+from model.predictors import EXTRA, as_published, qwen_name
 from model.variants import VARIANTS, weights_of
 from server.kit import CHAT, said
 
@@ -87,12 +88,24 @@ def test_draft_models_that_cannot_serve(puna, model, tiny):
     assert "-md" in refusal("--spec-type", "draft-simple")
 
 
+def with_a_good_predictor(name):
+    """The last token mostly decides the next, and the predictor passes on its embedding, so it is mostly right."""
+    config, weights = as_published(name)
+    keys = [f"{EXTRA}{part}.weight" for part in ("enorm", "eh_proj", "shared_head.norm")]
+    enorm, projection, norm = map(qwen_name, keys) if name.startswith("qwen") else keys
+    table = 200 * weights["model.embed_tokens.weight"] / np.linalg.norm(weights["model.embed_tokens.weight"][0])
+    return config, weights | {
+        "model.embed_tokens.weight": table,
+        "lm_head.weight": 8 * weights["lm_head.weight"],
+        enorm: np.full_like(weights[enorm], 0 if name.startswith("qwen") else 1),  # Qwen adds one
+        projection: weights[projection] + table.std() * np.eye(*weights[projection].shape, dtype=np.float32),
+        norm: weights["model.norm.weight"],
+    }
+
+
 @pytest.mark.parametrize("name", ["qwen35", "glm4moe", "deepseek3"])
 def test_a_predictor_changes_no_answer(serve, tmp_path, name):
-    config, weights = as_published(name)
-    head = weights["lm_head.weight"] * 0.01  # two likely tokens, so that even random weights often guess right
-    head[[100, 101]] = [head[100] * 100, head[100] * -100]
-    folder = write_folder(tmp_path, config, weights | {"lm_head.weight": head})
+    folder = write_folder(tmp_path, *with_a_good_predictor(name))
     common = {"n_predict": 60, "n_probs": 2, "ignore_eos": True}
     bodies = [
         common | {"prompt": "Hello " * 12, "temperature": 0},
@@ -107,7 +120,7 @@ def test_a_predictor_changes_no_answer(serve, tmp_path, name):
                 replies[-1] += pool.map(lambda body: server.call("/completion", body), bodies)
             assert "going on without" not in server.log()
     accepted, drafted = (sum(r["timings"].get(key, 0) for r in replies[0]) for key in ("draft_n_accepted", "draft_n"))
-    assert 0 < accepted < drafted
+    assert drafted / 2 < accepted < drafted
     for got, expected in zip(*replies, strict=True):
         assert got["completion_probabilities"] == expected["completion_probabilities"]
 
