@@ -9,18 +9,24 @@ typedef struct {
     const float *routes;
     size_t used;
     const int32_t *pairs;
-    size_t n_active, largest; /* experts with any pair; the most pairs that one has */
+    size_t n_active, largest; /* experts with any pair; the most pairs that one has, or 1 */
     int32_t active[PUNA_MAX_EXPERTS];
     int32_t starts[PUNA_MAX_EXPERTS + 1]; /* in `pairs`, by active expert */
 } grouping;
 
-static void group_by_expert(grouping *groups, int32_t *pairs, size_t rows, size_t experts) {
+/* The tensors have `experts`, from the id `first` on. Pairs with others are left out. */
+static void group_by_expert(grouping *groups, int32_t *pairs, size_t rows, size_t first, size_t experts) {
     const size_t used = groups->used;
     int32_t next[PUNA_MAX_EXPERTS], total = 0;
     memset(next, 0, experts * sizeof *next);
-    for (size_t r = 0; r < rows; r++)
-        for (size_t i = 0; i < used; i++) next[(size_t)groups->routes[r * 2 * used + i]]++;
-    groups->n_active = groups->largest = 0;
+    for (size_t r = 0; r < rows; r++) {
+        for (size_t i = 0; i < used; i++) {
+            const size_t e = (size_t)groups->routes[r * 2 * used + i] - first;
+            if (e < experts) next[e]++;
+        }
+    }
+    groups->n_active = 0;
+    groups->largest = 1;
     for (size_t e = 0; e < experts; e++) {
         const int32_t count = next[e];
         if (count == 0) continue;
@@ -30,9 +36,12 @@ static void group_by_expert(grouping *groups, int32_t *pairs, size_t rows, size_
         total += count;
     }
     groups->starts[groups->n_active] = total;
-    for (size_t r = 0; r < rows; r++)
-        for (size_t i = 0; i < used; i++)
-            pairs[next[(size_t)groups->routes[r * 2 * used + i]]++] = (int32_t)(r * used + i);
+    for (size_t r = 0; r < rows; r++) {
+        for (size_t i = 0; i < used; i++) {
+            const size_t e = (size_t)groups->routes[r * 2 * used + i] - first;
+            if (e < experts) pairs[next[e]++] = (int32_t)(r * used + i);
+        }
+    }
     groups->pairs = pairs;
 }
 
@@ -99,7 +108,7 @@ void puna_cpu_experts(puna_worker *worker, const puna_op *op, size_t rows) {
     groups.routes = puna_value_data(program, op->routes);
     groups.used = (size_t)op->experts.used;
     const puna_experts_op *experts = &op->experts;
-    group_by_expert(&groups, worker->pairs, rows, experts->up->count);
+    group_by_expert(&groups, worker->pairs, rows, (size_t)experts->first_held, experts->up->count);
 
     const int n_first = experts->gate ? 2 : 1;
     puna_inputs inputs[2];
@@ -116,7 +125,8 @@ void puna_cpu_experts(puna_worker *worker, const puna_op *op, size_t rows) {
     puna_pool_barrier(program->pool);
 
     const puna_tile_terms down = {.matrices = matrices + n_first, .inputs = inputs, .biases = {experts->down_bias}};
-    puna_prepare_inputs(worker, program->spare, rows * groups.used, &(puna_norm){0}, down.matrices, 1, inputs);
+    puna_prepare_inputs(worker, program->spare, (size_t)groups.starts[groups.n_active], &(puna_norm){0}, down.matrices,
+                        1, inputs);
     sum_experts(worker, op, &down, &groups, rows);
 }
 
@@ -143,7 +153,7 @@ void puna_cpu_expert_matmul(puna_worker *worker, const puna_op *op, size_t rows)
     grouping groups;
     groups.routes = puna_value_data(program, op->routes);
     groups.used = (size_t)args->used;
-    group_by_expert(&groups, worker->pairs, rows, matrices->tensor->count);
+    group_by_expert(&groups, worker->pairs, rows, 0, matrices->tensor->count);
     puna_inputs inputs[2];
     puna_prepare_inputs(worker, puna_value_data(program, op->in), rows * stretches, &op->norm, matrices, (int)parts,
                         inputs);
