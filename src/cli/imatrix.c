@@ -48,7 +48,9 @@ static puna_status run_text(const puna_args *args, gathering *g, puna_error *err
     PUNA_TRY(puna_scoring_read_text(args, g->run.model, &g->corpus, err));
     puna_scorer *scorer = &g->run.scorer;
     scorer->runs_every_token = true;
-    PUNA_TRY(puna_scoring_start(args, &g->corpus, &g->run, err));
+    puna_args whole = *args; /* a split model cannot be watched */
+    if (!whole.split.mode && !whole.split.proportions) whole.split.mode = "none";
+    PUNA_TRY(puna_scoring_start(&whole, &g->corpus, &g->run, err));
     PUNA_TRY(puna_calibration_start(scorer->engine, g->importance, scorer->pool, &g->calibration, err));
     for (int32_t chunk = 0; chunk < g->corpus.n_chunks; chunk++) PUNA_TRY(run_chunk(args, g, chunk, err));
     return args->tool.shows_perplexity ? puna_print_final_score(scorer, err) : PUNA_OK;

@@ -87,7 +87,7 @@ static const puna_option placement_options[] = {
          "A device that 'puna devices' lists, none for the CPU, or several to split over (default: auto, the best)"},
     {"-dev --device", "NAME", CHECK, FIELD(TEXT, device), .help = "Check only this device (default: all)"},
     {"-sm --split-mode", "none|layer|tensor|row", ENGINE, FIELD(CHOICE, split.mode), .env = "SPLIT_MODE", .swept = true,
-     .help = "Split the model over all GPUs by layer, or within layers (default: none; layer over a list or ranks)"},
+     .help = "Split the model over all GPUs by layer, or within layers (default: layer, if one GPU is too small)"},
     {"-ts --tensor-split", "SHARES", ENGINE, FIELD(TEXT, split.proportions), .env = "TENSOR_SPLIT", .swept = true,
      .help = "Each device's share, such as 3,1 (default: by free memory; equal for tensor)"},
     {"-mg --main-gpu", "N", ENGINE, RANGE(INT, split.main, 0, INT32_MAX), .env = "MAIN_GPU", .swept = true,

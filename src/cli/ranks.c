@@ -12,7 +12,8 @@ enum { DEFAULT_TIMEOUT_SECONDS = 10, GRACE_SECONDS = 1 };
 
 enum {
     SPLITTING_COMMANDS = PUNA_CMD_RUN | PUNA_CMD_SERVE | PUNA_CMD_BENCH | PUNA_CMD_BATCHED_BENCH | PUNA_CMD_EMBED |
-                         PUNA_CMD_PERPLEXITY | PUNA_CMD_FIT
+                         PUNA_CMD_PERPLEXITY | PUNA_CMD_FIT,
+    COMMANDS_WITH_MEDIA = PUNA_CMD_RUN | PUNA_CMD_SERVE | PUNA_CMD_FIT
 };
 
 typedef struct {
@@ -64,11 +65,12 @@ static puna_status survey_args(const puna_args *args, survey *s, puna_error *err
     return PUNA_OK;
 }
 
-static puna_status follow(const rank *r, const puna_args *args, puna_error *err) {
+/* Only the first rank runs encoders, but a model that has them is built to take their results. */
+static puna_status follow(const rank *r, const puna_command *command, const puna_args *args, puna_error *err) {
     r->console->verbosity = args->verbose ? r->console->verbosity : 0;
     puna_model *model;
     puna_error why;
-    puna_load_model(args, &model, NULL, &why);
+    (command->bit & COMMANDS_WITH_MEDIA ? puna_load_model_with_encoders : puna_load_model)(args, &model, NULL, &why);
     const puna_status status = puna_ranks_follow(&r->job, model ? model->network : NULL, &why, err);
     puna_model_free(model);
     return status;
@@ -89,7 +91,7 @@ puna_status puna_run_command(const puna_command *command, const puna_args *args,
     if (status != PUNA_OK) return status;
     puna_args leading = *args;
     leading.split.job = &r.job;
-    status = r.job.link->rank == 0 ? command->main(&leading, err) : follow(&r, &s.first, err);
+    status = r.job.link->rank == 0 ? command->main(&leading, err) : follow(&r, command, &s.first, err);
     fflush(stdout);
     puna_ranks_leave(&r.job);
     return status;

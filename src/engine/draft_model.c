@@ -66,11 +66,12 @@ static puna_status start_engine(puna_draft_model *drafter, const puna_machine *m
     settings.cache_type_k = settings.cache_type_v = NULL;
     const int32_t longest = drafter->skipped ? PREDICTOR_CONTEXT : DEFAULT_CONTEXT;
     if (settings.context == 0) settings.context = PUNA_MIN(drafter->model->network->trained_context, longest);
-    const puna_placement_options own = {.has_gpu_layers = placement->has_gpu_layers && placement->gpu_layers == 0,
-                                        .batch_threads = placement->batch_threads,
-                                        .has_checkpoints = true,
-                                        .split.mode = PUNA_SPLIT_NONE,
-                                        .speculation.uses_ngrams = true /* for room to save recurrent states */};
+    const puna_placement_options own = {
+        .has_gpu_layers = placement->has_gpu_layers && placement->gpu_layers == 0,
+        .batch_threads = placement->batch_threads,
+        .has_checkpoints = true,
+        .split = {PUNA_SPLIT_NONE, NULL, placement->split.has_main, placement->split.main},
+        .speculation.uses_ngrams = true /* for room to save recurrent states */};
     return puna_engine_create_on(machine, drafter->model, &settings, &own, &drafter->engine, err);
 }
 

@@ -226,7 +226,7 @@ static puna_fit_problem pose_problem(planner *p, const puna_placement_options *p
         .layers = network->layers,
         .least_context = placement->least_context,
         .has_experts = puna_has_experts(&network->graph),
-        .gpu_free = gpu ? gpu->free_bytes + PUNA_MIN(placement->gpu_freed, gpu->total_bytes - gpu->free_bytes) : 0,
+        .gpu_free = gpu ? gpu->free_bytes : 0,
         .host_free = p->layout->host_free,
         .demand = plan_fit,
         .user = p,
@@ -290,27 +290,8 @@ static void choose_checkpoints(const puna_placement_options *placement, puna_lay
         puna_ram_tier_size(layout->graph, &layout->limits, uses, PUNA_MIN(allowed, left / 2), layout->ram_pages);
 }
 
-puna_status puna_layout_make(const puna_model *model, const puna_engine_options *options,
-                             const puna_placement_options *placement, const puna_machine *machine, puna_layout *layout,
-                             puna_error *err) {
-    static const puna_placement_options automatic = {0};
-    if (!placement) placement = &automatic;
-    *layout = (puna_layout){.graph = &model->network->graph};
-    PUNA_TRY(read_options(layout->graph, options, placement, layout, err));
-    /* Inputs to embed are short, and nobody waits for their tokens one by one. */
-    const bool embeds = puna_network_embeds(model->network);
-    if (embeds) {
-        const int32_t packed = model->network->is_causal ? EMBEDDED_SEQUENCES : ENCODED_SEQUENCES;
-        layout->settings.max_sequences = PUNA_MAX(layout->settings.max_sequences, packed);
-        layout->checkpoints = 0;
-        layout->speculation = (puna_speculation_options){0};
-    }
-
-    puna_machine probed;
-    if (!machine) {
-        probe_machine(layout->settings.device, may_use_gpu(placement), &probed);
-        machine = &probed;
-    }
+static puna_status place(const puna_model *model, const puna_placement_options *placement, const puna_machine *machine,
+                         puna_layout *layout, puna_error *err) {
     layout->host_free = placement->host_free ? placement->host_free : machine->host_free;
     PUNA_TRY(puna_shares_open(model->network, placement, &machine->devices, may_use_gpu(placement), layout, err));
     PUNA_TRY(choose_devices(&machine->devices, placement, layout, err));
@@ -323,9 +304,56 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
     layout->settings.context = layout->limits.context;
     layout->settings.chunk_tokens = layout->fit.chunk_tokens;
     /* A GPU and experts need long steps to be fast. */
-    if (!embeds && !puna_layout_uses(layout, PUNA_SIDE_GPU) && !puna_has_experts(layout->graph))
+    if (!puna_network_embeds(model->network) && !puna_layout_uses(layout, PUNA_SIDE_GPU) &&
+        !puna_has_experts(layout->graph))
         layout->shared_tokens = PUNA_MAX(SHARED_CHUNK, SHARED_PER_THREAD * layout->batch_threads);
     return check_host_support(layout, err);
+}
+
+/* One GPU, if it holds all the weights; else all GPUs, if they do; else one GPU and the CPU. */
+static puna_status place_on_enough_gpus(const puna_model *model, const puna_placement_options *placement,
+                                        const puna_machine *machine, puna_layout *layout, puna_error *err) {
+    const puna_layout unplaced = *layout;
+    if (place(model, placement, machine, layout, NULL) == PUNA_OK &&
+        layout->fit.gpu_layers == layout->wish.gpu_layers && layout->fit.cpu_expert_layers == 0)
+        return PUNA_OK;
+    puna_layout_free(layout);
+    *layout = unplaced;
+    puna_placement_options by_layer = *placement;
+    by_layer.split.mode = PUNA_SPLIT_LAYER;
+    if (place(model, &by_layer, machine, layout, NULL) == PUNA_OK) return PUNA_OK;
+    puna_layout_free(layout);
+    *layout = unplaced;
+    return place(model, placement, machine, layout, err);
+}
+
+puna_status puna_layout_make(const puna_model *model, const puna_engine_options *options,
+                             const puna_placement_options *placement, const puna_machine *machine, puna_layout *layout,
+                             puna_error *err) {
+    static const puna_placement_options automatic = {0};
+    if (!placement) placement = &automatic;
+    *layout = (puna_layout){.graph = &model->network->graph};
+    PUNA_TRY(read_options(layout->graph, options, placement, layout, err));
+    /* Inputs to embed are short, and nobody waits for their tokens one by one. */
+    if (puna_network_embeds(model->network)) {
+        const int32_t packed = model->network->is_causal ? EMBEDDED_SEQUENCES : ENCODED_SEQUENCES;
+        layout->settings.max_sequences = PUNA_MAX(layout->settings.max_sequences, packed);
+        layout->checkpoints = 0;
+        layout->speculation = (puna_speculation_options){0};
+    }
+
+    puna_machine here;
+    if (machine)
+        here = *machine;
+    else
+        probe_machine(layout->settings.device, may_use_gpu(placement), &here);
+    /* Which GPU would be freed is not known, so each is given the benefit. */
+    for (puna_device *d = here.devices.devices; d < here.devices.devices + here.devices.count; d++)
+        if (d->is_gpu) d->free_bytes += PUNA_MIN(placement->gpu_freed, d->total_bytes - d->free_bytes);
+    if (may_use_gpu(placement) &&
+        puna_shares_may_help(model->network, placement, layout->settings.device, &here.devices))
+        return place_on_enough_gpus(model, placement, &here, layout, err);
+    return place(model, placement, &here, layout, err);
 }
 
 void puna_layout_free(puna_layout *layout) {

@@ -19,6 +19,13 @@ static puna_status refuse_placement(const puna_network *network, const puna_plac
                      flag);
 }
 
+bool puna_shares_may_help(const puna_network *network, const puna_placement_options *placement, const char *device,
+                          const puna_device_list *list) {
+    const puna_split_options *split = &placement->split;
+    if (device || split->mode || split->proportions || split->job) return false;
+    return puna_gpus_to_share(list).count > 1 && refuse_placement(network, placement, NULL) == PUNA_OK;
+}
+
 puna_status puna_shares_open(const puna_network *network, const puna_placement_options *placement,
                              const puna_device_list *list, bool may_use_gpu, puna_layout *layout, puna_error *err) {
     puna_split_choice choice;

@@ -4,6 +4,10 @@
 #include "engine/layout.h"
 #include "split/split.h"
 
+/* Whether the machine has more GPUs for a model that one cannot hold, and the options leave them free. */
+bool puna_shares_may_help(const puna_network *network, const puna_placement_options *placement, const char *device,
+                          const puna_device_list *list);
+
 /* Opens `layout->split` if the options ask for one. Either way `settings.device` is then NULL or names one device, in
  * `list`. */
 puna_status puna_shares_open(const puna_network *network, const puna_placement_options *placement,

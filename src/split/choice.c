@@ -26,10 +26,18 @@ static puna_status read_names(const char *text, puna_split_choice *c, puna_error
     }
 }
 
-/* Two back ends may list the same GPU, so only the first's count. */
+puna_gpu_set puna_gpus_to_share(const puna_device_list *list) {
+    const puna_device *best = puna_default_gpu(list);
+    puna_gpu_set set = {0};
+    for (const puna_device *d = list->devices; best && d < list->devices + list->count; d++)
+        if (d->is_gpu && !*d->same_as && d->is_integrated == best->is_integrated) set.devices[set.count++] = d;
+    return set;
+}
+
 static void list_gpus(const puna_device_list *list, puna_split_choice *c) {
-    for (const puna_device *d = list->devices; d->is_gpu && d->backend == list->devices->backend; d++)
-        memcpy(c->devices[c->terms.n_shares++], d->name, sizeof d->name);
+    const puna_gpu_set gpus = puna_gpus_to_share(list);
+    for (int i = 0; i < gpus.count; i++)
+        memcpy(c->devices[c->terms.n_shares++], gpus.devices[i]->name, sizeof *c->devices);
 }
 
 /* `*count` leaves out zeros at the end. */

@@ -115,11 +115,18 @@ static void cut_heads(const cutter *c, grain g, size_t width, puna_columns *take
     for (size_t s = 0; s < n; s++) taken[s] = puna_columns_repeat(&taken[s], cycle, width / cycle);
 }
 
+/* A model that feeds a predictor keeps every token's state, and selects the rows for logits afterwards. */
+static bool reads_hidden(const puna_graph *graph, const puna_op *op) {
+    const puna_op *before = op > graph->ops ? op - 1 : op;
+    const bool is_selected = before->kind == PUNA_OP_SELECT_ROWS && before->out == op->in;
+    return op->in == graph->hidden || (is_selected && before->in == graph->hidden);
+}
+
 static puna_cut_kind cut_product(cutter *c, const puna_op *op, puna_columns *taken) {
     const puna_matmul_op *product = &op->matmul;
     const puna_tensor *matrix = product->parts[0].weight;
     if (product->n_parts > 1 || product->act) return PUNA_CUT_NONE;
-    if (c->graph->logits && op->in == c->graph->hidden && !op->residual) {
+    if (c->graph->logits && reads_hidden(c->graph, op) && !op->residual) {
         apportion(c, (puna_extent){0, matrix->rows}, LEAST_LOGITS, all_shares(c), NULL, taken);
         return PUNA_CUT_LOGITS;
     }

@@ -29,11 +29,13 @@ static puna_status add_samples(puna_fingerprint *print, const puna_stored *tenso
     return PUNA_OK;
 }
 
-/* Flags change the graph too: --quant, --pooling. */
+/* Flags change the graph too: --quant, --pooling. A projector gives the rotation its axes. */
 static void add_graph(puna_fingerprint *print, const puna_graph *graph) {
     for (const puna_op *op = graph->ops; op < graph->ops + graph->n_ops; op++) {
         const puna_tensor *tensors[PUNA_MAX_PARTS];
         for (int i = puna_op_tensors(op, tensors); i-- > 0;) PUNA_FINGERPRINT_ADD(print, tensors[i]->type);
+        const bool has_axes = op->kind == PUNA_OP_ROPE_STORE && op->rope_store.rope.axes;
+        PUNA_FINGERPRINT_ADD(print, has_axes);
         PUNA_FINGERPRINT_ADD(print, op->kind);
         PUNA_FINGERPRINT_ADD(print, graph->shapes[op->out].width);
     }
@@ -43,6 +45,7 @@ puna_status puna_network_identity(const puna_network *network, puna_fingerprint 
     const puna_catalog *catalog = &network->source->catalog;
     *out = (puna_fingerprint){0};
     add_graph(out, &network->graph);
+    for (size_t i = 0; i < network->adapters.count; i++) PUNA_FINGERPRINT_ADD(out, network->adapters.prints[i]);
     for (size_t i = 0; i < network->metadata->count; i++)
         if (network->metadata->entries[i].key.data) add_key(out, &network->metadata->entries[i]);
     uint64_t total = 0;

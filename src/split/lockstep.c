@@ -22,7 +22,7 @@ bool puna_lockstep_prepare(puna_member *m) {
 static puna_status wait_for_team(puna_member *m, puna_error *err) {
     puna_share_link *link = m->setup.link;
     const int64_t deadline = puna_now_ns() + link->step_limit_ns;
-    for (bool is_done = !m->team; !is_done;) {
+    for (bool is_done = !m->team || !m->collectives->poll; !is_done;) {
         PUNA_TRY(link->check(link, err));
         PUNA_TRY(m->collectives->poll(m->team, &is_done, err));
         if (link->step_limit_ns && puna_now_ns() > deadline)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/system.h"
+#include "split/choice.h"
 #include "split/identity.h"
 #include "split/pages.h"
 
@@ -15,11 +16,9 @@ puna_share_name puna_name_share(bool is_rank, int share, const char *device) {
 
 /* ---- Opening ---- */
 
-/* Two back ends may list the same GPU, so only the first's count. */
 static const puna_device *gpu_in_turn(const puna_device_list *list, int turn) {
-    size_t gpus = 0;
-    while (list->devices[gpus].is_gpu && list->devices[gpus].backend == list->devices[0].backend) gpus++;
-    return gpus ? &list->devices[(size_t)turn % gpus] : NULL;
+    const puna_gpu_set gpus = puna_gpus_to_share(list);
+    return gpus.count ? gpus.devices[turn % gpus.count] : NULL;
 }
 
 static puna_status take_device(puna_member *m, const char *name, puna_error *err) {
@@ -114,12 +113,28 @@ static puna_status load(puna_member *m, const puna_order *order, puna_error *err
     return has_work(m->portion) ? m->device.backend->create(&m->device, &m->plan, &options, &m->program, err) : PUNA_OK;
 }
 
-static puna_status probe(puna_member *m, puna_device_id *id, puna_error *err) {
+const puna_collectives *puna_member_way(const puna_member *m, size_t way) {
     const void *symbol;
-    if (puna_module_find(m->device.backend->name, PUNA_COLLECTIVES_SYMBOL, &symbol, NULL) != PUNA_OK)
-        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "its back end has no other way");
-    m->collectives = symbol;
-    return m->collectives->probe(&m->device, id, err);
+    if (puna_module_find(m->device.backend->name, PUNA_COLLECTIVES_SYMBOL, &symbol, NULL) != PUNA_OK) return NULL;
+    const puna_collectives *const *ways = symbol;
+    while (*ways && way-- > 0) ways++;
+    return *ways;
+}
+
+static puna_status probe(puna_member *m, size_t way, puna_device_id *id, puna_error *err) {
+    m->collectives = puna_member_way(m, way);
+    if (!m->collectives) return puna_fail(err, PUNA_ERR_UNSUPPORTED, "its back end lacks it");
+    return m->collectives->probe ? m->collectives->probe(&m->device, id, err) : PUNA_OK;
+}
+
+static puna_status meet(void *user, puna_error *err) {
+    const puna_member *m = user;
+    return puna_link_sum(m->setup.link, &(float){0}, 1, m->spare, err);
+}
+
+static puna_status join_team(puna_member *m, const puna_team_ticket *ticket, puna_error *err) {
+    const puna_team_place place = {m->setup.link->rank, m->setup.link->size, meet, m};
+    return m->collectives->join(m->program, ticket, place, &m->team, err);
 }
 
 static void leave_team(puna_member *m) {
@@ -137,15 +152,13 @@ static void close_share(puna_member *m) {
 }
 
 static puna_status carry_out(puna_member *m, const puna_order *order, puna_answer *answer, puna_error *err) {
-    const puna_share_link *link = m->setup.link;
     switch (order->kind) {
     case PUNA_ORDER_OPEN: return open_share(m, order->open.device, &answer->facts, err);
     case PUNA_ORDER_DIVIDE: return divide(m, &order->terms, err);
     case PUNA_ORDER_MEASURE: return measure(m, order, &answer->footprint, err);
     case PUNA_ORDER_LOAD: return load(m, order, err);
-    case PUNA_ORDER_PROBE: return probe(m, &answer->id, err);
-    case PUNA_ORDER_JOIN:
-        return m->collectives->join(m->program, &order->ticket, link->rank, link->size, &m->team, err);
+    case PUNA_ORDER_PROBE: return probe(m, order->way, &answer->id, err);
+    case PUNA_ORDER_JOIN: return join_team(m, &order->ticket, err);
     default: close_share(m); return PUNA_OK;
     }
 }

@@ -52,6 +52,9 @@ typedef struct {
 /* For the orders that have an answer. A zeroed member, with its setup, is closed. */
 void puna_member_obey(puna_member *member, const puna_order *order, puna_answer *answer);
 
+/* One of the ways in which its back end sums, counted from the best. NULL after the last. */
+const puna_collectives *puna_member_way(const puna_member *member, size_t way);
+
 /* Obeys the first share until it says to quit, or the link fails. */
 puna_status puna_member_follow(const puna_member_setup *setup, puna_error *err);
 

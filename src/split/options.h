@@ -5,7 +5,7 @@
 
 typedef enum { PUNA_SPLIT_UNSET, PUNA_SPLIT_NONE, PUNA_SPLIT_LAYER, PUNA_SPLIT_TENSOR } puna_split_mode;
 
-/* llama.cpp's flags. Zeroed: a model is split only over a list of devices, by layer. */
+/* llama.cpp's flags. Zeroed: a model is split by layer, over a list of devices or if no one GPU holds it. */
 typedef struct {
     puna_split_mode mode;
     const char *proportions; /* --tensor-split: "3,1" or "3/1"; may be NULL */

@@ -14,7 +14,7 @@ typedef enum {
     PUNA_ORDER_DIVIDE,
     PUNA_ORDER_MEASURE,
     PUNA_ORDER_LOAD,
-    PUNA_ORDER_PROBE, /* for the back end's own collectives */
+    PUNA_ORDER_PROBE, /* one of the back end's own ways to sum */
     PUNA_ORDER_JOIN,
     PUNA_ORDER_CLOSE, /* undo all that */
     PUNA_ORDER_QUIT,
@@ -37,6 +37,7 @@ typedef struct {
             int32_t threads, batch_threads; /* zero: the share's own number */
             uint64_t keep_mapped;           /* a bit for each share */
         } load;                             /* MEASURE too */
+        size_t way;
         puna_team_ticket ticket;
         struct {
             size_t bytes; /* of the packed batch, which follows */

@@ -1,10 +1,10 @@
 /* A graph divided among devices: what each computes, holds and exchanges. Every device works out the same division. */
 #pragma once
 
-#include "graph/plan.h"
+#include "backend/collective.h"
 #include "split/columns.h"
 
-enum { PUNA_MAX_SHARES = 64 };
+enum { PUNA_MAX_SHARES = PUNA_MAX_TEAM };
 
 typedef enum { PUNA_BY_LAYER, PUNA_BY_TENSOR } puna_split_kind;
 

@@ -75,10 +75,11 @@ static puna_status open_shares(puna_split *split, const puna_split_choice *choic
         share->facts = split->answers[s].facts;
         share->name = puna_name_share(split->first.setup.is_rank, s, share->facts.device);
         if (!puna_fingerprint_equal(share->facts.model, split->shares[0].facts.model))
-            return puna_fail(err, PUNA_ERR_ARGUMENT,
-                             "rank %d has another model than rank 0; give every rank a copy of the same files and the "
-                             "same flags, and a job only one model",
-                             s);
+            return puna_fail(
+                err, PUNA_ERR_ARGUMENT,
+                "rank %d has another model than rank 0; give every rank the same flags and a copy of the same "
+                "files, with any adapters and projector, and give a job only one model",
+                s);
     }
     return PUNA_OK;
 }
@@ -92,7 +93,7 @@ static bool share_memory(const puna_share_facts *a, const puna_share_facts *b) {
 static void settle_terms(puna_split *split, bool has_proportions, puna_split_terms *terms) {
     enum { STEPS = 16 };
     uint64_t most = 1;
-    terms->may_skip_experts = false;
+    terms->may_skip_experts = true;
     for (int s = 0; s < split->n_shares; s++) {
         if (!has_proportions) terms->proportions[s] = 1;
         terms->may_skip_experts &= !split->shares[s].facts.is_gpu;
@@ -161,12 +162,12 @@ puna_status puna_split_measure(puna_split *split, const puna_limits *limits, pun
     return PUNA_OK;
 }
 
-static puna_status probe_team(puna_split *split, puna_error *err) {
-    for (int s = 1; s < split->n_shares; s++)
-        if (strcmp(split->shares[s].facts.backend, split->shares[0].facts.backend) != 0)
-            return puna_fail(err, PUNA_ERR_UNSUPPORTED, "the devices are of different kinds");
-    PUNA_TRY(ask(split, &(puna_order){.kind = PUNA_ORDER_PROBE}, err));
-    for (int s = 1; s < split->n_shares; s++)
+static puna_status probe_team(puna_split *split, size_t way, puna_error *err) {
+    const bool is_for_threads = puna_member_way(&split->first, way)->is_for_threads;
+    if (is_for_threads && split->first.setup.is_rank)
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "the shares are in different processes");
+    PUNA_TRY(ask(split, &(puna_order){.kind = PUNA_ORDER_PROBE, .way = way}, err));
+    for (int s = 1; s < split->n_shares && !is_for_threads; s++)
         for (int other = 0; other < s; other++)
             if (memcmp(&split->answers[s].id, &split->answers[other].id, sizeof(puna_device_id)) == 0)
                 return puna_fail(err, PUNA_ERR_UNSUPPORTED, "two shares are on one GPU");
@@ -174,16 +175,24 @@ static puna_status probe_team(puna_split *split, puna_error *err) {
 }
 
 static puna_status form_team(puna_split *split, const puna_reporter *reporter, puna_error *err) {
-    puna_error why;
-    if (probe_team(split, &why) != PUNA_OK) {
-        puna_log(reporter, PUNA_LOG_INFO, "sums pass through the host: %s", why.message);
-        return split->first.setup.link->check(split->first.setup.link, err);
+    bool are_alike = true;
+    for (int s = 1; s < split->n_shares; s++)
+        are_alike &= strcmp(split->shares[s].facts.backend, split->shares[0].facts.backend) == 0;
+    const puna_collectives *collectives;
+    for (size_t way = 0; are_alike && (collectives = puna_member_way(&split->first, way)); way++) {
+        puna_error why;
+        if (probe_team(split, way, &why) != PUNA_OK) {
+            puna_log(reporter, PUNA_LOG_INFO, "sums cannot use %s: %s", collectives->name, why.message);
+            continue;
+        }
+        puna_order order = {.kind = PUNA_ORDER_JOIN};
+        PUNA_TRY(collectives->make_ticket(&order.ticket, err));
+        PUNA_TRY(ask(split, &order, err));
+        puna_log(reporter, PUNA_LOG_INFO, "sums use %s", collectives->name);
+        return PUNA_OK;
     }
-    puna_order order = {.kind = PUNA_ORDER_JOIN};
-    PUNA_TRY(split->first.collectives->make_ticket(&order.ticket, err));
-    PUNA_TRY(ask(split, &order, err));
-    puna_log(reporter, PUNA_LOG_INFO, "sums go over %s", split->first.collectives->name);
-    return PUNA_OK;
+    puna_log(reporter, PUNA_LOG_WARNING, "sums pass through the host, so --split-mode layer reads prompts far faster");
+    return split->first.setup.link->check(split->first.setup.link, err);
 }
 
 puna_status puna_split_load(puna_split *split, const puna_limits *limits, const puna_reporter *reporter,

@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -49,7 +50,7 @@ def results(tool, request):
             done = request.getfixturevalue("mpirun")("-n", ranks, BUILD / "tests/split_logits", *arguments)
         else:
             done = tool("split_logits")(*arguments)
-        assert "warning" not in done.err, done.err
+        assert not re.search("warning: (?!sums pass)", done.err), done.err
         arrays, at = [], 0
         for _ in models:
             count = int.from_bytes(done.stdout[at : at + 8], "little")

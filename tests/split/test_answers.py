@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from model.encoders import TEXTS, embed, write_encoder
+from model.files import write_folder
 from model.measure import GPU_TOLERANCE
+from model.predictors import as_published
 from model.variants import VARIANTS
 from split.conftest import SANITIZED
 
@@ -66,6 +68,13 @@ def test_a_layer_has_two_sums(name, puna, family):
     assert f"with {2 * VARIANTS[name].config['num_hidden_layers']} sums" in plan
 
 
+def test_the_output_is_divided_for_a_predictor_too(puna, tmp_path):
+    run = ["run", "-m", write_folder(tmp_path, *as_published("glm4moe")), "-dev", "CPU,CPU", "-sm", "tensor", "--raw"]
+    logs = [puna(*run, "-p", "Hi", "-n", 1, "-v", "--spec-type", kind).err for kind in ("none", "draft-mtp")]
+    without, drafting = (sizes(log[log.index("share 0") :], "weights") for log in logs)
+    assert drafting == without
+
+
 def sizes(plan, part):
     units = {"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
     return [float(number) * units[unit] for number, unit in re.findall(rf"{part} ([\d.]+) (.iB)", plan)]
@@ -109,12 +118,15 @@ def test_encoders(mode, puna, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["layer", "tensor"])
-@pytest.mark.parametrize("devices", ["GPU", "GPU,GPU", "GPU,CPU"])
+@pytest.mark.parametrize("devices", ["GPU", "GPU,GPU", "GPU,GPU,GPU", "GPU,CPU", "CPU,GPU"])
 def test_on_a_gpu(devices, mode, tool, results, family, whole):
     """One share alone sums over NCCL, if that is installed."""
     gpus = re.findall(r"(\S+) gpu", tool("logits")().out)
     if not gpus:
         pytest.skip("needs a GPU")
-    names = ["smollm3", "llama-odd-sizes", "qwen35", "nemotron-h"]
-    got, _ = results([family(name) for name in names], mode, devices.replace("GPU", gpus[0]))
+    names = ["smollm3", "llama-odd-sizes", "qwen2moe", "deepseek3", "qwen35", "nemotron-h"]
+    got, log = results([family(name) for name in names], mode, devices.replace("GPU", gpus[0]))
+    if mode == "tensor":
+        by_itself = "sums use NCCL" if devices == "GPU" and "cannot use NCCL" not in log else "sums use copies"
+        assert (by_itself if "CPU" not in devices and "CUDA" in gpus[0] else "sums pass through the host") in log
     assert max(distance(logits, whole(name)) for name, logits in zip(names, got, strict=True)) < GPU_TOLERANCE

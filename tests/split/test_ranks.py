@@ -1,5 +1,6 @@
 """The program under mpirun: serving, and every way in which a job can go wrong."""
 
+import base64
 import contextlib
 import ctypes
 import json
@@ -15,8 +16,10 @@ from pathlib import Path
 
 import pytest
 from conftest import BUILD, ROOT
+from model.vision import towers
 from server.kit import Server, wait_until
 from split.conftest import MPI_ENV, SANITIZED
+from split.test_features import scores
 
 sys.path.append(str(ROOT / "bench"))
 from two_hosts import two_hosts
@@ -113,6 +116,7 @@ def test_a_rank_that_lives_but_never_ends_its_step(mpirun, tiny):
     seize, interrupt, detach = 0x4206, 0x4207, 17
     ptrace = ctypes.CDLL(None).ptrace
     with Job(2, tiny, "--rank-timeout", "1") as job:
+        time.sleep(0.5)  # by then it is nearly always asleep, outside MPI
         if ptrace(seize, job.ranks[1], None, None) or ptrace(interrupt, job.ranks[1], None, None):
             pytest.skip("may not trace the rank")
         said = job.refusal("/completion", GREEDY, status=500)
@@ -125,6 +129,20 @@ def test_only_the_first_rank_reads_and_writes(mpirun, puna, tiny):
     flags = [word for word in RUN if word not in ("-p", "Once upon a time")]
     expected = puna(*flags, "-m", tiny, input=b"Once upon").out
     assert expected.strip() and mpirun("-n", 2, PUNA, *flags, "-m", tiny, input=b"Once upon").out == expected
+
+
+@pytest.mark.parametrize(("name", "mode"), [("qwen2.5vl", "layer"), ("qwen3vl", "tensor")])
+def test_every_rank_takes_images(mpirun, tmp_path, name, mode):
+    """The first has positions on three axes, and the second gives embeddings to later layers too."""
+    tower = towers.TOWERS[name]
+    model = towers.write_tower(tmp_path, tower, towers.weights_of(name))
+    images = [base64.b64encode(picture).decode() for picture in towers.pictures_of(tower.pictures)]
+    body = GREEDY | {"prompt": {"prompt_string": "Hello <__media__>" * len(images), "multimodal_data": images}}
+    flags = ["--quant", "f32", "-ctk", "f32", "-ctv", "f32", "-c", 512]
+    with Server([PUNA, "serve", "-m", model, "-dev", "none", "-t", 1, *flags]) as alone:
+        want = scores(alone.call("/completion", body))
+    with Job(2, model, "-sm", mode, *flags) as job:
+        assert abs(scores(job.call("/completion", body)) - want).max() <= (0.001 if mode == "tensor" else 0)
 
 
 def test_bench_makes_a_split_for_each_setting(mpirun, tiny):
@@ -145,6 +163,17 @@ def test_a_rank_with_other_weights_is_refused(mpirun, tiny, tmp_path):
     changed[len(changed) // 2] ^= 1
     (other := tmp_path / "other.gguf").write_bytes(changed)
     assert "rank 1 has another model" in refusal(mpirun, [PUNA, *RUN, "-m", tiny], [PUNA, *RUN, "-m", other])
+
+
+@waits
+def test_a_rank_with_another_adapter_is_refused(mpirun, tiny, tmp_path):
+    ranks = []
+    for seed in "12":
+        adapter = tmp_path / f"{seed}.gguf"
+        make = [sys.executable, ROOT / "bench/synth_adapter.py", "tiny", "4", adapter, "--seed", seed]
+        subprocess.run(make, check=True)
+        ranks.append([PUNA, *RUN, "-m", tiny, "--lora", adapter])
+    assert "rank 1 has another model" in refusal(mpirun, *ranks)
 
 
 @waits

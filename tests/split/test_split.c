@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/layout.h"
 #include "split/split.h"
 #include "support/mock_gpu.h"
 #include "support/toy_model.h"
@@ -179,9 +180,10 @@ TEST(flags_choose_among_three_gpus) {
     const puna_device_list list = {{{NULL, 0, "CUDA0", "", true},
                                     {NULL, 1, "CUDA1", "", true},
                                     {NULL, 2, "CUDA2", "", true},
-                                    {&other, 0, "Vulkan0", "", true},
+                                    {&other, 0, "Vulkan0", "", true, .same_as = "CUDA0"},
+                                    {&other, 1, "Vulkan1", "", true, .is_integrated = true},
                                     {&other, 0, "CPU"}},
-                                   5};
+                                   6};
     for (size_t i = 0; i < PUNA_COUNT(cases); i++) {
         puna_split_choice choice;
         puna_error err;
@@ -234,6 +236,56 @@ TEST(a_gpu_holds_only_its_share_and_its_failure_is_named) {
     puna_model_free(model);
 }
 
+typedef struct {
+    int shares;
+    int32_t gpu_layers;
+    uint64_t gpu_bytes;
+} outcome;
+
+static outcome place_on_two_gpus(const puna_model *model, uint64_t each_free, puna_placement_options placement) {
+    puna_machine machine = mock_machine(PLENTY, PLENTY);
+    puna_device *devices = machine.devices.devices;
+    devices[0].free_bytes = each_free;
+    devices[machine.devices.count++] = devices[1];
+    devices[1] = devices[0];
+    strcpy(devices[1].name, "CUDA1");
+    placement.has_margin = true;
+    const puna_engine_options options = {sizeof options, .context = 64, .max_sequences = 1, .chunk_tokens = 4};
+    puna_layout layout;
+    puna_error err;
+    assert_ok(puna_layout_make(model, &options, &placement, &machine, &layout, &err));
+    const outcome got = {layout.split ? layout.split->n_shares : 1, layout.fit.gpu_layers,
+                         puna_footprint_total(layout.demand.gpu)};
+    puna_layout_free(&layout);
+    return got;
+}
+
+TEST(a_second_gpu_comes_before_the_cpu) {
+    puna_model *model = toy_model_load((toy_shape){.layers = 8, .wide = true});
+    const uint64_t whole = place_on_two_gpus(model, PLENTY, (puna_placement_options){0}).gpu_bytes;
+    const struct {
+        uint64_t each_free;
+        puna_placement_options placement;
+        int shares;
+        bool is_all_on_gpus;
+    } cases[] = {
+        {whole, {0}, 1, true},
+        {whole * 3 / 4, {0}, 2, true},
+        {whole * 3 / 4, {.has_gpu_layers = true, .gpu_layers = 99}, 2, true},
+        {whole * 3 / 4, {.has_gpu_layers = true, .gpu_layers = 2}, 1, false},
+        {whole * 3 / 4, {.split.mode = PUNA_SPLIT_NONE}, 1, false},
+        {whole / 3, {0}, 1, false},
+        /* As a router plans, for when its other models are gone. */
+        {1, {.split.mode = PUNA_SPLIT_TENSOR, .gpu_freed = whole}, 2, true},
+    };
+    for (size_t i = 0; i < PUNA_COUNT(cases); i++) {
+        const outcome got = place_on_two_gpus(model, cases[i].each_free, cases[i].placement);
+        assert_int_equal(got.shares, cases[i].shares);
+        assert_int_equal(got.gpu_layers == 9, cases[i].is_all_on_gpus);
+    }
+    puna_model_free(model);
+}
+
 TEST(what_a_split_cannot_do_is_refused) {
     puna_model *model = toy_model_load((toy_shape){.layers = 4});
     const puna_placement_options halves = {.split.proportions = "1,1"},
@@ -282,6 +334,7 @@ int main(void) {
         cmocka_unit_test(a_piece_keeps_a_span_whole),
         cmocka_unit_test(flags_choose_among_three_gpus),
         cmocka_unit_test(a_gpu_holds_only_its_share_and_its_failure_is_named),
+        cmocka_unit_test(a_second_gpu_comes_before_the_cpu),
         cmocka_unit_test(what_a_split_cannot_do_is_refused),
         cmocka_unit_test(each_allocation_may_fail),
     };

@@ -1,12 +1,8 @@
 /* Sums across GPUs with NCCL, which is loaded only for a model that is split by tensor. */
-#include "backend/collective.h"
-
 #include <string.h>
 
-#include "backend/cuda/program.h"
+#include "backend/cuda/sums.h"
 #include "base/system.h"
-
-PUNA_API extern const puna_collectives puna_collectives_module;
 
 /* As in nccl.h of version 2, which most toolkits lack. A ticket has the layout of its ncclUniqueId. */
 enum { NCCL_FLOAT32 = 7, NCCL_SUM = 0 };
@@ -20,11 +16,11 @@ typedef struct {
     int (*abort)(void *comm);
 } nccl;
 
-struct puna_team {
+typedef struct {
     nccl library;
     void *comm;
     const puna_cuda *cuda;
-};
+} nccl_team;
 
 static puna_status load(nccl *library, puna_error *err) {
     static const char *const names[] = {"ncclGetErrorString",
@@ -55,34 +51,33 @@ static puna_status make_ticket(puna_team_ticket *ticket, puna_error *err) {
     return status_of(&library, library.make_id(ticket), err);
 }
 
-static puna_status join(puna_program *program, const puna_team_ticket *ticket, int rank, int size, puna_team **out,
+static puna_status join(puna_program *program, const puna_team_ticket *ticket, puna_team_place place, puna_team **out,
                         puna_error *err) {
-    puna_team *team = puna_calloc(1, sizeof *team);
+    nccl_team *team = puna_calloc(1, sizeof *team);
     if (!team) return puna_fail_memory(err);
     team->cuda = (const puna_cuda *)program;
     puna_status status = puna_cuda_status(cudaSetDevice(team->cuda->device), err);
     if (status == PUNA_OK) status = load(&team->library, err);
     if (status == PUNA_OK)
-        status = status_of(&team->library, team->library.init_rank(&team->comm, size, *ticket, rank), err);
+        status = status_of(&team->library, team->library.init_rank(&team->comm, place.size, *ticket, place.rank), err);
     if (status == PUNA_OK)
-        *out = team;
+        *out = (puna_team *)team;
     else
         puna_free(team);
     return status;
 }
 
-static puna_status sum(puna_team *team, puna_value value, bool contributes, puna_error *err) {
-    const puna_cuda *cuda = team->cuda;
-    const puna_graph *graph = cuda->plan->graph;
-    const size_t count = puna_value_rows(graph, value, cuda->host_batch) * graph->shapes[value].width;
-    float *rows = puna_cuda_scratch(cuda, value);
-    if (!contributes) PUNA_CUDA_TRY(cudaMemsetAsync(rows, 0, count * sizeof *rows, cuda->queue.stream));
-    const int result =
-        team->library.all_reduce(rows, rows, count, NCCL_FLOAT32, NCCL_SUM, team->comm, cuda->queue.stream);
+static puna_status sum(puna_team *member, puna_value value, bool contributes, puna_error *err) {
+    const nccl_team *team = (nccl_team *)member;
+    puna_cuda_summand terms;
+    PUNA_TRY(puna_cuda_find_summand(team->cuda, value, contributes, &terms, err));
+    const int result = team->library.all_reduce(terms.floats, terms.floats, terms.count, NCCL_FLOAT32, NCCL_SUM,
+                                                team->comm, team->cuda->queue.stream);
     return status_of(&team->library, result, err);
 }
 
-static puna_status poll_stream(puna_team *team, bool *is_done, puna_error *err) {
+static puna_status poll_stream(puna_team *member, bool *is_done, puna_error *err) {
+    const nccl_team *team = (nccl_team *)member;
     const cudaError_t state = cudaStreamQuery(team->cuda->queue.stream);
     *is_done = state == cudaSuccess;
     if (state != cudaErrorNotReady) return puna_cuda_status(state, err);
@@ -91,9 +86,10 @@ static puna_status poll_stream(puna_team *team, bool *is_done, puna_error *err) 
     return status_of(&team->library, result, err);
 }
 
-static void leave(puna_team *team) {
+static void leave(puna_team *member) {
+    nccl_team *team = (nccl_team *)member;
     team->library.abort(team->comm);
     puna_free(team);
 }
 
-const puna_collectives puna_collectives_module = {"NCCL", probe, make_ticket, join, sum, poll_stream, leave};
+const puna_collectives puna_cuda_nccl = {"NCCL", false, probe, make_ticket, join, sum, poll_stream, leave};
