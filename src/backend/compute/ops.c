@@ -18,8 +18,8 @@ static puna_array floats(const float *host, size_t count) {
 #define LIST(...) memcpy(arrays, (puna_array[]){__VA_ARGS__}, sizeof((puna_array[]){__VA_ARGS__}))
 
 void puna_op_arrays(const puna_graph *graph, const puna_op *op, puna_array arrays[PUNA_MAX_ARRAYS]) {
-    const size_t normed =
-        op->kind == PUNA_OP_NORM && op->columns.count ? (size_t)op->columns.count : graph->shapes[op->in].width;
+    const size_t in = graph->shapes[op->in].width, out = graph->shapes[op->out].width;
+    const size_t normed = op->kind == PUNA_OP_NORM && op->columns.count ? (size_t)op->columns.count : in;
     if (op->norm.kind != PUNA_NORM_NONE)
         *arrays++ = floats(op->norm.gain, normed), *arrays++ = floats(op->norm.bias, normed);
     switch (op->kind) {
@@ -37,6 +37,22 @@ void puna_op_arrays(const puna_graph *graph, const puna_op *op, puna_array array
         break;
     }
     case PUNA_OP_ATTENTION: LIST(floats(op->attention.sinks, (size_t)op->attention.heads)); break;
+    case PUNA_OP_SPARSE_ATTENTION: LIST(floats(op->sparse.sinks, (size_t)op->sparse.heads)); break;
+    case PUNA_OP_STREAM_WEIGHTS:
+        LIST(floats(op->stream_weights.scales, out), floats(op->stream_weights.bias, out));
+        break;
+    case PUNA_OP_COMPRESS: LIST(floats(op->compress.bias, (size_t)op->compress.stride * in / 2)); break;
+    case PUNA_OP_CONV: LIST(floats(op->conv.weights, (size_t)op->conv.taps * out), floats(op->conv.bias, out)); break;
+    case PUNA_OP_SCAN: {
+        const size_t n = (size_t)op->scan.heads;
+        LIST(floats(op->scan.step_bias, n), floats(op->scan.rates, n), floats(op->scan.skip, n));
+        break;
+    }
+    case PUNA_OP_DELTA: {
+        const size_t n = (size_t)op->delta.heads, each = op->delta.decay_by_element ? (size_t)op->delta.key_size : 1;
+        LIST(floats(op->delta.decay_bias, n * each), floats(op->delta.rates, n));
+        break;
+    }
     case PUNA_OP_ROUTE: {
         const size_t n = op->route.router->rows;
         LIST(floats(op->route.bias, n), floats(op->route.selection_bias, n), floats(op->route.expert_scales, n));
@@ -66,7 +82,9 @@ void puna_op_work(const puna_plan *plan, const puna_op *op, size_t work[PUNA_WOR
     size_t own[PUNA_WORK_AREAS] = {0};
     switch (op->kind) {
     case PUNA_OP_EMBED: own[PUNA_WORK_WIDE] = rows * shape.width * sizeof(float); break;
-    case PUNA_OP_ATTENTION: own[PUNA_WORK_WIDE] = PUNA_PARTIAL_BYTES; break;
+    case PUNA_OP_ATTENTION:
+    case PUNA_OP_SPARSE_ATTENTION: own[PUNA_WORK_WIDE] = PUNA_PARTIAL_BYTES; break;
+    case PUNA_OP_INDEX: own[PUNA_WORK_WIDE] = puna_index_work(plan, op); break;
     case PUNA_OP_CANDIDATES:
         own[PUNA_WORK_WIDE] = 2 * rows * PUNA_CEIL_DIV(shape.width, SLICE_LOGITS) * sizeof(puna_candidates);
         break;
@@ -160,6 +178,34 @@ static void launch_norm(const puna_task *task) {
                 count / size);
 }
 
+static void launch_mix_streams(const puna_task *task) {
+    const puna_mix_streams_op *op = &task->op->mix_streams;
+    const mix_streams_args args = {.x = task->x,
+                                   .weights = puna_floats_on(task->second, op->first),
+                                   .residual = task->residual,
+                                   .y = task->y,
+                                   .size = task->x_width / op->in_streams,
+                                   .in_streams = op->in_streams,
+                                   .out_streams = op->out_streams,
+                                   .weights_stride = task->second_width};
+    PUNA_LAUNCH(task, (&(puna_variant){"mix_streams", THREADS}), false, &args, task->rows,
+                PUNA_CEIL_DIV(task->y_width, THREADS));
+}
+
+static void launch_stream_weights(const puna_task *task) {
+    _Static_assert((2 + PUNA_MAX_STREAMS) * PUNA_MAX_STREAMS <= THREADS / 2, "a thread has one column");
+    const puna_stream_weights_op *op = &task->op->stream_weights;
+    const stream_weights_args args = {.x = task->x,
+                                      .scales = puna_copy_of(task, op->scales),
+                                      .bias = puna_copy_of(task, op->bias),
+                                      .y = task->y,
+                                      .width = task->y_width,
+                                      .streams = op->streams,
+                                      .rounds = op->rounds,
+                                      .eps = op->eps};
+    PUNA_LAUNCH(task, (&(puna_variant){"stream_weights", THREADS / 2}), false, &args, task->rows);
+}
+
 /* Each round leaves a list for each slice of the round before, until one is left. */
 static void launch_candidates(const puna_task *task) {
     const puna_compute *gpu = task->gpu;
@@ -188,6 +234,14 @@ static void (*const launchers[PUNA_OP_KINDS])(const puna_task *task) = {
     [PUNA_OP_HEAD_MATMUL] = puna_launch_head_matmul,
     [PUNA_OP_ROPE_STORE] = puna_launch_rope_store,
     [PUNA_OP_ATTENTION] = puna_launch_attention,
+    [PUNA_OP_INDEX] = puna_launch_index,
+    [PUNA_OP_SPARSE_ATTENTION] = puna_launch_sparse_attention,
+    [PUNA_OP_MIX_STREAMS] = launch_mix_streams,
+    [PUNA_OP_STREAM_WEIGHTS] = launch_stream_weights,
+    [PUNA_OP_COMPRESS] = puna_launch_compress,
+    [PUNA_OP_CONV] = puna_launch_conv,
+    [PUNA_OP_SCAN] = puna_launch_scan,
+    [PUNA_OP_DELTA] = puna_launch_delta,
     [PUNA_OP_ROUTE] = puna_launch_route,
     [PUNA_OP_EXPERTS] = puna_launch_experts,
     [PUNA_OP_EXPERT_MATMUL] = puna_launch_expert_matmul,
@@ -198,6 +252,9 @@ static void (*const launchers[PUNA_OP_KINDS])(const puna_task *task) = {
 puna_status puna_compute_supports(const puna_device *device, const puna_graph *graph, const puna_limits *limits,
                                   const puna_op *op, puna_error *err) {
     if (!launchers[op->kind]) return puna_fail(err, PUNA_ERR_UNSUPPORTED, "there is no kernel for it");
+    if ((op->kind == PUNA_OP_SCAN && op->scan.state_size > PUNA_MOST_STATE_ROWS) ||
+        (op->kind == PUNA_OP_DELTA && op->delta.key_size > PUNA_MOST_STATE_ROWS))
+        return puna_fail(err, PUNA_ERR_UNSUPPORTED, "its state size is over %d", PUNA_MOST_STATE_ROWS);
     if (limits->tokens > MOST_BLOCKS)
         return puna_fail(err, PUNA_ERR_LIMIT, "a batch has over %d tokens; lower -ub", MOST_BLOCKS);
 

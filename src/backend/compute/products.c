@@ -21,6 +21,9 @@ enum {
     ROWS = 2,
     MOST_TILE_ROWS = 128,
     TILE_THREADS = THREADS,
+    STAGES = 1,
+    AHEAD = 0,
+    FUSES_GATES = 1,
     BUSY_QUARTERS = 3
 };
 
@@ -64,11 +67,15 @@ void puna_product_work(const puna_op *op, size_t rows, size_t work[PUNA_WORK_ARE
 
 /* ---- Choosing kernels ---- */
 
+static int32_t tile_bytes(int32_t threads, int32_t rows, int32_t items, int32_t stages) {
+    return (PUNA_MAX(stages * (rows + items) * (4 * threads / rows + 1), 8 * rows + 32) + items) * 16;
+}
+
 static bool fits_matrices(const puna_traits *t, int32_t threads, int32_t rows, int32_t items) {
     if (!t->matrix_m || threads % (2 * t->matrix_subgroup)) return false;
-    const int32_t row_teams = threads / t->matrix_subgroup / 2, stride = 4 * threads / rows + 1;
+    const int32_t row_teams = threads / t->matrix_subgroup / 2;
     return items % (2 * t->matrix_m) == 0 && rows % (row_teams * t->matrix_n) == 0 &&
-           ((rows + items) * stride + items) * 16 <= t->shared_bytes;
+           tile_bytes(threads, rows, items, 1) <= t->shared_bytes;
 }
 
 static bool prefers_bytes(const puna_task *task) {
@@ -106,17 +113,20 @@ static puna_variant few_variant(const batching *b, int32_t groups, bool has_gate
 }
 
 /* The tallest tile that still gives every core a block. */
-static puna_variant tile_variant(const batching *b, int32_t rows) {
+static puna_variant tile_variant(const batching *b, int32_t rows, bool has_gates) {
+    const int32_t sides = has_gates ? 2 : 1;
     const puna_traits *traits = &b->task->gpu->traits;
     if (b->in_bytes)
         return (puna_variant){"product_bytes", BYTE_THREADS, .sizes = {BYTE_ROWS, b->tile_items, BYTE_ROWS_EACH}};
-    puna_variant variant = {"product_tiles", THREADS / 2, .sizes = {64, b->tile_items}};
+    puna_variant variant = {"product_tiles", THREADS / 2, .sizes = {64, b->tile_items, 64 / sides, 1}};
     const int32_t columns = b->tiles * (b->matrices == MATRIX_BY_HEAD ? b->count : 1);
     for (int32_t tall = MOST_TILE_ROWS; tall >= 32; tall /= 2) {
-        const int32_t threads = tall == 128 ? TILE_THREADS : THREADS / 2;
+        const int32_t threads = tall == MOST_TILE_ROWS ? TILE_THREADS : tall >= 128 ? THREADS : THREADS / 2;
         if (!fits_matrices(traits, threads, tall, b->tile_items)) continue;
-        variant = (puna_variant){"product_tiles", threads, .sizes = {tall, b->tile_items}, .uses_matrices = true};
-        if (4 * columns * PUNA_CEIL_DIV(rows, tall) >= BUSY_QUARTERS * traits->cores ||
+        const int32_t stages = tile_bytes(threads, tall, b->tile_items, STAGES) <= traits->shared_bytes ? STAGES : 1;
+        variant = (puna_variant){"product_tiles", threads, .second_type = AHEAD,
+                                 .sizes = {tall, b->tile_items, tall / sides, stages}, .uses_matrices = true};
+        if (4 * columns * PUNA_CEIL_DIV(sides * rows, tall) >= BUSY_QUARTERS * traits->cores ||
             (b->tile_items == 128 && tall == 64))
             break;
     }
@@ -151,11 +161,11 @@ static void multiply(const batching *b, puna_linear linear, product_args args, b
     args.row_bytes = (int)puna_compute_row_bytes(t->type, t->cols);
     args.items = b->items, args.matrices = b->matrices, args.count = b->count, args.items_per_x = b->items_per_x;
 
-    puna_variant variant =
-        b->is_few ? few_variant(b, args.groups, args.gate && args.gate != args.y) : tile_variant(b, args.rows);
+    const bool has_gates = args.gate && args.gate != args.y;
+    puna_variant variant = b->is_few ? few_variant(b, args.groups, has_gates) : tile_variant(b, args.rows, has_gates);
     variant.type = (int32_t)t->type;
     const int32_t heads = b->matrices == MATRIX_BY_HEAD ? b->count : 1,
-                  row_blocks = PUNA_CEIL_DIV(args.rows, variant.sizes[b->is_few ? 2 : 0]);
+                  row_blocks = PUNA_CEIL_DIV(args.rows, variant.sizes[b->in_bytes ? 0 : 2]);
     if (b->is_few)
         PUNA_LAUNCH(task, &variant, beside, &args, row_blocks, PUNA_CEIL_DIV(b->items / heads, variant.sizes[1]),
                     heads);
@@ -163,11 +173,12 @@ static void multiply(const batching *b, puna_linear linear, product_args args, b
         PUNA_LAUNCH(task, &variant, beside, &args, b->tiles, row_blocks, heads);
 }
 
-/* Returns the `gate` for its partner's arguments. For few items, a plain gate of the same type is left to that launch.
- */
+/* Returns the `gate` for its partner's arguments. A plain gate of the same kind is left to that launch. */
 static puna_address multiply_gate(const batching *b, puna_linear gate, const puna_tensor *partner, product_args args) {
-    if (b->is_few && gate.weight->type == partner->type && !gate.bias && !args.scales && puna_scale_of(gate.scale) == 1)
-        return puna_matrix_of(b->task, gate.weight)->rows.address;
+    const puna_matrix *own = puna_matrix_of(b->task, gate.weight), *other = puna_matrix_of(b->task, partner);
+    const bool can_share = b->is_few || (!b->in_bytes && own->unit == other->unit && FUSES_GATES);
+    if (can_share && gate.weight->type == partner->type && !gate.bias && !args.scales && puna_scale_of(gate.scale) == 1)
+        return own->rows.address;
     multiply(b, gate, (product_args){.y = args.y, .scales = args.scales, .y_stride = args.y_stride}, false);
     return args.y;
 }
@@ -176,12 +187,8 @@ void puna_launch_matmul(const puna_task *task) {
     const puna_matmul_op *op = &task->op->matmul;
     const batching b = batch_items(task, ONE_MATRIX, 1, op->parts[0].weight);
     prepare(&b, task->op->norm, task->x, task->x_width, (size_t)task->x_width);
-    product_args args = {.y = task->y,
-                         .residual = task->residual,
-                         .y_stride = task->y_width,
-                         .act = (int)op->act,
-
-                         .limit = op->limit};
+    product_args args = {
+        .y = task->y, .residual = task->residual, .y_stride = task->y_width, .act = (int)op->act, .limit = op->limit};
     if (op->gated) args.gate = multiply_gate(&b, op->parts[0], op->parts[1].weight, args);
     for (int p = op->gated; p < op->n_parts; p++) {
         multiply(&b, op->parts[p], args, p > op->gated);

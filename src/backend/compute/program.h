@@ -158,3 +158,13 @@ void puna_launch_expert_matmul(const puna_task *task);
 enum { PUNA_PARTIAL_BYTES = 8 << 20 };
 void puna_launch_rope_store(const puna_task *task);
 void puna_launch_attention(const puna_task *task);
+void puna_launch_sparse_attention(const puna_task *task);
+size_t puna_index_work(const puna_plan *plan, const puna_op *op);
+void puna_launch_index(const puna_task *task);
+
+/* recurrent.c */
+enum { PUNA_MOST_STATE_ROWS = 256 }; /* of a head, whose keys must fit in shared memory */
+void puna_launch_conv(const puna_task *task);
+void puna_launch_compress(const puna_task *task);
+void puna_launch_scan(const puna_task *task);
+void puna_launch_delta(const puna_task *task);

@@ -71,7 +71,7 @@ STRUCT(prepare_args) {
 #define MATRIX_BY_ROUTE 2 /* an expert. `choices` is the routes, with `count` experts each, or what `sort` wrote */
 STRUCT(product_args) {
     address weights, tables, x, y, residual, bias, scales, choices;
-    address gate; /* `y`, if that holds the gate already. product_few may get the gate's weights instead */
+    address gate; /* `y`, if that holds the gate already. Else the gate's weights, except for product_bytes */
     int rows, groups, row_bytes, items, y_stride;
     int matrices, count, items_per_x;
     int act;
@@ -114,9 +114,69 @@ STRUCT(attention_args) {
     float scale, soft_cap;
 };
 
+/* A layer of entries. */
+STRUCT(entries_args) {
+    address pages;
+    int cache_group, stride, window, window_kind;
+};
+
+/* As attention_args. `first_layer` may have no pages. `lists` has rows of `listed` entries of the last. */
+STRUCT(sparse_attention_args) {
+    entries_args first_layer, last_layer;
+    address q, y, sinks, tables, runs, page_tables, lists;
+    int heads, listed, splits;
+    float scale;
+};
+
+/* For the tokens from `first_token` on, of which each has a row of `most_entries` in `scores`. */
+STRUCT(index_args) {
+    entries_args layer;
+    address q, weights, scores, y, tables, runs, page_tables;
+    int first_token, heads, weights_stride, most_entries, listed;
+};
+
 STRUCT(merge_args) {
     address partials, y;
     int size, splits;
+};
+
+STRUCT(mix_streams_args) {
+    address x, weights, residual, y;
+    int size, in_streams, out_streams, weights_stride;
+};
+
+STRUCT(stream_weights_args) {
+    address x, scales, bias, y;
+    int width, streams, rounds;
+    float eps;
+};
+
+/* A recurrent layer, whose pages have so many `floats`. */
+STRUCT(state_args) {
+    address pages, runs, page_tables;
+    int cache_group, floats;
+};
+
+#define CONV_TOKENS 8
+STRUCT(conv_args) {
+    state_args state;
+    address x, weights, bias, y;
+    int x_stride, width, act;
+};
+
+STRUCT(compress_args) {
+    state_args state;
+    address x, bias, y;
+    int size, stride;
+};
+
+/* For a scan, `key_heads` are its groups, and the decay's fields are those of its step. */
+#define STATE_COLUMNS 32
+STRUCT(recurrent_args) {
+    state_args state;
+    address x, gates, decay_bias, rates, skip, y;
+    int x_stride, gates_stride, heads, key_heads, value_size, keys_cycle, decay_first, beta_first;
+    float least; /* a scan's step, or the delta rule's eps */
 };
 
 /* For each row, `x` has `width` logits or else `n_lists` of puna_candidates, and `y` has `n_slices` of those. */

@@ -7,13 +7,16 @@ row_ref weights_row(context here, address weights, int matrix, int row) {
 }
 
 /* `gate` counts only if the gate's weights were given. */
-void put_product(context here, int matrix, int item, int row, float sum, float gate) {
-    if (row >= args.rows) return;
-    const address y = row_at(args.y, item, args.y_stride);
+float finish_product(context here, int matrix, int item, int row, float sum, float gate) {
     float x = (sum + float_or(args.bias, matrix * args.rows + row, 0.0f)) * args.scale *
               (args.scales != 0 ? F32(or_else(args.scales, args.weights), matrix) : 1.0f);
-    if (args.gate == args.y) gate = F32(y, row);
+    if (args.gate == args.y) gate = F32(row_at(args.y, item, args.y_stride), row);
     x = args.gate != 0 ? gate_by(args.act, args.limit, gate, x) : activate(args.act, x);
     if (args.residual != 0) x += F32(row_at(args.residual, item, args.y_stride), row);
-    F32(y, row) = x;
+    return x;
+}
+
+void put_product(context here, int matrix, int item, int row, float sum, float gate) {
+    if (row < args.rows)
+        F32(row_at(args.y, item, args.y_stride), row) = finish_product(here, matrix, item, row, sum, gate);
 }

@@ -396,17 +396,21 @@ vec4 widen_bytes(uint word) {
            32896.0f;
 }
 
-/* The weights times `factor`. */
-group_floats decode_floats(int type, row_ref row, int group, float factor) {
+/* Here and below, the weights times `factor`. */
+group_floats widen_levels(levels w, float factor) {
+    const vec2 scale = w.scale * factor, offset = w.offset * factor;
     group_floats f;
-    if (IS_QUANTISED(type)) {
-        const levels w = decode_levels(type, row, group);
-        const vec2 scale = w.scale * factor, offset = w.offset * factor;
-        unrolled_for (int i = 0; i < 4; i++) {
-            f.quads[i] = widen_bytes(w.low[i]) * scale.x + offset.x;
-            f.quads[4 + i] = widen_bytes(w.high[i]) * scale.y + offset.y;
-        }
-    } else if (type == TYPE_F32) {
+    unrolled_for (int i = 0; i < 4; i++) {
+        f.quads[i] = widen_bytes(w.low[i]) * scale.x + offset.x;
+        f.quads[4 + i] = widen_bytes(w.high[i]) * scale.y + offset.y;
+    }
+    return f;
+}
+
+group_floats decode_floats(int type, row_ref row, int group, float factor) {
+    if (IS_QUANTISED(type)) return widen_levels(decode_levels(type, row, group), factor);
+    group_floats f;
+    if (type == TYPE_F32) {
         unrolled_for (int i = 0; i < 8; i++) f.quads[i] = VEC4(row.start, 8 * group + i) * factor;
     } else if (type == TYPE_I32) {
         unrolled_for (int i = 0; i < GROUP; i++)
@@ -421,15 +425,17 @@ group_floats decode_floats(int type, row_ref row, int group, float factor) {
     return f;
 }
 
+group_halves narrow_group(group_floats f) {
+    group_halves h;
+    unrolled_for (int i = 0; i < 4; i++) h.octets[i] = narrow_to_halves(f.quads[2 * i], f.quads[2 * i + 1]);
+    return h;
+}
+
 /* `factor` must be one for F16. */
 group_halves decode_halves(int type, row_ref row, int group, float factor) {
+    if (type != TYPE_F16) return narrow_group(decode_floats(type, row, group, factor));
     group_halves h;
-    if (type == TYPE_F16) {
-        unrolled_for (int i = 0; i < 4; i++) h.octets[i] = UVEC4(row.start, 4 * group + i);
-        return h;
-    }
-    const group_floats f = decode_floats(type, row, group, factor);
-    unrolled_for (int i = 0; i < 4; i++) h.octets[i] = narrow_to_halves(f.quads[2 * i], f.quads[2 * i + 1]);
+    unrolled_for (int i = 0; i < 4; i++) h.octets[i] = UVEC4(row.start, 4 * group + i);
     return h;
 }
 

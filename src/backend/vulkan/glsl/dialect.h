@@ -96,9 +96,9 @@ shared shared_memory room;
 
 #define context int
 #define KERNEL \
-    void run(context here); \
-    void main() { run(0); } \
-    void run(context here)
+    void run_kernel(context here); \
+    void main() { run_kernel(0); } \
+    void run_kernel(context here)
 
 #define thread_id int(gl_LocalInvocationID.x)
 #define block_x (first_block + int(gl_WorkGroupID.x))
