@@ -6,6 +6,7 @@ each of the first tokens of the greedy reply.
 
 from pathlib import Path
 
+import numpy as np
 from model.variants import VARIANTS, reference_of, seeded, weights_of
 
 NAMES = ["qwen35", "qwen35moe", "qwen3next", "glm4moe", "deepseek3"]
@@ -40,3 +41,18 @@ def as_published(name):
     if name.startswith("qwen"):
         return config | {"mtp_num_hidden_layers": 1}, weights_of(name) | {qwen_name(key): layer[key] for key in layer}
     return config | {"num_nextn_predict_layers": 1}, weights_of(name) | layer
+
+
+def with_a_good_predictor(name):
+    """The last token mostly decides the next, and the predictor passes on its embedding, so it is mostly right."""
+    config, weights = as_published(name)
+    keys = [f"{EXTRA}{part}.weight" for part in ("enorm", "eh_proj", "shared_head.norm")]
+    enorm, projection, norm = map(qwen_name, keys) if name.startswith("qwen") else keys
+    table = 200 * weights["model.embed_tokens.weight"] / np.linalg.norm(weights["model.embed_tokens.weight"][0])
+    return config, weights | {
+        "model.embed_tokens.weight": table,
+        "lm_head.weight": 8 * weights["lm_head.weight"],
+        enorm: np.full_like(weights[enorm], 0 if name.startswith("qwen") else 1),  # Qwen adds one
+        projection: weights[projection] + table.std() * np.eye(*weights[projection].shape, dtype=np.float32),
+        norm: weights["model.norm.weight"],
+    }

@@ -1,12 +1,14 @@
 """The layers that predict further tokens guess what transformers' do, from folders and from GGUF files."""
 
 import functools
+import os
 
 import numpy as np
 import pytest
 from model.files import write_folder
-from model.predictors import NAMES, REFERENCES, as_published
+from model.predictors import NAMES, REFERENCES, as_published, with_a_good_predictor
 from model.variants import NEW_TOKENS, PROMPT_TOKENS, reference_of
+from server.kit import Server
 
 from model import llama_cpp
 
@@ -42,6 +44,20 @@ def check(tool):
 @pytest.mark.parametrize("name", NAMES)
 def test_guesses_match_transformers(check, published, name, device, is_gpu):
     check(name, published(name), device=device)
+
+
+@pytest.mark.parametrize("name", ["qwen35", "deepseek3"])
+def test_drafts_keep_a_clear_answer(build, tmp_path, name, device, is_gpu):
+    """A GPU's last bits depend on a step's size, so this model has no close calls."""
+    folder = write_folder(tmp_path, *with_a_good_predictor(name))
+    command = [build / "puna", "serve", "-m", folder, "-c", 512, "-t", 1, "-dev", device, "--draft-min", 2]
+    body = {"prompt": "Hello " * 12, "temperature": 0, "n_predict": 80, "ignore_eos": True, "return_tokens": True}
+    replies = {}
+    for kind in "none", "draft-mtp", "ngram-simple":
+        with Server([*command, "--spec-type", kind], env=os.environ | {"PUNA_SOFTWARE_GPUS": "1"}) as server:
+            replies[kind] = server.call("/completion", body)
+        assert replies[kind]["tokens"] == replies["none"]["tokens"]
+        assert kind == "none" or replies[kind]["timings"]["draft_n_accepted"] > 0
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -3,10 +3,9 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from model.files import write_folder
-from model.predictors import EXTRA, as_published, qwen_name
+from model.predictors import as_published, with_a_good_predictor
 from model.variants import VARIANTS, weights_of
 from server.kit import CHAT, said
 
@@ -86,21 +85,6 @@ def test_draft_models_that_cannot_serve(puna, model, tiny):
     assert "the draft model: its vocabulary is not the main model's" in refusal("-md", tiny)
     assert re.search("the draft model: .*missing.gguf", refusal("-md", "missing.gguf"))
     assert "-md" in refusal("--spec-type", "draft-simple")
-
-
-def with_a_good_predictor(name):
-    """The last token mostly decides the next, and the predictor passes on its embedding, so it is mostly right."""
-    config, weights = as_published(name)
-    keys = [f"{EXTRA}{part}.weight" for part in ("enorm", "eh_proj", "shared_head.norm")]
-    enorm, projection, norm = map(qwen_name, keys) if name.startswith("qwen") else keys
-    table = 200 * weights["model.embed_tokens.weight"] / np.linalg.norm(weights["model.embed_tokens.weight"][0])
-    return config, weights | {
-        "model.embed_tokens.weight": table,
-        "lm_head.weight": 8 * weights["lm_head.weight"],
-        enorm: np.full_like(weights[enorm], 0 if name.startswith("qwen") else 1),  # Qwen adds one
-        projection: weights[projection] + table.std() * np.eye(*weights[projection].shape, dtype=np.float32),
-        norm: weights["model.norm.weight"],
-    }
 
 
 @pytest.mark.parametrize("name", ["qwen35", "glm4moe", "deepseek3"])
