@@ -61,7 +61,8 @@ static const puna_route routes[] = {
     {POST("/v1/audio/transcriptions", puna_transcribe), .takes_form = true},
     {POST("/audio/transcriptions", puna_transcribe), .takes_form = true},
 
-    {MISSING("/v1/audio/", "any work on audio but transcribing it")},
+    {MISSING("/v1/audio/speech", "speech synthesis")},
+    {MISSING("/v1/audio/translations", "a route for translating audio")},
     {MISSING("/props", "changing properties")},
     {MISSING("/models", managing)},
     {MISSING("/models/", managing)},

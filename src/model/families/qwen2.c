@@ -9,6 +9,13 @@ static const char *const qkv[] = {"attn_q", "attn_k", "attn_v", NULL};
 static void qwen2_configure(puna_config c) {
     static const puna_decoder_defaults defaults = {
         .context = 32768, .window = 4096, .has_window_switch = true, .first_windowed_layer = 28};
+    /* Qwen2-Audio's config leaves out the sizes that transformers assumes. */
+    static const puna_setting sizes[] = {{"hidden_size", 4096},
+                                         {"num_hidden_layers", 32},
+                                         {"num_attention_heads", 32},
+                                         {"intermediate_size", 22016},
+                                         {0}};
+    if (puna_config_get(c, "audio_config")) puna_config_assume(c, sizes);
     puna_config_decoder(c, &defaults);
     puna_config_check_biases(c, qkv, true, "model_type");
 }

@@ -1,0 +1,68 @@
+"""llama.cpp on the files that puna convert writes."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import urllib.request
+
+import numpy as np
+import pytest
+from media.models import write_listener
+from media.samples import encoded, sound, sound_file
+from model.vision.conftest import see  # noqa: F401
+from model.vision.towers import request
+from server.kit import wait_until
+
+from model import llama_cpp
+
+pytestmark = pytest.mark.full
+
+# llama.cpp does not mask the padding of a shorter one.
+SOUND = sound_file(sound(29.995))
+
+
+def convert(puna, folder, name):
+    puna("convert", write_listener(folder / "source", name), "--outfile", folder / "m.gguf", "--outtype", "f32")
+    return folder / "m.gguf", folder / "mmproj-m.gguf"
+
+
+def ask_llama_cpp(model, mmproj, text):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def call(path, body=None):
+        asked = urllib.request.Request(f"http://127.0.0.1:{port}{path}", body, {"Content-Type": "application/json"})
+        with contextlib.suppress(OSError), opener.open(asked) as reply:
+            return json.load(reply)
+        assert process.poll() is None, process.stderr.read()[-2000:]
+
+    command = [llama_cpp.prefix() / "bin/llama-server", "-m", model, "--mmproj", mmproj, "--port", str(port)]
+    command += ["-t", "1", "-np", "1", "-lv", "1", "-fa", "off", "--no-warmup"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            marker = wait_until(lambda: call("/props"))["media_marker"]
+            prompt = {"prompt_string": marker + text, "multimodal_data": [encoded(SOUND)]}
+            return call("/completion", json.dumps({"prompt": prompt, "n_predict": 1, "n_probs": 100}).encode())
+        finally:
+            process.kill()
+
+
+def test_qwen2_audio_agrees(puna, see, tmp_path):  # noqa: F811
+    model, mmproj = convert(puna, tmp_path, "qwen2-audio")
+    theirs = ask_llama_cpp(model, mmproj, "\nSo")
+    scores = theirs["completion_probabilities"][0]["top_logprobs"]
+    errors = []
+    for file in (SOUND, sound_file(sound(29.995, seed=1))):
+        [[ours]] = see(model, [[request([file], "<s><__media__>So", new_tokens=1)]], mmproj=mmproj)
+        assert ours["prompt_tokens"] == theirs["tokens_evaluated"]
+        [row] = ours["logits"].values()
+        errors.append(np.std([row[score["id"]] - score["logprob"] for score in scores]) / row.std())
+    print(errors)
+    assert errors[0] < 0.004 and errors[1] > 5 * errors[0]
+
+
+def test_voxtral_loads(puna, tmp_path):
+    """llama.cpp averages pairs of the encoder's rows, which transformers does not, so the logits cannot agree."""
+    assert ask_llama_cpp(*convert(puna, tmp_path, "voxtral"), "So")["tokens_predicted"] == 1
