@@ -11,15 +11,15 @@ import pytest
 from media.models import write_listener
 from media.samples import encoded, sound, sound_file
 from model.vision.conftest import see  # noqa: F401
-from model.vision.towers import request
+from model.vision.towers import FORCED, request
 from server.kit import wait_until
 
 from model import llama_cpp
 
 pytestmark = pytest.mark.full
 
-# llama.cpp does not mask the padding of a shorter one.
-SOUND = sound_file(sound(29.995))
+# llama.cpp does not mask the padding of a shorter one, and adds a chunk of silence to a longer one.
+SOUND = sound_file(sound(29.985))
 
 
 def convert(puna, folder, name):
@@ -27,7 +27,8 @@ def convert(puna, folder, name):
     return folder / "m.gguf", folder / "mmproj-m.gguf"
 
 
-def ask_llama_cpp(model, mmproj, text):
+@contextlib.contextmanager
+def llama_server(model, mmproj):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -42,19 +43,19 @@ def ask_llama_cpp(model, mmproj, text):
     command += ["-t", "1", "-np", "1", "-lv", "1", "-fa", "off", "--no-warmup"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            marker = wait_until(lambda: call("/props"))["media_marker"]
-            prompt = {"prompt_string": marker + text, "multimodal_data": [encoded(SOUND)]}
-            return call("/completion", json.dumps({"prompt": prompt, "n_predict": 1, "n_probs": 100}).encode())
+            yield wait_until(lambda: call("/props")), lambda body: call("/completion", json.dumps(body).encode())
         finally:
             process.kill()
 
 
 def test_qwen2_audio_agrees(puna, see, tmp_path):  # noqa: F811
     model, mmproj = convert(puna, tmp_path, "qwen2-audio")
-    theirs = ask_llama_cpp(model, mmproj, "\nSo")
+    with llama_server(model, mmproj) as (props, complete):
+        prompt = {"prompt_string": props["media_marker"] + "\nSo", "multimodal_data": [encoded(SOUND)]}
+        theirs = complete({"prompt": prompt, "n_predict": 1, "n_probs": 100, "logit_bias": [[FORCED, 99]]})
     scores = theirs["completion_probabilities"][0]["top_logprobs"]
     errors = []
-    for file in (SOUND, sound_file(sound(29.995, seed=1))):
+    for file in (SOUND, sound_file(sound(29.985, seed=1))):
         [[ours]] = see(model, [[request([file], "<s><__media__>So", new_tokens=1)]], mmproj=mmproj)
         assert ours["prompt_tokens"] == theirs["tokens_evaluated"]
         [row] = ours["logits"].values()
@@ -64,5 +65,6 @@ def test_qwen2_audio_agrees(puna, see, tmp_path):  # noqa: F811
 
 
 def test_voxtral_loads(puna, tmp_path):
-    """llama.cpp averages pairs of the encoder's rows, which transformers does not, so the logits cannot agree."""
-    assert ask_llama_cpp(*convert(puna, tmp_path, "voxtral"), "So")["tokens_predicted"] == 1
+    """b10470 cannot run it: it averages pairs of rows, unlike transformers, and then aborts at its count of them."""
+    with llama_server(*convert(puna, tmp_path, "voxtral")) as (props, _):
+        assert props["modalities"]["audio"]
