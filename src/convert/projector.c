@@ -7,6 +7,14 @@ static bool suits_projectors(const puna_type_info *type) {
     return type && (type->block_weights == 1 || type->type == PUNA_Q8_0);
 }
 
+static void choose_type(puna_rewrite_tensor *tensor, const puna_type_info *type) {
+    const puna_str name = puna_str_of(tensor->view->tensor.name);
+    if (puna_str_starts(name, "a.conv1d.") && puna_str_ends(name, ".weight"))
+        tensor->entry.type = PUNA_F16; /* llama.cpp b9222 aborts on any other */
+    else if (!tensor->is_fixed && suits_projectors(type))
+        tensor->entry.type = puna_type_for_width(type, tensor->view->tensor.cols)->type;
+}
+
 puna_status puna_rewrite_open_projector(const char *folder, const puna_type_info *type, puna_rewrite *out,
                                         puna_error *err) {
     *out = (puna_rewrite){0};
@@ -17,8 +25,6 @@ puna_status puna_rewrite_open_projector(const char *folder, const puna_type_info
     out->source = out->projector->source;
     out->keys = &out->source->metadata;
     PUNA_TRY(puna_rewrite_add_claims(out, err));
-    for (puna_rewrite_tensor *tensor = out->tensors; tensor < out->tensors + out->n_tensors; tensor++)
-        if (!tensor->is_fixed && suits_projectors(type))
-            tensor->entry.type = puna_type_for_width(type, tensor->view->tensor.cols)->type;
+    for (size_t i = 0; i < out->n_tensors; i++) choose_type(&out->tensors[i], type);
     return puna_rewrite_keep_types(out, err);
 }
