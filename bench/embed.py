@@ -15,7 +15,7 @@ import socket
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 WORDS = (
     "the a of and to in is was for on with as by river city people water mountain system language model history "
@@ -28,9 +28,9 @@ def sentences(count: int, seed: int) -> list[str]:
     return [" ".join(draw.choices(WORDS.split(), k=draw.randint(5, 30))) + "." for _ in range(count)]
 
 
-def embed(port: int, texts: list[str], encoding: str) -> bytes:
+def post(port: int, path: str, request: object) -> bytes:
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as link:
-        link.request("POST", "/v1/embeddings", json.dumps({"input": texts, "encoding_format": encoding}))
+        link.request("POST", path, json.dumps(request))
         reply = link.getresponse()
         body = reply.read()
     if reply.status != 200:
@@ -38,21 +38,29 @@ def embed(port: int, texts: list[str], encoding: str) -> bytes:
     return body
 
 
+def embed(port: int, texts: list[str], encoding: str) -> bytes:
+    return post(port, "/v1/embeddings", {"input": texts, "encoding_format": encoding})
+
+
+def warm_up(port: int) -> bytes:
+    return embed(port, sentences(32, -1), "float")
+
+
 @contextlib.contextmanager
-def serve(command: str, model: str) -> Iterator[int]:
+def serve(command: str, flags: list[str], first_request: Callable[[int], object]) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    words = [*shlex.split(command), "-m", model, "--embeddings", "--port", str(port)]
+    words = [*shlex.split(command), *flags, "--port", str(port)]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 120
             while process.poll() is None and time.monotonic() < deadline:
                 with contextlib.suppress(OSError):
-                    embed(port, sentences(32, -1), "float")
+                    first_request(port)
                     break
                 time.sleep(0.05)
             else:
-                raise SystemExit(f"no embeddings came from: {shlex.join(words)}")
+                raise SystemExit(f"no answer came from: {shlex.join(words)}")
             yield port
         finally:
             process.terminate()
@@ -67,7 +75,8 @@ def main() -> None:
     parser.add_argument("--encoding", choices=["base64", "float"], default="base64")
     args = parser.parse_args()
     with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(serve(command, args.model)) for command in args.servers]
+        flags = ["-m", args.model, "--embeddings"]
+        ports = [stack.enter_context(serve(command, flags, warm_up)) for command in args.servers]
         rates: list[list[float]] = [[] for _ in ports]
         tokens = 0
         for seed in range(args.rounds):
