@@ -114,6 +114,8 @@ static puna_status run_job(const json_t *job, puna_model **model, puna_engine **
     const puna_placement_options placement = {.encoders_on_host = flag(job, "encoders_on_host"),
                                               .split.mode = flag(job, "tensor") ? PUNA_SPLIT_TENSOR : PUNA_SPLIT_UNSET,
                                               .speculation = {.uses_ngrams = flag(job, "ngrams"),
+                                                              .uses_predictor = flag(job, "predictor"),
+                                                              .least = number(job, "least_draft"),
                                                               .model_path = text(job, "draft"),
                                                               .model_quant = files.quant}};
     PUNA_TRY(puna_engine_create_placed(*model, &options, &placement, engine, err));

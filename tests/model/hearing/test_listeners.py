@@ -25,7 +25,7 @@ def error_with_sounds(see):  # noqa: F811
 
 
 @pytest.mark.parametrize("name", LISTENERS)
-def test_logits_match_transformers(name, device, is_gpu, error_with_sounds, tmp_path, record_property):
+def test_logits_with_sounds_match_transformers(name, device, is_gpu, error_with_sounds, tmp_path, record_property):
     error = error_with_sounds(name, write_tower(tmp_path, LISTENERS[name], weights_of(name)), device=device)
     record_property("family_error", ((f"{name} with audio", device), float(error)))
     assert error < (GPU_TOLERANCE if is_gpu else TOLERANCE)

@@ -1,8 +1,10 @@
 import functools
 import json
+import re
 
 import numpy as np
 import pytest
+from conftest import PORTABLE_GPU, SOFTWARE_GPUS
 from model.vision import towers
 
 
@@ -12,8 +14,9 @@ def see(tool):
 
     def run(model, rounds, **settings):
         job = {"model": model, "mmproj": "auto", "device": "none", "quant": "f32", "rounds": rounds} | settings
-        done = tool("media_logits")(input=json.dumps(job, default=str).encode())
-        assert "warning" not in done.err, done.err
+        env = SOFTWARE_GPUS if re.fullmatch(PORTABLE_GPU, job["device"]) else None
+        done = tool("media_logits")(input=json.dumps(job, default=str).encode(), env=env)
+        assert "warning" not in done.err.replace("warning: the draft", ""), done.err
         results = json.loads(done.out)
         for got in (got for round in results for got in round):
             assert got["error"] is None

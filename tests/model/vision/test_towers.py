@@ -37,7 +37,7 @@ def error_with_images(see):
 
 
 @pytest.mark.parametrize("name", TOWERS)
-def test_logits_match_transformers(name, device, is_gpu, tower_folder, error_with_images, record_property):
+def test_logits_with_images_match_transformers(name, device, is_gpu, tower_folder, error_with_images, record_property):
     error = error_with_images(name, tower_folder(name), device=device)
     record_property("family_error", ((f"{name} with images", device), float(error)))
     assert error < (GPU_TOLERANCE if is_gpu else TOLERANCE)

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import gguf
 import numpy as np
 from media.kit import DEVIATION, MEAN, byte_tokenizer
-from model.files import write_folder
+from model.files import finish, write_folder
 from model.variants import FULL, SLIDING, decoder, noise, seeded
 from PIL import Image
 
@@ -157,16 +158,19 @@ TOWERS = {
         ((150, 111), (21, 57)),
         {"learned-positions": "position_embedding", "window": {"text_config.sliding_window": 100}},
         {"input_projection": (0, 0.15)},
+        ((96, 96), (96, 96)),
     ),
     "gemma4": gemma4(
-        {"standardize": True},
-        {"whole-images": {"text_config.use_bidirectional_attention": None}, "standardising": "std_bias"},
+        {},
+        {"whole-images": {"text_config.use_bidirectional_attention": None}},
         use_bidirectional_attention="vision",
         hidden_size_per_layer_input=0,
     ),
     "gemma4-small": gemma4(
-        {"use_clipped_linears": True},
-        {"input-bounds": "k_proj.input_max", "output-bounds": "v_proj.output_min"},
+        {"use_clipped_linears": True, "standardize": True},
+        {"input-bounds": "k_proj.input_max", "output-bounds": "v_proj.output_min", "standardising": "std_bias"},
+        ((120, 84), (84, 120)),
+        layer_types=[SLIDING] * 3 + [FULL],
         hidden_size_per_layer_input=16,
         vocab_size_per_layer_input=TOKENIZER.get_vocab_size(),
     ),
@@ -184,6 +188,7 @@ TOWERS = {
         spell_tiles,
         ((150, 111), (21, 57)),
         {"learned-positions": "position_embedding"},
+        for_llama_cpp=((128, 128), (128, 128)),
     ),
     "mistral3": pixtral("mistral3", 2),
     "pixtral": pixtral("llava", 1, vision_feature_select_strategy="full"),
@@ -213,8 +218,8 @@ def picture(width, height, seed=0):
     return file.getvalue()
 
 
-def pictures_of(sizes):
-    return [picture(*size, seed) for seed, size in enumerate(sizes)]
+def pictures_of(sizes, first_seed=0):
+    return [picture(*size, seed) for seed, size in enumerate(sizes, first_seed)]
 
 
 def request(files, text=TEXT, **settings):
@@ -247,3 +252,17 @@ def reference_of(name):
 @functools.cache
 def weights_of(name):
     return seeded_for(TOWERS[name], reference_of(name)[0])
+
+
+def rewritten(source, target, edit):
+    """A projector's file after `edit(keys, tensors)`, which may change both."""
+    reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(target, "clip")
+    keys = {key: field.contents() for key, field in reader.fields.items() if key.startswith("clip.")}
+    tensors = {tensor.name: tensor.data for tensor in reader.tensors}
+    edit(keys, tensors)
+    for key, value in keys.items():
+        writer.add_key_value(key, value, *reader.fields[key].types)
+    for name, array in tensors.items():
+        writer.add_tensor(name, array)
+    finish(writer)
+    return target
