@@ -8,8 +8,9 @@ row_ref weights_row(context here, address weights, int matrix, int row) {
 
 /* `gate` counts only if the gate's weights were given. */
 float finish_product(context here, int matrix, int item, int row, float sum, float gate) {
-    float x = (sum + float_or(args.bias, matrix * args.rows + row, 0.0f)) * args.scale *
-              (args.scales != 0 ? F32(or_else(args.scales, args.weights), matrix) : 1.0f);
+    const float expert_scale = F32(or_else(args.scales, args.weights), matrix);
+    float x = (sum + float_or(args.bias, matrix * args.rows + row, 0.0f)) * args.scale;
+    x *= args.scales != 0 ? expert_scale : 1.0f;
     if (args.gate == args.y) gate = F32(row_at(args.y, item, args.y_stride), row);
     x = args.gate != 0 ? gate_by(args.act, args.limit, gate, x) : activate(args.act, x);
     if (args.residual != 0) x += F32(row_at(args.residual, item, args.y_stride), row);
