@@ -22,4 +22,4 @@ puna_gpu_set puna_gpus_to_share(const puna_device_list *list);
 
 /* `devices` is one name, a list, or NULL for all the GPUs that may be used. */
 puna_status puna_split_choose(const puna_split_options *options, const char *devices, const puna_device_list *list,
-                              bool may_use_gpu, puna_split_choice *out, puna_error *err);
+                              bool may_use_gpu, puna_split_choice *c, puna_error *err);

@@ -234,14 +234,13 @@ static puna_status follow_order(puna_member *m, puna_order *order, puna_error *e
     return puna_link_send(m->setup.link, 0, &answer, sizeof answer, PUNA_WAIT_IDLE, err);
 }
 
-puna_status puna_member_follow(const puna_member_setup *setup, puna_error *err) {
-    puna_member m = {.setup = *setup};
+puna_status puna_member_follow(puna_member *m, puna_error *err) {
     puna_order order = {0};
     puna_error failure = {0};
     puna_status status = PUNA_OK;
-    while (status == PUNA_OK && order.kind != PUNA_ORDER_QUIT) status = follow_order(&m, &order, &failure);
+    while (status == PUNA_OK && order.kind != PUNA_ORDER_QUIT) status = follow_order(m, &order, &failure);
     if (status == PUNA_OK) return PUNA_OK;
-    status = puna_member_fail(&m, &failure);
-    close_share(&m);
+    status = puna_member_fail(m, &failure);
+    close_share(m);
     return puna_fail(err, status, "%s", failure.message);
 }

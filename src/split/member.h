@@ -55,8 +55,8 @@ void puna_member_obey(puna_member *member, const puna_order *order, puna_answer 
 /* One of the ways in which its back end sums, counted from the best. NULL after the last. */
 const puna_collectives *puna_member_way(const puna_member *member, size_t way);
 
-/* Obeys the first share until it says to quit, or the link fails. */
-puna_status puna_member_follow(const puna_member_setup *setup, puna_error *err);
+/* A closed member obeys the first share until it says to quit, or the link fails. */
+puna_status puna_member_follow(puna_member *member, puna_error *err);
 
 /* The share's part of a step, to its end: pipeline.c and lockstep.c. `prepare` makes their buffers. */
 bool puna_pipeline_prepare(puna_member *member);

@@ -83,7 +83,7 @@ puna_status puna_ranks_follow(const puna_ranks *job, const puna_network *network
                               puna_error *err) {
     const puna_member_setup setup = {
         .link = job->link, .network = network, .no_network = no_network, .threads = job->threads, .is_rank = true};
-    return puna_member_follow(&setup, err);
+    return puna_member_follow(&(puna_member){setup}, err);
 }
 
 void puna_ranks_hurry(const puna_ranks *job) { job->mpi->hurry(job->link); }

@@ -7,7 +7,7 @@
 #include "base/thread.h"
 
 struct puna_helper {
-    puna_member_setup setup;
+    puna_member member;
     puna_thread *thread;
 };
 
@@ -37,7 +37,7 @@ static puna_status ask(puna_split *split, const puna_order *order, puna_error *e
 
 /* ---- Opening ---- */
 
-static void help(void *user) { puna_member_follow(&((const puna_helper *)user)->setup, NULL); }
+static void help(void *user) { puna_member_follow(&((puna_helper *)user)->member, NULL); }
 
 /* The CPU's shares divide its cores. */
 static puna_status start_helpers(puna_split *split, const puna_split_choice *choice, puna_error *err) {
@@ -55,8 +55,8 @@ static puna_status start_helpers(puna_split *split, const puna_split_choice *cho
     setup->link = puna_thread_link(split->links, 0);
     for (int s = 1; s < split->n_shares; s++) {
         puna_helper *helper = &split->helpers[s];
-        helper->setup = *setup;
-        helper->setup.link = puna_thread_link(split->links, s);
+        helper->member.setup = *setup;
+        helper->member.setup.link = puna_thread_link(split->links, s);
         PUNA_TRY(puna_thread_start(help, helper, &helper->thread, err));
     }
     return PUNA_OK;

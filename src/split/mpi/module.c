@@ -183,7 +183,7 @@ static void watch(void *user) {
     if (has_failed) spread_failure(m, peers);
     puna_mutex_unlock(m->lock);
     if (has_failed) m->options.on_failure(m->options.user, &m->failure);
-}
+} /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker): MPI_Finalize or MPI_Abort ends the last beats */
 
 /* ---- The job ---- */
 
