@@ -57,6 +57,7 @@ static void judge_device(puna_suite *suite, const puna_device *device, const pun
             puna_buf_printf(&sum->details, "%s declines %s: %s\n", device->name, suite->name, err.message);
         return;
     }
+    if (suite->options->only_asks) return;
     puna_outcome got;
     puna_buf_truncate(&suite->complaint, 0);
     if (puna_scene_play(&suite->scene, device, suite->options->threads, &got, &err) != PUNA_OK)
@@ -73,7 +74,8 @@ static void finish_case(puna_suite *suite) {
     if (!suite->scene.n_steps) return;
     puna_outcome want;
     puna_error err;
-    if (puna_scene_play(&suite->scene, &suite->ref, 1, &want, &err) != PUNA_OK) longjmp(suite->out_of_memory, 1);
+    if (!suite->options->only_asks && puna_scene_play(&suite->scene, &suite->ref, 1, &want, &err) != PUNA_OK)
+        longjmp(suite->out_of_memory, 1);
     for (size_t d = 0; d < suite->n_devices; d++) judge_device(suite, &suite->devices[d], &want, &suite->tallies[d]);
     puna_scene_free(&suite->scene);
 }

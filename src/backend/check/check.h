@@ -25,7 +25,8 @@ typedef struct {
     /* Runs only the cases whose name, such as "matmul/Q4_0/gated", has this between slashes, in any letter case.
      * Commas separate alternatives. NULL runs all. A case has the same data however it is selected. */
     const char *filter;
-    int threads; /* at least 1 */
+    int threads;    /* at least 1 */
+    bool only_asks; /* runs nothing: a case passes if the device does not decline it */
     void (*report)(void *user, const puna_check_result *result);
     void *user;
 } puna_check_options;
