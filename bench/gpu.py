@@ -56,6 +56,10 @@ TESTS_BY_API = {
         Test("llama-8b Q4_K_M", "tg128", GENERATE, 262, 210, 262),
         Test("llama-8b Q4_K_M", "pp512", SHORT_PROMPT, 9200, 5000, 9200),
     ],
+    "OpenCL": [
+        Test("llama-8b Q4_K_M", "tg128", GENERATE, 262, 130),
+        Test("llama-8b Q4_K_M", "pp512", SHORT_PROMPT, 9200, 1500),
+    ],
 }
 # llama.cpp's tg128 and pp512 for llama-8b, which Puna must beat by 1.2 and 1.4 times.
 TYPES = {

@@ -14,3 +14,4 @@ function(puna_add_compute_module api)
 endfunction()
 
 include(${CMAKE_CURRENT_LIST_DIR}/vulkan.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/opencl.cmake)

@@ -14,6 +14,8 @@ BUILD = Path(os.environ.get("PUNA_BUILD", ROOT / "build")).resolve()
 # A command that names such a device gets software GPUs too, and Vulkan's validation layers if they are installed.
 PORTABLE_GPU = r"(Vulkan|OpenCL)\d+"
 SOFTWARE_GPUS = {"PUNA_SOFTWARE_GPUS": "1", "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+# PoCL would otherwise compile each kernel again for its first launch, and vectorise it.
+SOFTWARE_GPUS |= {"POCL_WORK_GROUP_SPECIALIZATION": "0", "POCL_WORK_GROUP_METHOD": "loops"}
 
 
 def pytest_addoption(parser):

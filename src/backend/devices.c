@@ -23,20 +23,29 @@ static puna_status add_module(puna_device_list *list, const char *name, puna_err
     return add_devices(list, backend, PUNA_MAX_DEVICES / 2, err);
 }
 
+/* Some drivers add their own name to the model's, in parentheses. */
+static bool describes(const puna_device *a, const puna_device *b) {
+    const size_t length = strlen(a->description);
+    const char *rest = b->description + length;
+    return strncmp(a->description, b->description, length) == 0 && (!*rest || strncmp(rest, " (", 2) == 0);
+}
+
 /* Where an API gives no UUID, only the model's name can tell. */
 static bool is_same_gpu(const puna_device *a, const puna_device *b) {
     static const uint8_t unknown[sizeof a->uuid];
     if (a->backend == b->backend) return false;
     if (memcmp(a->uuid, unknown, sizeof unknown) == 0 || memcmp(b->uuid, unknown, sizeof unknown) == 0)
-        return strcmp(a->description, b->description) == 0;
+        return describes(a, b) || describes(b, a);
     return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
 }
 
 void puna_devices_mark_repeats(puna_device_list *list) {
     for (puna_device *device = list->devices; device < list->devices + list->count; device++)
-        for (const puna_device *earlier = list->devices; earlier < device && !*device->same_as; earlier++)
-            if (device->is_gpu && is_same_gpu(earlier, device))
-                memcpy(device->same_as, earlier->name, sizeof earlier->name);
+        for (const puna_device *earlier = list->devices; earlier < device && !*device->same_as; earlier++) {
+            if (!device->is_gpu || !is_same_gpu(earlier, device)) continue;
+            memcpy(device->same_as, earlier->name, sizeof earlier->name);
+            device->free_bytes = PUNA_MIN(device->free_bytes, earlier->free_bytes); /* OpenCL can only guess */
+        }
 }
 
 const puna_device *puna_default_gpu(const puna_device_list *list) {
@@ -51,7 +60,7 @@ const puna_device *puna_default_gpu(const puna_device_list *list) {
 }
 
 static void add_gpus(puna_device_list *list) {
-    static const char *const fastest_first[] = {"cuda", "vulkan"};
+    static const char *const fastest_first[] = {"cuda", "vulkan", "opencl"};
     for (size_t i = 0; i < PUNA_COUNT(fastest_first); i++) {
         puna_error why;
         if (add_module(list, fastest_first[i], &why) == PUNA_OK) continue;

@@ -13,7 +13,7 @@ typedef struct {
 
 /* Looking for GPUs loads their drivers, which is slow. */
 void puna_devices_find(puna_device_list *list, bool with_gpus);
-/* Sets each GPU's `same_as`, as puna_devices_find does. */
+/* Sets each GPU's `same_as`, and lowers its free memory to that one's, as puna_devices_find does. */
 void puna_devices_mark_repeats(puna_device_list *list);
 /* The one with the most free memory, but an integrated one only if there is no other. NULL if there is none. */
 const puna_device *puna_default_gpu(const puna_device_list *list);

@@ -30,6 +30,16 @@ TEST(one_gpu_is_used_through_its_first_api) {
     assert_string_equal(default_of(&list), "Vulkan1");
 }
 
+TEST(a_gpu_without_a_uuid_is_known_by_its_model) {
+    puna_device_list list = {{{&apis[1], 0, "Vulkan0", "card X (driver)", true, .free_bytes = 5, .uuid = {1}},
+                              {&apis[2], 0, "OpenCL0", "card X", true, .free_bytes = 7},
+                              {&apis[2], 1, "OpenCL1", "card", true, .free_bytes = 4}},
+                             3};
+    assert_string_equal(default_of(&list), "Vulkan0");
+    assert_int_equal(list.devices[1].free_bytes, 5);
+    assert_string_equal(list.devices[2].same_as, "");
+}
+
 TEST(a_card_is_preferred_to_an_integrated_gpu_with_more_memory) {
     puna_device_list list = {{{&apis[1], 0, "Vulkan0", "chip", true, .free_bytes = 9, .is_integrated = true},
                               {&apis[1], 1, "Vulkan1", "card", true, .free_bytes = 2},
@@ -68,6 +78,7 @@ TEST(only_a_whole_cache_of_kernels_is_read) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_gpu_is_used_through_its_first_api),
+        cmocka_unit_test(a_gpu_without_a_uuid_is_known_by_its_model),
         cmocka_unit_test(a_card_is_preferred_to_an_integrated_gpu_with_more_memory),
         cmocka_unit_test(only_a_whole_cache_of_kernels_is_read),
     };

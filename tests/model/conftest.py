@@ -12,6 +12,12 @@ from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, VOCAB, reference_of,
 
 from model import adapters
 
+TESTS_ON_POCL = {
+    ("test_families.py", "test_logits_match_transformers"),
+    ("test_encoders.py", "test_results_match_transformers"),
+}
+USUAL_ON_POCL = {"llama", "qwen3", "qwen3moe", "qwen35", "bert"}
+
 
 @functools.cache
 def devices_present(with_software=False):
@@ -22,14 +28,30 @@ def devices_present(with_software=False):
 
 
 def pytest_generate_tests(metafunc):
-    """A test that takes `device` and `is_gpu` runs on every device present. On a software GPU, most need --full."""
+    """A test that takes `device` and `is_gpu` runs on every device present. On lavapipe, most need --full."""
     if "is_gpu" in metafunc.fixturenames:
         slow = metafunc.function.__name__ != "test_logits_match_transformers"
+        software = {name for name in devices_present(with_software=True) if "Vulkan" in name} - set(devices_present())
         cases = [
-            pytest.param(name, is_gpu, id=name, marks=[pytest.mark.full] * (slow and name not in devices_present()))
+            pytest.param(name, is_gpu, id=name, marks=[pytest.mark.full] * (slow and name in software))
             for name, is_gpu in devices_present(with_software=True).items()
         ]
         metafunc.parametrize(("device", "is_gpu"), cases)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """PoCL takes seconds over a tiny model. It gets the families and encoders alone, and most of them need --full."""
+    for item in [item for item in items if is_on_pocl(item)]:
+        if (item.path.name, item.originalname) not in TESTS_ON_POCL:
+            items.remove(item)
+        elif item.callspec.params["name"] not in USUAL_ON_POCL:
+            item.add_marker(pytest.mark.full)
+
+
+def is_on_pocl(item):
+    device = item.callspec.params["device"] if "is_gpu" in getattr(item, "fixturenames", ()) else ""
+    return device.startswith("OpenCL") and device not in devices_present()
 
 
 def pytest_terminal_summary(terminalreporter):
