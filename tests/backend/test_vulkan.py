@@ -17,6 +17,8 @@ USUAL_CASES = [
     "experts/mixed/streamed,expert_matmul/f16,layer/llama-q4_k,layer/op-by-op",
     "rope_store/f16,layer-norm-on-q,page-edge,f16/mixed-runs,f16/deep,f16/spans,f16/spans-ignored,f16/window-7,"
     "f16/chunks,f16/two-sided,f16/sinks,f16/capped-small,f16/head-10,f16/latent-48,f16/sharp",
+    "index/q8_0,index/one-head-ties,sparse_attention/long-list,sparse_attention/long-stride,mix_streams,stream_weights,"
+    "compress,conv,scan/odd,delta/odd,delta/small",
 ]
 
 

@@ -12,11 +12,16 @@ from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, VOCAB, reference_of,
 
 from model import adapters
 
-TESTS_ON_POCL = {
-    ("test_families.py", "test_logits_match_transformers"),
-    ("test_encoders.py", "test_results_match_transformers"),
+# A software GPU takes seconds over a tiny model. Without --full it runs only these, which on lavapipe have every op.
+USUAL_ON_SOFTWARE = {
+    "Vulkan": {
+        "test_families.py": "llama-odd-sizes llama4 gemma4-experts-keys-as-values gpt2 gpt-oss deepseek3 deepseek4 "
+        "kimi-linear nemotron-h-moe qwen3moe qwen35",
+        "test_encoders.py": "modern-bert",
+        "test_towers.py": "qwen2.5vl",
+    },
+    "OpenCL": {"test_families.py": "llama qwen3 qwen3moe qwen35", "test_encoders.py": "bert"},
 }
-USUAL_ON_POCL = {"llama", "qwen3", "qwen3moe", "qwen35", "bert"}
 
 
 @functools.cache
@@ -28,30 +33,25 @@ def devices_present(with_software=False):
 
 
 def pytest_generate_tests(metafunc):
-    """A test that takes `device` and `is_gpu` runs on every device present. On lavapipe, most need --full."""
+    """A test that takes `device` and `is_gpu` runs on every device present."""
     if "is_gpu" in metafunc.fixturenames:
-        slow = metafunc.function.__name__ != "test_logits_match_transformers"
-        software = {name for name in devices_present(with_software=True) if "Vulkan" in name} - set(devices_present())
-        cases = [
-            pytest.param(name, is_gpu, id=name, marks=[pytest.mark.full] * (slow and name in software))
-            for name, is_gpu in devices_present(with_software=True).items()
-        ]
-        metafunc.parametrize(("device", "is_gpu"), cases)
+        devices = devices_present(with_software=True)
+        metafunc.parametrize(("device", "is_gpu"), devices.items(), ids=list(devices))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """PoCL takes seconds over a tiny model. It gets the families and encoders alone, and most of them need --full."""
-    for item in [item for item in items if is_on_pocl(item)]:
-        if (item.path.name, item.originalname) not in TESTS_ON_POCL:
+    """PoCL is the slower, and gets no other files' tests even with --full."""
+    for item in [item for item in items if "is_gpu" in getattr(item, "fixturenames", ())]:
+        params = item.callspec.params
+        if params["device"] in devices_present():
+            continue
+        api = params["device"].rstrip("0123456789")
+        usual = USUAL_ON_SOFTWARE[api].get(item.path.name, "").split()
+        if api == "OpenCL" and not usual:
             items.remove(item)
-        elif item.callspec.params["name"] not in USUAL_ON_POCL:
+        elif params.get("name") not in usual:
             item.add_marker(pytest.mark.full)
-
-
-def is_on_pocl(item):
-    device = item.callspec.params["device"] if "is_gpu" in getattr(item, "fixturenames", ()) else ""
-    return device.startswith("OpenCL") and device not in devices_present()
 
 
 def pytest_terminal_summary(terminalreporter):
