@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/engine.h"
+#include "engine/state.h"
 #include "split/orders.h"
 #include "split/ranks.h"
 
@@ -50,12 +50,15 @@ static puna_status drain(trial *t, int32_t least_cached, puna_error *err) {
 }
 
 static puna_status ask(trial *t, puna_error *err) {
+    /* A GPU would rather compute so few tokens again than keep a state for them. */
+    const bool reuses =
+        !puna_layout_uses(&t->engine->layout, PUNA_SIDE_GPU) || !puna_cache_is_recurrent(t->engine->cache);
     PUNA_TRY(submit(t, 1, SHORT, PUNA_LOGITS_GENERATED, err));
     PUNA_TRY(submit(t, 0, LONG, PUNA_LOGITS_GENERATED, err));
     PUNA_TRY(drain(t, 0, err));
     for (int more = 1; more <= SINGLE_STEPS && !puna_network_embeds(t->model->network); more++) {
         PUNA_TRY(submit(t, 0, LONG + more, PUNA_LOGITS_GENERATED, err));
-        PUNA_TRY(drain(t, SHORT, err));
+        PUNA_TRY(drain(t, reuses ? SHORT : 0, err));
     }
     PUNA_TRY(submit(t, 1, SHORT, PUNA_LOGITS_ALL, err));
     PUNA_TRY(drain(t, 0, err));
