@@ -149,7 +149,7 @@ def main() -> None:
     parser.add_argument("--type", choices=["f16", "bf16", "q8_0"], default="f16", help="of the weights")
     parser.add_argument("--side", type=int, help="of the picture, where the encoder takes any")
     parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     encoder, model = ENCODERS[args.encoder](), args.models / f"{args.encoder}-{args.type}.gguf"
     flags = ["-m", str(model), "--mmproj", str(make_pair(args.puna, model, encoder, args.type))]
 
