@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """What splitting a model over two ranks of one thread gains, beside one process, and what a network takes away.
 
-    bench/split.py build/puna M.gguf                      one process, and both modes over shared memory
-    bench/split.py build/puna M.gguf --latency 1          and between two network namespaces, as root
-    bench/split.py build/puna M.gguf --latency 1 --megabits 1000
+    bench/split_speed.py build/puna M.gguf                      one process, and both modes over shared memory
+    bench/split_speed.py build/puna M.gguf --latency 1          and between two network namespaces, as root
+    bench/split_speed.py build/puna M.gguf --latency 1 --megabits 1000
 
 A speed is the best of the rounds. Over a network, the cost model of docs/splitting.md gives the speeds in brackets.
 Needs only the standard library.
