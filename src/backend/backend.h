@@ -4,7 +4,7 @@
 #include "graph/plan.h"
 
 /* A module from another build is refused. Raise this with any change to these structs or to src/graph. */
-enum { PUNA_BACKEND_ABI = 8, PUNA_MAX_DEVICES = 32 };
+enum { PUNA_BACKEND_ABI = 9, PUNA_MAX_DEVICES = 32 };
 
 typedef struct puna_backend puna_backend;
 
@@ -80,6 +80,10 @@ struct puna_backend {
                                puna_error *err);
     puna_status (*import_page)(puna_program *program, puna_cache_layer layer, int32_t page, const void *bytes,
                                puna_error *err);
+    /* Both NULL, or neither. Offers host memory that outlives the program, as often as need be. Exports to it and
+     * imports from it may then be merely queued, in order, until `await_pages`. */
+    void (*pin_page)(puna_program *program, void *bytes, size_t size);
+    puna_status (*await_pages)(puna_program *program, puna_error *err);
 };
 
 extern const puna_backend puna_backend_ref, puna_backend_cpu;

@@ -194,19 +194,34 @@ static void move_layers(puna_executor *exec, puna_side side, int group, int32_t 
 
 bool puna_executor_move_page(puna_executor *exec, int group, int32_t page, uint8_t *bytes, bool is_inward) {
     uint8_t *in_ram = puna_ram_tier_page(&exec->ram, group, page);
+    for (puna_side side = 0; side < PUNA_SIDES; side++) {
+        if (!exec->programs[side]) continue;
+        if (!in_ram)
+            move_layers(exec, side, group, page, bytes, is_inward);
+        else if (exec->backends[side]->await_pages)
+            exec->backends[side]->await_pages(exec->programs[side], first_failure(exec));
+    }
     if (in_ram) memcpy(is_inward ? in_ram : bytes, is_inward ? bytes : in_ram, exec->ram.groups[group].page_bytes);
-    for (puna_side side = 0; !in_ram && side < PUNA_SIDES; side++)
-        if (exec->programs[side]) move_layers(exec, side, group, page, bytes, is_inward);
     return !has_failed(exec);
 }
 
 void puna_executor_copy_page(void *executor, int group, int32_t from, int32_t to) {
     puna_executor *exec = executor;
     uint8_t *in_ram = puna_ram_tier_page(&exec->ram, group, PUNA_MAX(from, to));
-    if (in_ram) puna_executor_move_page(exec, group, PUNA_MIN(from, to), in_ram, from > to);
-    for (puna_side side = 0; !in_ram && side < PUNA_SIDES; side++)
-        if (exec->programs[side])
-            exec->backends[side]->copy_page(exec->programs[side], group, from, to, first_failure(exec));
+    if (puna_ram_tier_page(&exec->ram, group, PUNA_MIN(from, to))) {
+        puna_executor_move_page(exec, group, PUNA_MIN(from, to), in_ram, from > to);
+        return;
+    }
+    for (puna_side side = 0; side < PUNA_SIDES; side++) {
+        const puna_backend *backend = exec->backends[side];
+        puna_program *program = exec->programs[side];
+        if (!program) continue;
+        if (in_ram && backend->pin_page) backend->pin_page(program, in_ram, exec->ram.groups[group].page_bytes);
+        if (in_ram)
+            move_layers(exec, side, group, PUNA_MIN(from, to), in_ram, from > to);
+        else
+            backend->copy_page(program, group, from, to, first_failure(exec));
+    }
 }
 
 static bool import_value(puna_executor *exec, puna_side to, puna_value value, const puna_batch *batch) {

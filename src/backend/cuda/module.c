@@ -79,6 +79,7 @@ static void cuda_destroy(puna_program *program) {
     cudaFreeHost(cuda->batch.pinned);
     cudaFreeHost(cuda->picked);
     puna_cuda_drop_streamed(cuda);
+    puna_cuda_unpin_pages(cuda);
     puna_free(cuda->ops);
     puna_free(cuda->loads);
     puna_free(cuda->values);
@@ -193,4 +194,6 @@ const puna_backend puna_backend_module = {
     .copy_page = puna_cuda_copy_page,
     .export_page = puna_cuda_export_page,
     .import_page = puna_cuda_import_page,
+    .pin_page = puna_cuda_pin_page,
+    .await_pages = puna_cuda_await_pages,
 };

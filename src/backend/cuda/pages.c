@@ -1,6 +1,8 @@
 /* Copies cache pages, within the device and between it and the host. */
 #include "backend/cuda/program.h"
 
+enum { SYSTEM_PAGE_BYTES = 4096 };
+
 puna_cuda_cache puna_cuda_cache_shape(const puna_graph *graph, const puna_limits *limits, int group) {
     const puna_cache_group *shape = &graph->groups[group];
     if (shape->state_floats) return (puna_cuda_cache){.page_bytes = shape->state_floats * sizeof(float)};
@@ -48,6 +50,37 @@ static size_t canonical_bytes(const puna_cuda_cache *cache) {
     return (size_t)cache->slots * (puna_row_bytes(cache->types[0], width) + values);
 }
 
+static bool is_pinned(const puna_cuda *cuda, const void *bytes) {
+    struct cudaPointerAttributes about;
+    return cuda->n_pinned_pages && cudaPointerGetAttributes(&about, bytes) == cudaSuccess &&
+           about.type == cudaMemoryTypeHost;
+}
+
+/* The system pins whole pages of its own, which two registrations may not share. */
+void puna_cuda_pin_page(puna_program *program, void *bytes, size_t size) {
+    puna_cuda *cuda = (puna_cuda *)program;
+    if (cuda->cannot_pin || size % SYSTEM_PAGE_BYTES || cudaSetDevice(cuda->device) != cudaSuccess ||
+        is_pinned(cuda, bytes) ||
+        !PUNA_RESERVE(cuda->pinned_pages, cuda->pinned_pages_capacity, cuda->n_pinned_pages + 1))
+        return;
+    cuda->cannot_pin = cudaHostRegister(bytes, size, cudaHostRegisterDefault) != cudaSuccess;
+    if (cuda->cannot_pin)
+        cudaGetLastError(); /* or the next launch would seem to have failed */
+    else
+        cuda->pinned_pages[cuda->n_pinned_pages++] = bytes;
+}
+
+void puna_cuda_unpin_pages(puna_cuda *cuda) {
+    for (size_t i = 0; i < cuda->n_pinned_pages; i++) cudaHostUnregister(cuda->pinned_pages[i]);
+    puna_free(cuda->pinned_pages);
+}
+
+puna_status puna_cuda_await_pages(puna_program *program, puna_error *err) {
+    const puna_cuda *cuda = (puna_cuda *)program;
+    PUNA_CUDA_TRY(cudaSetDevice(cuda->device));
+    return puna_cuda_status(cudaStreamSynchronize(cuda->queue.stream), err);
+}
+
 /* A state is in canonical form already. Keys and values are converted on the device, in its room for partial results.
  */
 static puna_status move_page(puna_cuda *cuda, puna_cache_layer layer, int32_t page, uint8_t *canonical, bool inwards,
@@ -64,7 +97,7 @@ static puna_status move_page(puna_cuda *cuda, puna_cache_layer layer, int32_t pa
                                           is_state ? cache->page_bytes : canonical_bytes(cache), cudaMemcpyDefault,
                                           queue->stream));
     if (!is_state && inwards) puna_cuda_convert_page(queue, cache, page, there, true);
-    puna_cuda_note(queue, cudaStreamSynchronize(queue->stream));
+    if (!is_pinned(cuda, canonical)) puna_cuda_note(queue, cudaStreamSynchronize(queue->stream));
     return puna_cuda_status(queue->error, err);
 }
 

@@ -99,6 +99,10 @@ typedef struct {
     size_t n_pinned;
     puna_arena held; /* streamed tensors that no file holds as they are */
 
+    void **pinned_pages; /* of the cache in host RAM */
+    size_t n_pinned_pages, pinned_pages_capacity;
+    bool cannot_pin;
+
     const puna_batch *host_batch;
     puna_cuda_batch batch;
     bool has_picked;
@@ -162,3 +166,6 @@ puna_status puna_cuda_export_page(puna_program *program, puna_cache_layer layer,
                                   puna_error *err);
 puna_status puna_cuda_import_page(puna_program *program, puna_cache_layer layer, int32_t page, const void *bytes,
                                   puna_error *err);
+void puna_cuda_pin_page(puna_program *program, void *bytes, size_t size);
+puna_status puna_cuda_await_pages(puna_program *program, puna_error *err);
+void puna_cuda_unpin_pages(puna_cuda *cuda);
