@@ -58,6 +58,7 @@ vulkan_packages=(glslc=glslc vulkan/vulkan_core.h=libvulkan-dev)
 need_build_packages() {
     # Linux shows AMD's, Intel's and most other GPUs there.
     if [[ -e /dev/dri ]] && is_present apt-get; then set -- "$@" "${vulkan_packages[@]}"; fi
+    if [[ -d /etc/OpenCL/vendors ]] && is_present apt-get; then set -- "$@" CL/cl_ext.h=opencl-c-headers; fi
     need stdio.h=build-essential cmake=cmake ninja=ninja-build pkg-config=pkg-config jansson.pc=libjansson-dev \
         libpcre2-8.pc=libpcre2-dev libutf8proc.pc=libutf8proc-dev libxxhash.pc=libxxhash-dev \
         libcurl.pc=libcurl4-openssl-dev libcrypto.pc=libssl-dev libedit.pc=libedit-dev libevent.pc=libevent-dev \

@@ -49,7 +49,8 @@ typedef struct {
     /* Waits, and frees the queue's buffers and recordings. */
     void (*close)(puna_queue *queue);
 
-    /* Aligned to 256 bytes. Memory that is not `for_host` has a `host` only where that costs nothing. */
+    /* Aligned to 256 bytes. Memory that is not `for_host` has a `host` only where that costs nothing.
+     * Memory that is may be copied to and from the other kind, and kernels may write it but not read it. */
     puna_status (*allocate)(puna_queue *queue, size_t bytes, bool for_host, puna_buffer *out, puna_error *err);
     /* No command in flight may use it. */
     void (*release)(puna_queue *queue, puna_buffer buffer);

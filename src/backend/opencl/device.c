@@ -77,9 +77,11 @@ static puna_status examine_limits(puna_opencl *gpu, puna_error *err) {
     return PUNA_OK;
 }
 
+/* The extension's first version cannot be asked. */
 static bool has_fast_khr_dots(const puna_opencl *gpu) {
-    cl_device_integer_dot_product_acceleration_properties_khr speeds;
-    ask(gpu, CL_DEVICE_INTEGER_DOT_PRODUCT_ACCELERATION_PROPERTIES_4x8BIT_PACKED_KHR, &speeds, sizeof speeds);
+    cl_device_integer_dot_product_acceleration_properties_khr speeds = {.signed_accelerated = CL_TRUE};
+    gpu->cl->clGetDeviceInfo(gpu->id, CL_DEVICE_INTEGER_DOT_PRODUCT_ACCELERATION_PROPERTIES_4x8BIT_PACKED_KHR,
+                             sizeof speeds, &speeds, NULL);
     return speeds.signed_accelerated || gpu->is_software;
 }
 

@@ -1,5 +1,6 @@
 /* What the host gives each kernel. This is read as C, GLSL and OpenCL C, so a struct has addresses and then 4-byte
- * fields, in at most 120 bytes. A zero address is an absent array. Strides count floats unless named bytes. */
+ * fields, in at most 120 bytes. A zero address is an absent array. Strides count floats unless named bytes.
+ * OpenCL's driver knows an address by its bits, so only the last 8 bytes may have padding, and they have no address. */
 
 /* A group is 32 weights of a row, or the 32 activations that they meet. */
 #define GROUP 32
