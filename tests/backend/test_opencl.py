@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not (BUILD / "libpuna-opencl.so").exists(), reas
 USUAL_CASES = [
     "embed/f16,embed/q4_0,embed/q8_0,embed/q4_k,embed/q5_k,embed/q6_k,embed/mxfp4",
     "select_rows,norm,elementwise,gate,pages/f16,candidates/33,candidates/4096",
-    "matmul/q4_k/qkv,matmul/q4_k/streamed,route/selection/given,experts/mixed/gpt-oss",
+    "matmul/q4_k/qkv,matmul/q6_k/qkv,matmul/q4_k/streamed,route/selection/given,experts/mixed/gpt-oss",
     "f16/mixed-runs,f16/spans",
 ]
 

@@ -12,7 +12,7 @@ from model.variants import KEPT_ROWS, NEW_TOKENS, VARIANTS, VOCAB, reference_of,
 
 from model import adapters
 
-# A software GPU takes seconds over a tiny model. Without --full it runs only these, which on lavapipe have every op.
+# A software GPU takes seconds over a tiny model. Without --full it runs only these, which have every kernel.
 USUAL_ON_SOFTWARE = {
     "Vulkan": {
         "test_families.py": "llama-odd-sizes llama4 gemma4-experts-keys-as-values gpt2 gpt-oss deepseek3 deepseek4 "
@@ -20,7 +20,7 @@ USUAL_ON_SOFTWARE = {
         "test_encoders.py": "modern-bert",
         "test_towers.py": "qwen2.5vl",
     },
-    "OpenCL": {"test_families.py": "llama qwen3 qwen3moe qwen35", "test_encoders.py": "bert"},
+    "OpenCL": {"test_families.py": "llama qwen3 qwen3moe qwen35 deepseek4", "test_encoders.py": "bert"},
 }
 
 
