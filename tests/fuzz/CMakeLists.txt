@@ -10,7 +10,7 @@ if(NOT PUNA_SANITIZE MATCHES "fuzzer-no-link")
 endif()
 
 # Instrumented code is slow to compile, so what no parser uses is left out.
-list(FILTER library_sources EXCLUDE REGEX "/src/(backend/.+|(cache|engine|sample)/[^/]+)$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(backend/.+|(engine|sample)/[^/]+)$")
 add_library(fuzz_parsers STATIC ${library_sources} ${support_sources})
 target_include_directories(fuzz_parsers PUBLIC .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(fuzz_parsers PRIVATE ${PROJECT_BINARY_DIR}/families)

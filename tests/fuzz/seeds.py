@@ -9,6 +9,7 @@ import json
 import random
 import re
 import shutil
+import struct
 import sys
 import tempfile
 from pathlib import Path
@@ -219,6 +220,22 @@ def media_seeds(_):
     yield from (samples.sound_file(samples.sound(0.05, 8000, 2), 8000, *form) for form in samples.SOUNDS.values())
 
 
+def cache_file_seeds(_):
+    """As docs/cache-files.md lays them out, for each kind of cache in cache_file.c. That fills in the checksums."""
+    for kind in range(3):  # the second group is full, windowed or recurrent
+        for length in 0, 10, 64, 150, 400:
+            ends = [min(end + 64, length) for end in range(0, length, 64)]
+            places = [(0, end) for end in ends]
+            places += [(-1, end) for end in ends[-3:]] if kind == 2 else [(1, end) for end in ends[-3 * kind :]]
+            extra = length % 7
+            front = 88 + 40 * len(places) + 4 * length + extra + 16
+            head = struct.pack("<8s4I16xQ40x", b"PUNACACH", 1, len(places), length, extra, kind)
+            blocks = enumerate(sorted(places, key=lambda place: place[1]))
+            listed = b"".join(struct.pack("<2i2Q16x", *place, front + 8 * i, 8) for i, place in blocks)
+            data = random.Random(length).randbytes(8 * len(places))
+            yield head + listed + struct.pack(f"<{length}i", *range(length)) + bytes(extra + 16) + data
+
+
 # Each target's seeds, and the folders whose string literals make its dictionary.
 TARGETS = {
     "gguf": (gguf_seeds, ["format", "model"]),
@@ -229,6 +246,7 @@ TARGETS = {
     "gbnf": (gbnf_seeds, ["grammar"]),
     "schema": (schema_seeds, ["grammar"]),
     "media": (media_seeds, ["media"]),
+    "cache_file": (cache_file_seeds, ["cache"]),
 }
 
 
