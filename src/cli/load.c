@@ -19,7 +19,9 @@ static bool is_missing_repository(const char *path) {
            !strstr(path, ".gguf") && puna_path_kind_of(path) == PUNA_PATH_MISSING;
 }
 
-static puna_status find(const puna_args *args, bool wants_projector, puna_hub_model *out, puna_error *err) {
+typedef enum { MODEL_ALONE, WITH_PROJECTOR, PREDICTOR_IF_ANY } wanted_files;
+
+static puna_status find(const puna_args *args, wanted_files wanted, puna_hub_model *out, puna_error *err) {
     const puna_reporter *reporter = &args->console->reporter;
     *out = (puna_hub_model){0};
     /* With both, llama.cpp downloads to the path of -m unless the file is there. */
@@ -44,7 +46,8 @@ static puna_status find(const puna_args *args, bool wants_projector, puna_hub_mo
                                       .file = args->hf_file,
                                       .token = args->hf_token,
                                       .offline = args->offline,
-                                      .wants_projector = wants_projector,
+                                      .wants_projector = wanted == WITH_PROJECTOR,
+                                      .prefers_predictor = wanted == PREDICTOR_IF_ANY,
                                       .reporter = reporter};
     const puna_status status = puna_hub_resolve(&request, out, err);
     puna_console_end_progress(args->console);
@@ -52,11 +55,15 @@ static puna_status find(const puna_args *args, bool wants_projector, puna_hub_mo
 }
 
 puna_status puna_load_find(const puna_args *args, puna_hub_model *out, puna_error *err) {
-    return find(args, false, out, err);
+    return find(args, MODEL_ALONE, out, err);
 }
 
 puna_status puna_load_find_whole(const puna_args *args, puna_hub_model *out, puna_error *err) {
-    return find(args, puna_projector_is_sought(args), out, err);
+    return find(args, puna_projector_is_sought(args) ? WITH_PROJECTOR : MODEL_ALONE, out, err);
+}
+
+puna_status puna_load_find_predictor(const puna_args *args, puna_hub_model *out, puna_error *err) {
+    return find(args, PREDICTOR_IF_ANY, out, err);
 }
 
 static puna_status read_template(const puna_args *args, puna_buf *out, puna_error *err) {
@@ -201,6 +208,14 @@ static puna_tier_options tier_options(const puna_args *args, bool is_serving) {
                                .folder_bytes = mib < 0 ? UINT64_MAX : (uint64_t)mib << 20};
 }
 
+puna_status puna_load_replying_options(const puna_args *args, int32_t sequences, bool is_serving,
+                                       puna_load_options *out, puna_error *err) {
+    *out = puna_load_options_of(args);
+    out->engine.max_sequences = sequences;
+    out->placement.tiers = tier_options(args, is_serving);
+    return puna_drafts_read(args, &out->placement.speculation, err);
+}
+
 static puna_status create_engine(const puna_args *args, const puna_model *model, const puna_load_options *options,
                                  puna_engine **out, puna_error *err) {
     const puna_status status = puna_engine_create_placed(model, &options->engine, &options->placement, out, err);
@@ -218,9 +233,7 @@ puna_status puna_load_engine(const puna_args *args, const puna_model *model, int
 
 puna_status puna_load_replying_engine(const puna_args *args, const puna_model *model, int32_t sequences,
                                       bool is_serving, puna_engine **out, puna_error *err) {
-    puna_load_options options = puna_load_options_of(args);
-    options.engine.max_sequences = sequences;
-    options.placement.tiers = tier_options(args, is_serving);
-    PUNA_TRY(puna_drafts_read(args, &options.placement.speculation, err));
+    puna_load_options options;
+    PUNA_TRY(puna_load_replying_options(args, sequences, is_serving, &options, err));
     return create_engine(args, model, &options, out, err);
 }

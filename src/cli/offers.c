@@ -68,6 +68,12 @@ static bool has_suffix(const char *name, const char *suffix) {
 
 static bool is_projector(const char *name) { return puna_name_matches("*[mM][mM][pP][rR][oO][jJ]*", name); }
 
+/* Layers that draft for a model, or its importance matrix. Models have such words in their names too, but not first. */
+static bool is_sidecar(const char *name) {
+    const puna_str first_word = {name, strcspn(name, "-._")};
+    return puna_is_among(first_word, "mtp|eagle3|dflash|dspark|imatrix");
+}
+
 static bool is_shard(const char *name) {
     return puna_name_matches("?*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].????", name);
 }
@@ -95,6 +101,7 @@ static puna_status note_file(void *user, const char *name) {
         if (!c->projector) c->projector = path;
         return PUNA_OK;
     }
+    if (is_sidecar(name)) return PUNA_OK;
     if (!c->model) {
         c->model = path;
         c->stem = stem_of(puna_path_name(path));
@@ -122,7 +129,7 @@ static puna_status offer_item(void *user, const char *name) {
     uint64_t size;
     if (name[0] == '.') return PUNA_OK;
     if (puna_path_kind_of(path) == PUNA_PATH_FOLDER) offer_folder(s, name, path);
-    if (!has_suffix(name, ".gguf") || is_projector(name)) return PUNA_OK;
+    if (!has_suffix(name, ".gguf") || is_projector(name) || is_sidecar(name)) return PUNA_OK;
     if (puna_path_kind_of(path) == PUNA_PATH_MISSING) warn(s, name, "it is a link to nothing");
     if (!puna_disk_size(path, &size)) return PUNA_OK;
     const puna_str id = stem_of(name);

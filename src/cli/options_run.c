@@ -146,19 +146,20 @@ static const puna_option rarer_sampling_options[] = {
 };
 
 static const puna_option draft_options[] = {
-    {"--spec-type", "TYPES", REPLY, FIELD(JOINED, drafts.types), .env = "SPEC_TYPE",
+    {"--spec-type", "TYPES", REPLY | FIT, FIELD(JOINED, drafts.types), .env = "SPEC_TYPE",
      .help = "ngram-simple, draft-simple (-md), draft-mtp or none (default: the first two; only -md on a GPU)"},
-    {"--spec-default", NULL, REPLY, FIELD(SWITCH, drafts.uses_default), .help = "The same as --spec-type ngram-simple"},
-    {"-md --model-draft --spec-draft-model", "PATH", REPLY, FIELD(DIRECT, drafts.model), .env = "SPEC_DRAFT_MODEL",
-     .help = "A much smaller model with the same vocabulary, to write drafts"},
-    {"-hfd -hfrd --hf-repo-draft --spec-draft-hf", "USER/REPO[:QUANT]", REPLY, FIELD(REFERENCE, drafts.model),
+    {"--spec-default", NULL, REPLY | FIT, FIELD(SWITCH, drafts.uses_default),
+     .help = "The same as --spec-type ngram-simple"},
+    {"-md --model-draft --spec-draft-model", "PATH", REPLY | FIT, FIELD(DIRECT, drafts.model),
+     .env = "SPEC_DRAFT_MODEL", .help = "A much smaller model with the same vocabulary, to write drafts"},
+    {"-hfd -hfrd --hf-repo-draft --spec-draft-hf", "USER/REPO[:QUANT]", REPLY | FIT, FIELD(REFERENCE, drafts.model),
      .env = "SPEC_DRAFT_HF_REPO", .help = "The same, from the Hugging Face hub"},
-    {"--spec-draft-n-max --draft-max --draft-n --draft", "N", REPLY, RANGE(INT, drafts.most, 0, INT32_MAX),
+    {"--spec-draft-n-max --draft-max --draft-n --draft", "N", REPLY | FIT, RANGE(INT, drafts.most, 0, INT32_MAX),
      .env = "DRAFT_MAX SPEC_DRAFT_N_MAX", .help = "The most tokens in a draft; over 31 counts as 31 (default: 15)"},
-    {"--spec-draft-n-min --draft-min --draft-n-min", "N", REPLY, RANGE(INT, drafts.least, 0, INT32_MAX),
+    {"--spec-draft-n-min --draft-min --draft-n-min", "N", REPLY | FIT, RANGE(INT, drafts.least, 0, INT32_MAX),
      .env = "DRAFT_MIN SPEC_DRAFT_N_MIN",
      .help = "The fewest tokens in a draft; a draft model always guesses so many (default: 0)"},
-    {"--spec-draft-p-min --draft-p-min", "X", REPLY, RANGE(REAL, drafts.least_probability, 0, 1),
+    {"--spec-draft-p-min --draft-p-min", "X", REPLY | FIT, RANGE(REAL, drafts.least_probability, 0, 1),
      .env = "SPEC_DRAFT_P_MIN",
      .help = "A draft model stops at a guess that it thinks less likely than this (default: 0)"},
 };
@@ -167,12 +168,12 @@ static const char draft_models[] = "Puna places and runs the draft model by itse
 
 static const puna_option ignored_options[] = {
     {"-cmoed --cpu-moe-draft --spec-draft-cpu-moe --spec-draft-backend-sampling --no-spec-draft-backend-sampling", NULL,
-     REPLY, IGNORED(draft_models)},
-    {"--spec-ngram-*", "N", REPLY, IGNORED(TUNED)},
+     REPLY | FIT, IGNORED(draft_models)},
+    {"--spec-ngram-*", "N", REPLY | FIT, IGNORED(TUNED)},
     {"--spec-* --draft* -ngld --gpu-layers-draft --n-gpu-layers-draft "
      "-devd --device-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft -td --threads-draft -tbd "
      "--threads-batch-draft -otd --override-tensor-draft -ncmoed --n-cpu-moe-draft",
-     "VALUE", REPLY, IGNORED(draft_models)},
+     "VALUE", REPLY | FIT, IGNORED(draft_models)},
     {"--jinja", NULL, RUN, IGNORED(IMPLIED)},
     {"--no-jinja", NULL, REPLY, IGNORED("all chat templates are Jinja, the built-in ones too")},
     {"--verbose-prompt", NULL, REPLY, IGNORED(LOGGING)},

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "cli/drafts.h"
 #include "cli/ini.h"
 #include "cli/load.h"
 #include "cli/offers.h"
@@ -66,13 +65,19 @@ struct puna_routed {
 
 static void report_ready(void *user, struct puna_server *server) {
     const struct puna_routed *routed = user;
+    puna_parent_restore_scales(routed->order, server);
     puna_parent_report_ready(routed->parent, server, routed->args->router.sleep.value);
+}
+
+static void report_scales(void *user, const float *scales, size_t count) {
+    puna_parent_report_scales(((const struct puna_routed *)user)->parent, scales, count);
 }
 
 void puna_routed_configure(const puna_args *args, puna_server_config *config) {
     struct puna_routed *routed = args->router.routed;
     if (!routed) return;
     config->parent.on_ready = report_ready;
+    config->parent.on_scales = report_scales;
     config->parent.user = routed;
     const json_t *names = puna_field(routed->order, "names");
     const char **items = names ? puna_arena_alloc(args->arena, json_array_size(names), sizeof *items) : NULL;
@@ -85,9 +90,8 @@ puna_status puna_routed_await_room(const puna_args *args, const puna_server_conf
                                    int32_t sequences, puna_error *err) {
     const struct puna_routed *routed = args->router.routed;
     if (!routed) return PUNA_OK;
-    puna_load_options options = puna_load_options_of(args);
-    options.engine.max_sequences = sequences;
-    PUNA_TRY(puna_drafts_read(args, &options.placement.speculation, err));
+    puna_load_options options;
+    PUNA_TRY(puna_load_replying_options(args, sequences, true, &options, err));
     return puna_parent_await_room(routed->parent, config, served, &options.engine, options.placement,
                                   &routed->args->router.ram, err);
 }
@@ -113,8 +117,9 @@ static puna_status pull(puna_args *args, const char *repository, puna_error *err
     args->model = (puna_source_arg){repository, true};
     args->hf_file = NULL;
     puna_hub_model found;
-    PUNA_TRY(puna_load_find(args, &found, err));
+    PUNA_TRY(puna_load_find_whole(args, &found, err));
     puna_free(found.path);
+    puna_free(found.projector);
     return PUNA_OK;
 }
 

@@ -58,32 +58,18 @@ static puna_status check_vocabulary(const puna_tokenizer *ours, const puna_token
         differences, size);
 }
 
-static puna_status start_engine(puna_draft_model *drafter, const puna_machine *machine,
-                                const puna_engine_options *options, const puna_placement_options *placement,
-                                puna_error *err) {
-    puna_engine_options settings = PUNA_ENGINE_OPTIONS_INIT;
-    PUNA_TRY(puna_options_read(&settings, options, "puna_engine_options", err));
-    settings.cache_type_k = settings.cache_type_v = NULL;
-    const int32_t longest = drafter->skipped ? PREDICTOR_CONTEXT : DEFAULT_CONTEXT;
-    if (settings.context == 0) settings.context = PUNA_MIN(drafter->model->network->trained_context, longest);
-    const puna_placement_options own = {
-        .has_gpu_layers = placement->has_gpu_layers && placement->gpu_layers == 0,
-        .batch_threads = placement->batch_threads,
-        .has_checkpoints = true,
-        .split = {PUNA_SPLIT_NONE, NULL, placement->split.has_main, placement->split.main},
-        .speculation.uses_ngrams = true /* for room to save recurrent states */};
-    return puna_engine_create_on(machine, drafter->model, &settings, &own, &drafter->engine, err);
-}
-
 /* Its engine is only ever scheduled by hand, so its model needs no tokenizer. */
-static puna_status load_predictor(puna_draft_model *drafter, const puna_model *target, const char *path,
-                                  puna_error *err) {
+static puna_status open_predictor(puna_draft_model *drafter, const puna_model *target,
+                                  const puna_speculation_options *wish, puna_reporter reporter, puna_error *err) {
     const puna_network *main = target->network;
+    const char *path = wish->model_path;
     puna_model *model = drafter->model = puna_calloc(1, sizeof *model);
     if (!model) return puna_fail_memory(err);
-    model->reporter = target->reporter;
-    const puna_network_options options = {
-        .predictor = PUNA_PREDICTOR_ALONE, .quant = path ? NULL : main->quant, .reporter = &model->reporter};
+    model->reporter = reporter;
+    const puna_network_options options = {.predictor = PUNA_PREDICTOR_ALONE,
+                                          .quant = path ? NULL : main->quant,
+                                          .overrides = wish->overrides,
+                                          .reporter = &model->reporter};
     PUNA_TRY(puna_network_open(path ? path : main->source->path, &options, &model->network, err));
     const puna_network *own = model->network;
     if (strcmp(own->arch, main->arch) != 0 || own->vocab_size != main->vocab_size ||
@@ -94,54 +80,110 @@ static puna_status load_predictor(puna_draft_model *drafter, const puna_model *t
     return PUNA_OK;
 }
 
-static puna_status load_model(puna_draft_model *drafter, const puna_model *target,
-                              const puna_speculation_options *options, puna_error *err) {
+static puna_status open_model(puna_draft_model *drafter, const puna_model *target, const puna_speculation_options *wish,
+                              puna_reporter reporter, puna_error *err) {
+    if (wish->uses_predictor) return open_predictor(drafter, target, wish, reporter, err);
     puna_model_options model_options = PUNA_MODEL_OPTIONS_INIT;
-    model_options.quant = options->model_quant;
-    model_options.reporter = target->reporter;
-    PUNA_TRY(puna_model_load(options->model_path, &model_options, &drafter->model, err));
+    model_options.quant = wish->model_quant;
+    model_options.reporter = reporter;
+    PUNA_TRY(puna_model_load(wish->model_path, &model_options, &drafter->model, err));
     const puna_model *model = drafter->model;
     if (puna_network_embeds(model->network))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "it gives embeddings, and writes no tokens");
     return check_vocabulary(model->tokenizer, target->tokenizer, err);
 }
 
-static puna_status load(puna_draft_model *drafter, const puna_model *target, const puna_speculation_options *options,
-                        puna_error *err) {
-    PUNA_TRY(options->uses_predictor ? load_predictor(drafter, target, options->model_path, err)
-                                     : load_model(drafter, target, options, err));
+static void take_measure(puna_draft_model *drafter, const puna_model *target, const puna_speculation_options *wish) {
     const puna_model *model = drafter->model;
     int32_t n_tokens = puna_vocabulary_of(target->tokenizer).n_tokens;
     if (model->tokenizer) n_tokens = PUNA_MIN(n_tokens, puna_vocabulary_of(model->tokenizer).n_tokens);
     const float share = puna_bytes_per_token(&model->network->graph) / puna_bytes_per_token(&target->network->graph);
     drafter->pick = (puna_pick){.count = 1, .n_tokens = n_tokens, .want_log_sum = true};
-    drafter->least = options->least;
-    drafter->least_probability = options->least_probability;
+    drafter->least = wish->least;
+    drafter->least_probability = wish->least_probability;
     drafter->step_cost = fmaxf(share, LEAST_STEP_COST);
     if (share > 0.5f)
         puna_log(&model->reporter, PUNA_LOG_WARNING,
                  "the draft model is %.0f%% of the main model's size, so it will seldom be worth asking",
                  100 * (double)share);
+}
+
+/* Its engine's options. */
+typedef struct {
+    puna_engine_options engine;
+    puna_placement_options placement;
+} settings;
+
+static puna_status prepare(puna_draft_model *drafter, const puna_model *target, const puna_engine_options *options,
+                           const puna_placement_options *placement, puna_reporter reporter, settings *own,
+                           puna_error *err) {
+    PUNA_TRY(open_model(drafter, target, &placement->speculation, reporter, err));
+    take_measure(drafter, target, &placement->speculation);
+    own->engine = (puna_engine_options)PUNA_ENGINE_OPTIONS_INIT;
+    PUNA_TRY(puna_options_read(&own->engine, options, "puna_engine_options", err));
+    own->engine.cache_type_k = own->engine.cache_type_v = NULL;
+    const int32_t longest = drafter->skipped ? PREDICTOR_CONTEXT : DEFAULT_CONTEXT;
+    if (own->engine.context == 0) own->engine.context = PUNA_MIN(drafter->model->network->trained_context, longest);
+    own->placement =
+        (puna_placement_options){.has_gpu_layers = placement->has_gpu_layers && placement->gpu_layers == 0,
+                                 .batch_threads = placement->batch_threads,
+                                 .has_checkpoints = true,
+                                 .split = {PUNA_SPLIT_NONE, NULL, placement->split.has_main, placement->split.main},
+                                 .speculation.uses_ngrams = true, /* for room to save recurrent states */
+                                 .host_free = placement->host_free,
+                                 .gpu_freed = placement->gpu_freed};
     return PUNA_OK;
+}
+
+static puna_claim claim_of(const puna_layout *layout) {
+    return (puna_claim){puna_footprint_total(layout->demand.host), puna_footprint_total(layout->demand.gpu),
+                        layout->devices[PUNA_SIDE_GPU]};
 }
 
 puna_status puna_draft_model_create(const puna_machine *machine, const puna_model *target,
                                     const puna_engine_options *options, const puna_placement_options *placement,
-                                    puna_draft_model **out, puna_error *err) {
+                                    puna_draft_model **out, puna_claim *claim, puna_error *err) {
     *out = NULL;
     puna_draft_model *drafter = puna_calloc(1, sizeof *drafter);
     if (!drafter) return puna_fail_memory(err);
     puna_log(&target->reporter, PUNA_LOG_INFO, "loading the draft model");
-    puna_status status = load(drafter, target, &placement->speculation, err);
-    if (status == PUNA_OK) status = start_engine(drafter, machine, options, placement, err);
+    settings own;
+    puna_status status = prepare(drafter, target, options, placement, target->reporter, &own, err);
+    if (status == PUNA_OK)
+        status = puna_engine_create_on(machine, drafter->model, &own.engine, &own.placement, &drafter->engine, err);
     if (status != PUNA_OK) {
         puna_error_prefix(err, "the draft model");
         puna_draft_model_free(drafter);
         return status;
     }
+    /* Memory that is measured from now on lacks all of a GPU's share, but of the host's only the weights. */
+    *claim = claim_of(&drafter->engine->layout);
+    if (!machine) claim->gpu = 0;
+    if (!machine && !placement->host_free) claim->host -= drafter->engine->layout.demand.host.weights;
     puna_log(&target->reporter, PUNA_LOG_INFO, "loading the main model");
     *out = drafter;
     return PUNA_OK;
+}
+
+puna_status puna_draft_model_plan(const puna_machine *machine, const puna_model *target,
+                                  const puna_engine_options *options, const puna_placement_options *placement,
+                                  const puna_reporter *reporter, puna_claim *claim, puna_error *err) {
+    puna_draft_model drafter = {0};
+    puna_layout layout = {0};
+    settings own;
+    puna_status status = prepare(&drafter, target, options, placement, (puna_reporter){0}, &own, err);
+    if (status == PUNA_OK) status = puna_layout_make(drafter.model, &own.engine, &own.placement, machine, &layout, err);
+    if (status == PUNA_OK) {
+        *claim = claim_of(&layout);
+        puna_log(reporter, PUNA_LOG_INFO, "the draft model:");
+        puna_layout_report(&layout, drafter.model->network, reporter);
+        puna_log(reporter, PUNA_LOG_INFO, "the main model:");
+    } else {
+        puna_error_prefix(err, "the draft model");
+    }
+    puna_layout_free(&layout);
+    puna_model_free(drafter.model);
+    return status;
 }
 
 void puna_draft_model_free(puna_draft_model *drafter) {
@@ -194,6 +236,8 @@ puna_shadow *puna_shadow_create(const puna_draft_model *drafter, puna_task *foll
     shadow->task.pick = drafter->pick;
     shadow->task.pick_is_fixed = true;
     shadow->task.reuse_prefix = followed->reuse_prefix;
+    /* Adapters change the hidden states that a predictor's cache is made from. */
+    if (drafter->skipped) shadow->task.sequence.variant = followed->sequence.variant;
     return shadow;
 }
 
@@ -295,6 +339,11 @@ static puna_status step(puna_draft_model *drafter, const puna_candidates **picke
     return puna_executor_read_hidden(executor, batch.n_outputs, drafter->feed.guessed, err);
 }
 
+/* The next step writes over their rows. */
+static void forget_states(puna_task_list shadows) {
+    for (puna_task *task = shadows.first; task; task = task->next) ((puna_shadow *)task)->states.count = 0;
+}
+
 void puna_draft_model_run(puna_draft_model *drafter) {
     puna_scheduler *scheduler = &drafter->engine->scheduler;
     const puna_batch *batch = &scheduler->batch;
@@ -316,5 +365,6 @@ void puna_draft_model_run(puna_draft_model *drafter) {
         /* A long prompt is read a chunk at a time, between the main model's steps. */
         if (!drafter->skipped && batch->n_outputs < batch->n_runs) return;
     }
-    for (puna_task *task = scheduler->running.first; task; task = task->next) ((puna_shadow *)task)->states.count = 0;
+    forget_states(scheduler->running);
+    forget_states(scheduler->waiting);
 }

@@ -9,10 +9,15 @@
 typedef struct puna_draft_model puna_draft_model;
 typedef struct puna_shadow puna_shadow;
 
-/* Loads the model that `placement` names, and refuses one with another vocabulary than `target`'s. */
+/* Loads the model that `placement` names, and refuses one with another vocabulary than `target`'s. `claim` gets what
+ * it needs of the memory that `target` will be told is free. */
 puna_status puna_draft_model_create(const puna_machine *machine, const puna_model *target,
                                     const puna_engine_options *options, const puna_placement_options *placement,
-                                    puna_draft_model **out, puna_error *err);
+                                    puna_draft_model **out, puna_claim *claim, puna_error *err);
+/* The same without loading any weights. `reporter` gets the plan, and may be NULL. */
+puna_status puna_draft_model_plan(const puna_machine *machine, const puna_model *target,
+                                  const puna_engine_options *options, const puna_placement_options *placement,
+                                  const puna_reporter *reporter, puna_claim *claim, puna_error *err);
 void puna_draft_model_free(puna_draft_model *drafter);
 
 /* These three take NULL, and do nothing but for a predictor. */

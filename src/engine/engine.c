@@ -69,6 +69,31 @@ static puna_status start(puna_engine *engine, puna_error *err) {
     return PUNA_OK;
 }
 
+static bool needs_draft_model(const puna_model *model, const puna_placement_options *placement) {
+    return placement && puna_drafts_with_weights(&placement->speculation) && !puna_network_embeds(model->network);
+}
+
+/* The draft model comes first, so that the main one is fitted to the memory that is left. */
+static puna_status lay_out(puna_engine *engine, const puna_machine *machine, const puna_engine_options *options,
+                           const puna_placement_options *placement, puna_error *err) {
+    if (!needs_draft_model(engine->model, placement))
+        return puna_layout_make(engine->model, options, placement, machine, &engine->layout, err);
+    puna_placement_options beside = *placement;
+    PUNA_TRY(puna_draft_model_create(machine, engine->model, options, placement, &engine->speculation.model,
+                                     &beside.claimed, err));
+    return puna_layout_make(engine->model, options, &beside, machine, &engine->layout, err);
+}
+
+puna_status puna_layout_foresee(const puna_model *model, const puna_engine_options *options,
+                                const puna_placement_options *placement, const puna_machine *machine,
+                                const puna_reporter *reporter, puna_layout *layout, puna_error *err) {
+    if (!needs_draft_model(model, placement)) return puna_layout_make(model, options, placement, machine, layout, err);
+    *layout = (puna_layout){0};
+    puna_placement_options beside = *placement;
+    PUNA_TRY(puna_draft_model_plan(machine, model, options, placement, reporter, &beside.claimed, err));
+    return puna_layout_make(model, options, &beside, machine, layout, err);
+}
+
 /* Sets `*failed_gpu` if a GPU would not take the model. */
 static puna_status create(const puna_machine *machine, const puna_model *model, const puna_engine_options *options,
                           const puna_placement_options *placement, puna_engine **out, puna_device *failed_gpu,
@@ -77,11 +102,7 @@ static puna_status create(const puna_machine *machine, const puna_model *model, 
     puna_engine *engine = puna_calloc(1, sizeof *engine);
     if (!engine) return puna_fail_memory(err);
     engine->model = model;
-    puna_status status = PUNA_OK;
-    /* First, so that the main model is fitted to the memory that is left. */
-    if (placement && puna_drafts_with_weights(&placement->speculation) && !puna_network_embeds(model->network))
-        status = puna_draft_model_create(machine, model, options, placement, &engine->speculation.model, err);
-    if (status == PUNA_OK) status = puna_layout_make(model, options, placement, machine, &engine->layout, err);
+    puna_status status = lay_out(engine, machine, options, placement, err);
     if (status == PUNA_OK && placement) status = puna_engine_open_store(engine, &placement->tiers, err);
     if (status == PUNA_OK) {
         status = start(engine, err);
@@ -147,7 +168,7 @@ void puna_engine_free(puna_engine *engine) {
 puna_status puna_engine_describe_flags(const puna_model *model, const puna_engine_options *options,
                                        const puna_placement_options *placement, puna_buf *out, puna_error *err) {
     puna_layout layout;
-    const puna_status status = puna_layout_make(model, options, placement, NULL, &layout, err);
+    const puna_status status = puna_layout_foresee(model, options, placement, NULL, NULL, &layout, err);
     const puna_fit *fit = &layout.fit;
     if (status == PUNA_OK) {
         puna_buf_printf(out, "-c %d -ngl %d", fit->context, fit->gpu_layers);

@@ -20,8 +20,9 @@ typedef struct {
     bool only_on_cpu;                     /* the same, if no GPU is used */
     int32_t most, least;                  /* tokens in a draft; zero: the defaults */
     const char *model_path, *model_quant; /* of a draft model, or NULL; read only while the engine is created */
-    bool uses_predictor;     /* the model's own extra layer, or that of `model_path`; see puna_model_extras */
-    float least_probability; /* a guess that it thinks less likely ends its draft */
+    bool uses_predictor;          /* the model's own extra layer, or that of `model_path`; see puna_model_extras */
+    puna_key_overrides overrides; /* the model's, for that layer; read only while the engine is created */
+    float least_probability;      /* a guess that it thinks less likely ends its draft */
 } puna_speculation_options;
 
 /* Where the cache goes when the devices are full. Zeroed: checkpoints to RAM, and nothing else. */
@@ -35,6 +36,12 @@ typedef struct {
 static inline bool puna_drafts_with_weights(const puna_speculation_options *options) {
     return options->model_path || options->uses_predictor;
 }
+
+/* Memory that counts as free, but that another engine is going to take. */
+typedef struct {
+    uint64_t host, gpu;
+    puna_device device; /* that GPU */
+} puna_claim;
 
 /* llama.cpp's placement flags. Zeroed: fit everything automatically. */
 typedef struct {
@@ -59,6 +66,7 @@ typedef struct {
     puna_split_options split;
     uint64_t host_free; /* RAM to count on, where other models have a claim; zero: what the system says is free */
     uint64_t gpu_freed; /* plans as if the GPU had this much more */
+    puna_claim claimed; /* by the draft model; the engine sets it */
 } puna_placement_options;
 
 /* puna_engine_create with placement flags. */

@@ -1,5 +1,7 @@
 #include "engine/layout.h"
 
+#include <string.h>
+
 #include "base/system.h"
 #include "base/thread.h"
 #include "cache/cache.h"
@@ -292,7 +294,8 @@ static void choose_checkpoints(const puna_placement_options *placement, puna_lay
 
 static puna_status place(const puna_model *model, const puna_placement_options *placement, const puna_machine *machine,
                          puna_layout *layout, puna_error *err) {
-    layout->host_free = placement->host_free ? placement->host_free : machine->host_free;
+    const uint64_t host_free = placement->host_free ? placement->host_free : machine->host_free;
+    layout->host_free = host_free - PUNA_MIN(placement->claimed.host, host_free - 1); /* zero would mean unknown */
     PUNA_TRY(puna_shares_open(model->network, placement, &machine->devices, may_use_gpu(placement), layout, err));
     PUNA_TRY(choose_devices(&machine->devices, placement, layout, err));
     PUNA_TRY(puna_layout_plan_encoders(model, placement->encoders_on_host, layout, err));
@@ -332,7 +335,7 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
                              puna_error *err) {
     static const puna_placement_options automatic = {0};
     if (!placement) placement = &automatic;
-    *layout = (puna_layout){.graph = &model->network->graph};
+    *layout = (puna_layout){.graph = &model->network->graph, .claimed = placement->claimed};
     PUNA_TRY(read_options(layout->graph, options, placement, layout, err));
     /* Inputs to embed are short, and nobody waits for their tokens one by one. */
     if (puna_network_embeds(model->network)) {
@@ -348,8 +351,11 @@ puna_status puna_layout_make(const puna_model *model, const puna_engine_options 
     else
         probe_machine(layout->settings.device, may_use_gpu(placement), &here);
     /* Which GPU would be freed is not known, so each is given the benefit. */
-    for (puna_device *d = here.devices.devices; d < here.devices.devices + here.devices.count; d++)
+    for (puna_device *d = here.devices.devices; d < here.devices.devices + here.devices.count; d++) {
         if (d->is_gpu) d->free_bytes += PUNA_MIN(placement->gpu_freed, d->total_bytes - d->free_bytes);
+        if (strcmp(d->name, placement->claimed.device.name) == 0)
+            d->free_bytes -= PUNA_MIN(placement->claimed.gpu, d->free_bytes);
+    }
     if (may_use_gpu(placement) &&
         puna_shares_may_help(model->network, placement, layout->settings.device, &here.devices))
         return place_on_enough_gpus(model, placement, &here, layout, err);

@@ -30,6 +30,7 @@ typedef struct {
     puna_error why_encoder_on_host; /* if a GPU was tried */
     puna_demand demand;
     uint64_t host_free;
+    puna_claim claimed;
     puna_declined declined;
     puna_error why_no_gpu; /* if layers were asked for on one */
 } puna_layout;
@@ -38,6 +39,11 @@ typedef struct {
 puna_status puna_layout_make(const puna_model *model, const puna_engine_options *options,
                              const puna_placement_options *placement, const puna_machine *machine, puna_layout *layout,
                              puna_error *err);
+/* The same for an engine that is not going to be created here, so its draft model is only planned. `reporter` gets
+ * that plan, and may be NULL. */
+puna_status puna_layout_foresee(const puna_model *model, const puna_engine_options *options,
+                                const puna_placement_options *placement, const puna_machine *machine,
+                                const puna_reporter *reporter, puna_layout *layout, puna_error *err);
 void puna_layout_free(puna_layout *layout);
 
 static inline bool puna_layout_uses(const puna_layout *layout, puna_side side) { return layout->plans[side].graph; }

@@ -96,9 +96,9 @@ static void append_line(void *user, puna_log_level level, const char *line) {
 puna_status puna_engine_describe_fit(const puna_model *model, const puna_engine_options *options,
                                      const puna_placement_options *placement, puna_buf *out, puna_error *err) {
     puna_layout layout;
-    const puna_status status = puna_layout_make(model, options, placement, NULL, &layout, err);
-    if (status == PUNA_OK)
-        puna_layout_report(&layout, model->network, &(puna_reporter){.log = append_line, .user = out});
+    const puna_reporter lines = {.log = append_line, .user = out};
+    const puna_status status = puna_layout_foresee(model, options, placement, NULL, &lines, &layout, err);
+    if (status == PUNA_OK) puna_layout_report(&layout, model->network, &lines);
     puna_layout_free(&layout);
     return status == PUNA_OK && out->failed ? puna_fail_memory(err) : status;
 }

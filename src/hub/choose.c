@@ -107,12 +107,12 @@ static int bits_of(const char *path) {
 }
 
 /* From the model's folder or one above it: the nearest folder, and then the nearest width. */
-static const char *best_projector(const puna_lookup *lookup, const char *model) {
+static const char *best_companion(const puna_lookup *lookup, const char *model, const char *kind) {
     const char *best = NULL;
     long best_score = 0;
     for (const puna_hub_file *file = lookup->files.first; file; file = file->next) {
         const size_t depth = (size_t)(base_name(file->path) - file->path);
-        if (!strstr(base_name(file->path), "mmproj") || !ends_nocase(file->path, ".gguf") ||
+        if (!strstr(base_name(file->path), kind) || !ends_nocase(file->path, ".gguf") ||
             strncmp(file->path, model, depth) != 0)
             continue;
         const long score = (long)depth * 100 - abs(bits_of(file->path) - bits_of(model));
@@ -123,11 +123,18 @@ static const char *best_projector(const puna_lookup *lookup, const char *model) 
     return best;
 }
 
+/* A repository may hold nothing else. If the named model has "mtp-" in its name, its neighbours are models too. */
+static const char *best_predictor(const puna_lookup *lookup) {
+    if (lookup->file && !is_candidate(lookup->file)) return NULL;
+    const char *model = lookup->file ? lookup->file : best_candidate(lookup);
+    return best_companion(lookup, model ? model : lookup->tag ? lookup->tag : default_tags[0], "mtp-");
+}
+
 /* The first shard comes last, so that it is never there without the others. */
 static puna_status choose_gguf(puna_lookup *lookup, const char *path, puna_hub_choice *out) {
     const char *label = shard_label(path), *rest = label ? label + strlen("-00001") : NULL;
     const long count = label ? strtol(rest + strlen("-of-"), NULL, 10) : 0;
-    out->projector = lookup->wants_projector && is_candidate(path) ? best_projector(lookup, path) : NULL;
+    out->projector = lookup->wants_projector && is_candidate(path) ? best_companion(lookup, path, "mmproj") : NULL;
     if (out->projector) PUNA_TRY(choose_file(lookup, out->projector, true));
     out->path = path;
     for (long i = 1; i <= count; i++) {
@@ -239,6 +246,8 @@ static puna_status refuse_repository(puna_lookup *lookup) {
 
 puna_status puna_choose_model(puna_lookup *lookup, puna_hub_choice *out) {
     *out = (puna_hub_choice){0};
+    const char *predictor = lookup->prefers_predictor ? best_predictor(lookup) : NULL;
+    if (predictor) return choose_gguf(lookup, predictor, out);
     if (lookup->file) return choose_named(lookup, out);
     if (lookup->files.origin == PUNA_FILES_GUESSED)
         for (size_t i = 0; i < (lookup->tag ? 1 : PUNA_COUNT(default_tags)); i++)

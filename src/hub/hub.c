@@ -51,7 +51,10 @@ static puna_status find(puna_lookup *lookup, const puna_hub_request *request, pu
 puna_status puna_hub_resolve(const puna_hub_request *request, puna_hub_model *out, puna_error *err) {
     *out = (puna_hub_model){0};
     puna_error why;
-    puna_lookup lookup = {.wants_projector = request->wants_projector, .reporter = request->reporter, .err = &why};
+    puna_lookup lookup = {.wants_projector = request->wants_projector,
+                          .prefers_predictor = request->prefers_predictor,
+                          .reporter = request->reporter,
+                          .err = &why};
     puna_hub_choice choice;
     puna_status status = find(&lookup, request, &choice);
     if (status == PUNA_OK) {

@@ -8,12 +8,13 @@
 #include "base/str.h"
 
 typedef struct {
-    const char *repo;     /* "user/repo" or "user/repo:quant" */
-    const char *url;      /* of a GGUF file, in place of `repo` and `file`; may be NULL */
-    const char *file;     /* an exact path in the repository, which beats the tag; may be NULL */
-    const char *token;    /* NULL: HF_TOKEN, else the one that `hf auth login` saved */
-    bool offline;         /* use only the cache; HF_HUB_OFFLINE=1 does the same */
-    bool wants_projector; /* fetch the mmproj file that goes with a GGUF model too */
+    const char *repo;       /* "user/repo" or "user/repo:quant" */
+    const char *url;        /* of a GGUF file, in place of `repo` and `file`; may be NULL */
+    const char *file;       /* an exact path in the repository, which beats the tag; may be NULL */
+    const char *token;      /* NULL: HF_TOKEN, else the one that `hf auth login` saved */
+    bool offline;           /* use only the cache; HF_HUB_OFFLINE=1 does the same */
+    bool wants_projector;   /* fetch the mmproj file that goes with a GGUF model too */
+    bool prefers_predictor; /* fetch the mtp- file that goes with it in its place, if there is one */
     /* May be NULL. Progress names the file; cancelling keeps what has arrived for the next try. */
     const puna_reporter *reporter;
 } puna_hub_request;

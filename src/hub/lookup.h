@@ -34,7 +34,7 @@ typedef struct {
     const char *endpoint, *token;
     const char *url_start, *url_end; /* around the file's name, if a URL names the model; else NULL */
     const char *cache, *folder;      /* the cache's root, and the repository's name in it */
-    bool wants_projector;
+    bool wants_projector, prefers_predictor;
     const puna_reporter *reporter;
     puna_error *err;
 

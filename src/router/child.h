@@ -1,11 +1,13 @@
 /* A child process, as its router sees it. They exchange lines of JSON over the child's standard streams:
  *
- *   router: {"words", "settings", "names", "key"}, or {"words", "pull": REPOSITORY}
+ *   router: {"words", "settings", "names", "key", "scales"}, or {"words", "pull": REPOSITORY}
  *   child:  {"is": "open", "about"}                    it has read the model's header
  *   router: {"ram", "ram_alone", "gpu_held"}           what is free now, and would be without the other models
  *   child:  {"is": "cramped", "needs_gpu"}             and the router makes room and offers again; or
- *           {"is": "loading", "ram", "gpu"}            what it is going to take
+ *           {"is": "loading", "ram", "gpu",
+ *            "ram_tier"}                               what it is going to take
  *   child:  {"is": "ready", "port", "sleep", "about"}
+ *   child:  {"is": "scaled", "scales"}                 a request has set those of its adapters
  *
  * At any time the child may send {"is": "log", "level", "line"} or {"is": "progress", "what", "done", "total"}. Its
  * last word is {"is": "done", "error"}. It stops when its input ends. "about" has its replies to the routes that must

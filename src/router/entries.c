@@ -20,6 +20,7 @@ puna_entry *puna_entry_add(puna_router *router, puna_str id) {
 void puna_entry_free(puna_entry *entry) {
     json_decref(entry->offer);
     json_decref(entry->about);
+    json_decref(entry->scales);
     json_decref(entry->progress);
     puna_free(entry->id);
     puna_free(entry);
@@ -28,8 +29,9 @@ void puna_entry_free(puna_entry *entry) {
 static void replace_offer(puna_entry *entry, json_t *offer) {
     json_decref(entry->offer);
     json_decref(entry->about);
+    json_decref(entry->scales);
     entry->offer = json_incref(offer);
-    entry->about = NULL;
+    entry->about = entry->scales = NULL;
     entry->is_leaving = entry->child;
     entry->is_asleep = entry->is_asked_for = false;
     entry->failure = (puna_error){0};

@@ -81,8 +81,9 @@ static json_t *order_for(const puna_router *router, const puna_entry *entry) {
     if (entry->is_download) return json_pack("{s:O, s:s}", "words", router->config->words, "pull", entry->id);
     json_t *names = router->config->is_single ? NULL : json_pack("[s]", entry->id);
     json_array_extend(names, json_object_get(entry->offer, "aliases"));
-    return json_pack("{s:O, s:O, s:o*, s:s}", "words", router->config->words, "settings",
-                     json_object_get(entry->offer, "settings"), "names", names, "key", entry->address.key);
+    return json_pack("{s:O, s:O, s:o*, s:s, s:O*}", "words", router->config->words, "settings",
+                     json_object_get(entry->offer, "settings"), "names", names, "key", entry->address.key, "scales",
+                     entry->scales);
 }
 
 void puna_entry_start(puna_router *router, puna_entry *entry) {
@@ -156,6 +157,10 @@ static void on_message(puna_router *router, puna_entry *entry, const json_t *mes
     const puna_str kind = puna_field_text(message, "is");
     if (puna_str_is(kind, "log"))
         note(router, entry, (puna_log_level)number_in(message, "level"), puna_field_text(message, "line").data);
+    if (puna_str_is(kind, "scaled")) {
+        json_decref(entry->scales);
+        entry->scales = json_incref(puna_field(message, "scales"));
+    }
     if (entry->stage == PUNA_LIFE_STOPPING) return;
     if (puna_str_is(kind, "progress")) {
         on_progress(router, entry, message);
@@ -170,6 +175,7 @@ static void on_message(puna_router *router, puna_entry *entry, const json_t *mes
         entry->stage = PUNA_LIFE_LOADING;
         entry->ram = (uint64_t)number_in(message, "ram");
         entry->gpu = (uint64_t)number_in(message, "gpu");
+        entry->ram_tier = (uint64_t)number_in(message, "ram_tier");
     } else if (puna_str_is(kind, "ready")) {
         on_ready(router, entry, message);
     } else if (puna_str_is(kind, "done")) {

@@ -115,6 +115,24 @@ void puna_parent_report_ready(puna_parent *parent, puna_server *server, int32_t 
                           describe(server)));
 }
 
+/* ---- Adapters ---- */
+
+void puna_parent_report_scales(puna_parent *parent, const float *scales, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) puna_append(&list, json_real(scales[i]));
+    say(parent, json_pack("{s:s, s:o}", "is", "scaled", "scales", list));
+}
+
+void puna_parent_restore_scales(const json_t *order, puna_server *server) {
+    const json_t *list = puna_field(order, "scales");
+    const size_t count = server->served.model->network->adapters.count;
+    if (json_array_size(list) != count) return;
+    puna_mutex_lock(server->lock);
+    for (size_t i = 0; i < count; i++) server->adapter_scales[i] = (float)json_number_value(json_array_get(list, i));
+    server->has_adapter_scales = true;
+    puna_mutex_unlock(server->lock);
+}
+
 /* ---- Planning ---- */
 
 typedef struct {
@@ -126,16 +144,16 @@ typedef struct {
 typedef struct {
     puna_status status;
     puna_fit fit;
-    uint64_t ram, gpu;
+    uint64_t ram, gpu, ram_tier;
 } plan;
 
 static plan plan_with(planner *p, uint64_t ram, uint64_t gpu_freed, puna_error *err) {
     p->placement.host_free = ram;
     p->placement.gpu_freed = gpu_freed;
     puna_layout layout;
-    const puna_status status = puna_layout_make(p->model, p->engine, &p->placement, NULL, &layout, err);
-    const plan made = {status, layout.fit, puna_footprint_total(layout.demand.host) + layout.ram_bytes,
-                       puna_footprint_total(layout.demand.gpu)};
+    const puna_status status = puna_layout_foresee(p->model, p->engine, &p->placement, NULL, NULL, &layout, err);
+    const plan made = {status, layout.fit, puna_footprint_total(layout.demand.host) + layout.claimed.host,
+                       puna_footprint_total(layout.demand.gpu) + layout.claimed.gpu, layout.ram_bytes};
     puna_layout_free(&layout);
     return made;
 }
@@ -158,8 +176,8 @@ static puna_status consider(puna_parent *parent, planner *p, const json_t *room,
     const plan now = plan_with(p, bytes_in(room, "ram"), 0, NULL);
     *fits = is_as_fast(now, alone);
     if (*fits)
-        say(parent,
-            json_pack("{s:s, s:I, s:I}", "is", "loading", "ram", (json_int_t)now.ram, "gpu", (json_int_t)now.gpu));
+        say(parent, json_pack("{s:s, s:I, s:I, s:I}", "is", "loading", "ram", (json_int_t)now.ram, "gpu",
+                              (json_int_t)now.gpu, "ram_tier", (json_int_t)now.ram_tier));
     else
         say(parent, json_pack("{s:s, s:b}", "is", "cramped", "needs_gpu",
                               !is_as_fast(plan_with(p, ram_alone, 0, NULL), alone)));

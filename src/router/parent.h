@@ -18,5 +18,10 @@ puna_status puna_parent_await_room(puna_parent *parent, const puna_server_config
 /* `sleep_seconds` is how long the model may stay idle; for ever unless positive. */
 void puna_parent_report_ready(puna_parent *parent, struct puna_server *server, int32_t sleep_seconds);
 
+/* The router keeps the adapters' scales that a request has set, and puts them in the order for the model's next child.
+ */
+void puna_parent_report_scales(puna_parent *parent, const float *scales, size_t count);
+void puna_parent_restore_scales(const json_t *order, struct puna_server *server);
+
 /* Says how the work ended, and waits to be dismissed. `failure` may be NULL. */
 void puna_parent_close(puna_parent *parent, const puna_error *failure);

@@ -50,7 +50,7 @@ static void offer_room(puna_router *router, puna_entry *entry) {
     uint64_t promised = 0, gpu_held = 0;
     for (const puna_entry *other = router->entries; other; other = other->next) {
         if (other->stage != PUNA_LIFE_LOADED) continue;
-        promised += other->ram;
+        promised += other->ram + other->ram_tier;
         gpu_held += other->gpu ? other->gpu + GPU_DRIVER_BYTES : 0;
     }
     const uint64_t available = puna_host_memory().available;

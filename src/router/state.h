@@ -23,8 +23,9 @@ typedef enum {
 /* A model that is offered, or a download. */
 typedef struct puna_entry {
     char *id;
-    json_t *offer; /* NULL for a download, and once the model is withdrawn */
-    json_t *about; /* what its last child said of it; or NULL */
+    json_t *offer;  /* NULL for a download, and once the model is withdrawn */
+    json_t *about;  /* what its last child said of it; or NULL */
+    json_t *scales; /* of its adapters, if a request has set them; they outlast a child */
     bool is_download;
 
     puna_life_stage stage;
@@ -32,6 +33,7 @@ typedef struct puna_entry {
     puna_address address;
     json_t *progress;  /* of a download, by file */
     uint64_t ram, gpu; /* that its plan takes */
+    uint64_t ram_tier; /* which evicted cache may take besides */
     int64_t used_ns;   /* when a request last began or ended, or the child started */
     int64_t kill_ns;   /* while it stops */
     int32_t sleep;     /* seconds that it may be idle; for ever unless positive */

@@ -80,6 +80,8 @@ puna_status puna_adapters_scale(puna_exchange *x, json_t *body, puna_error *err)
     puna_mutex_lock(server->lock);
     memcpy(server->adapter_scales, scales, sizeof scales);
     server->has_adapter_scales = true;
+    if (server->config->parent.on_scales) /* under the lock, so that the last to be told is the one in force */
+        server->config->parent.on_scales(server->config->parent.user, scales, adapters_of(server)->count);
     puna_mutex_unlock(server->lock);
     return puna_reply(x, json_pack("{s:b}", "success", true));
 }

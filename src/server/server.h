@@ -53,7 +53,8 @@ typedef struct {
 
     /* Zeroed unless the server is a router's child, whose every route needs the key. */
     struct {
-        void (*on_ready)(void *user, struct puna_server *server); /* on the engine's thread */
+        void (*on_ready)(void *user, struct puna_server *server);         /* on the engine's thread */
+        void (*on_scales)(void *user, const float *scales, size_t count); /* when a request sets the adapters' */
         void *user;
     } parent;
 } puna_server_config;

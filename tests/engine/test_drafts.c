@@ -156,6 +156,42 @@ TEST(a_draft_model_may_fail_or_run_out_of_memory) {
     puna_free(path);
 }
 
+/* The device has a byte too little for both models' whole contexts. */
+static void check_room_for_drafts(const char *device) {
+    char *path = toy_model_write((toy_shape){.layers = 2});
+    puna_model *model = toy_model_load((toy_shape){.layers = 4});
+    const puna_engine_options options = {.size = sizeof options, .device = device, .threads = 1};
+    puna_placement_options placement = {.has_margin = true, .least_context = 256};
+    puna_machine machine = mock_machine(PLENTY, PLENTY);
+    puna_layout alone, foreseen;
+    puna_error err;
+    assert_ok(puna_layout_foresee(model, &options, &placement, &machine, NULL, &alone, &err));
+    placement.speculation.model_path = path;
+    assert_ok(puna_layout_foresee(model, &options, &placement, &machine, NULL, &foreseen, &err));
+    const uint64_t on_gpu = puna_footprint_total(alone.demand.gpu) + foreseen.claimed.gpu;
+    const uint64_t on_host = puna_footprint_total(alone.demand.host) + foreseen.claimed.host;
+    puna_layout_free(&foreseen);
+
+    machine = on_gpu ? mock_machine(on_gpu - 1, PLENTY) : mock_machine(PLENTY, on_host - 1);
+    puna_engine *engine;
+    assert_ok(puna_layout_foresee(model, &options, &placement, &machine, NULL, &foreseen, &err));
+    assert_ok(puna_engine_create_on(&machine, model, &options, &placement, &engine, &err));
+    assert_in_range(foreseen.fit.context, 256, alone.fit.context - 1);
+    assert_int_equal(engine->layout.fit.context, foreseen.fit.context);
+    assert_true(!on_gpu || mock_gpu.bytes_used + foreseen.claimed.gpu < on_gpu);
+    puna_engine_free(engine);
+    puna_layout_free(&foreseen);
+    puna_layout_free(&alone);
+    puna_model_free(model);
+    remove(path);
+    puna_free(path);
+}
+
+TEST(a_plan_leaves_room_for_the_draft_model) {
+    check_room_for_drafts("CUDA0");
+    check_room_for_drafts("ref");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_draft_continues_the_longest_match),
@@ -164,6 +200,7 @@ int main(void) {
         cmocka_unit_test(a_gpu_leaves_its_kernel_for_one_token_only_for_a_long_draft),
         cmocka_unit_test(a_reply_that_repeats_takes_few_steps_unless_the_default_leaves_a_gpu_alone),
         cmocka_unit_test(a_draft_model_may_fail_or_run_out_of_memory),
+        cmocka_unit_test(a_plan_leaves_room_for_the_draft_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

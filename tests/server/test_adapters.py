@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import ROOT
-from server.kit import CHAT, said
+from server.kit import CHAT, said, wait_until
 
 PROMPT = [300 + i * 37 % 700 for i in range(150)]
 GREEDY = {"prompt": PROMPT, "temperature": 0, "n_predict": 12, "n_probs": 2, "ignore_eos": True}
@@ -47,6 +47,14 @@ def test_the_route_sets_what_requests_leave_out(server, files):
     assert at_start != answer(server) == answer(server, lora=[{"id": 1, "scale": -0.25}])
     server.call("/lora-adapters", json.dumps(listed))
     assert answer(server) == at_start
+
+
+def test_the_scales_outlast_a_sleep(server, serve, tiny, files):
+    with serve("-m", tiny, "--lora", f"{files[0]},{files[1]}", "--sleep-idle-seconds", 1) as sleepy:
+        wait_until(lambda: sleepy.fetch("/health").status == 200)
+        sleepy.call("/lora-adapters", json.dumps(scales(0.1, 0)))
+        wait_until(lambda: "asleep" in sleepy.log())
+        assert answer(sleepy) == answer(server, lora=scales(0.1, 0)) != answer(server, lora=scales(1, 1))
 
 
 def test_no_scale_gives_the_base_model(server, serve, tiny, files):

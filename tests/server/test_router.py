@@ -16,6 +16,8 @@ import ollama
 import openai
 import pytest
 from hub.mock import REPO, Hub
+from model.files import write_folder
+from model.variants import VARIANTS, decoder_weights
 from server.kit import CHAT, Server, raw_request, said, wait_until
 
 USUAL = ["-dev", "none", "-t", "1", "--temp", "0"]
@@ -99,7 +101,8 @@ def test_a_folder_offers_files_shards_and_subfolders(route, folder, model, puna)
     for name in ["Upper.GGUF", ".hidden.gguf", "mmproj-stray.gguf", "notes.txt", "seeing/m.gguf", "é 1.gguf"]:
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy(model, folder / name)
-    (folder / "seeing/mmproj-F16.gguf").touch()
+    for name in "seeing/mmproj-F16.gguf", "mtp-a.gguf", "seeing/imatrix.gguf", "seeing/dflash-m.gguf":
+        (folder / name).touch()
     for name in "hub/config.json", "hub/model.safetensors", "unfinished/config.json":
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("{}")
@@ -317,14 +320,17 @@ def test_loading_and_unloading_by_hand(route):
         router.hello("b", "?autoload=true")
 
 
-@on_linux
-def test_memory_is_planned_before_loading(route, preset, puna, tiny):
-    """The caches are never touched, so the system still calls their memory free."""
-    flags = ["-m", tiny, *USUAL[:2], "-c"]
-    refusal = puna("fit", *flags, 1 << 28, check=False).err
+@pytest.fixture
+def most(puna, tiny):
+    """The context that would fill the RAM. Caches that are never touched still count as free with the system."""
+    refusal = puna("fit", "-m", tiny, *USUAL[:2], "-c", 1 << 28, check=False).err
     if not (found := re.search(r"try -c (\d+)", refusal)):
         pytest.skip("the longest context fits in this machine's memory")
-    most = int(found[1])
+    return int(found[1])
+
+
+@on_linux
+def test_memory_is_planned_before_loading(route, preset, tiny, most):
     contexts = {"big": most * 6 // 10, "big2": most * 6 // 10, "huge": 1 << 28}
     text = "".join(f"[{name}]\nm = {tiny}\nc = {context}\ncache-ram = 0\n" for name, context in contexts.items())
     with route(*preset(text), "--models-max", 0) as router:
@@ -335,6 +341,36 @@ def test_memory_is_planned_before_loading(route, preset, puna, tiny):
             r"needs .* of RAM, .* try -c", router.refusal("/tokenize", {"model": "huge", "content": ""}, status=500)
         )
         assert router.loaded() == {"a", "big2"}
+
+
+@on_linux
+def test_the_plan_counts_a_draft_model(route, preset, tiny, most):
+    """Either model would fit beside the first, but not both."""
+    text = f"[*]\nc = {most * 4 // 10}\ncache-ram = 0\n[one]\nm = {tiny}\n[pair]\nm = {tiny}\nmd = {tiny}\n"
+    with route(*preset(f"{text}[odd]\nm = {tiny}\nmd = missing.gguf"), "--models-max", 0) as router:
+        router.call("/tokenize", {"model": "one", "content": ""})
+        assert "the draft model: " in router.refusal("/tokenize", {"model": "odd", "content": ""}, status=500)
+        [one] = router.call("/api/ps")["models"]
+        router.call("/tokenize", {"model": "pair", "content": ""})
+        [pair] = router.call("/api/ps")["models"]
+        assert (one["name"], pair["name"], pair["size"]) == ("one", "pair", pytest.approx(2 * one["size"], rel=0.01))
+
+
+@on_linux
+def test_the_plan_counts_the_ram_tier(route, preset, tmp_path, puna):
+    """This model's pages are so large that its tier takes half of the RAM, if it may."""
+    config = VARIANTS["llama"].config | {"num_hidden_layers": 16, "num_key_value_heads": 4, "head_dim": 256}
+    config |= {"num_attention_heads": 4}
+    wide = write_folder(tmp_path / "wide", config, decoder_weights(config))
+    most = int(re.search(r"try -c (\d+)", puna("fit", "-m", wide, *USUAL[:2], "-c", 1 << 28, check=False).err)[1])
+    if most > 1 << 21:
+        pytest.skip("the tier's million tokens are less than half of this machine's memory")
+    text = f"[idle]\nm = {wide}\nc = 256\ncache-ram = -1\n[big]\nm = {wide}\nc = {most * 7 // 10}\ncache-ram = 0\n"
+    with route(*preset(text), "--models-max", 0) as router:
+        router.call("/tokenize", {"model": "idle", "content": ""})
+        assert router.call("/api/ps")["models"][0]["size"] < 1 << 28
+        router.call("/tokenize", {"model": "big", "content": ""})
+        assert router.loaded() == {"big"}
 
 
 # ---- Sleep ----
@@ -507,6 +543,13 @@ def test_ollama_pulls_and_deletes(hub, route, model, tmp_path):
             assert deleting.result().status == "success"
         assert [m.model for m in client.list().models] == ["a", "b", "c"]
         assert not list((tmp_path / "cache").rglob("*.gguf"))
+
+
+def test_a_pull_brings_the_projector(hub, route, tmp_path):
+    hub.files["mmproj-F16.gguf"] = b"eyes"
+    with route("--models-manage") as router:
+        router.call("/api/pull", {"model": REPO, "stream": False})
+    assert [path.read_bytes() for path in (tmp_path / "cache").rglob("mmproj-F16.gguf")] == [b"eyes"]
 
 
 def hang(handler, content):

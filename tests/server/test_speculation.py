@@ -1,13 +1,18 @@
 """Drafts show in the timings and the metrics, and nowhere else."""
 
+import contextlib
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import pytest
+from hub.mock import REPO, Hub
+from model.adapters import seeded_pairs, write_peft
 from model.files import write_folder
 from model.predictors import as_published, with_a_good_predictor
 from model.variants import VARIANTS, weights_of
-from server.kit import CHAT, said
+from server.kit import CHAT, Server, said
 
 TICKS = {"prompt": "~", "temperature": 0, "n_predict": 100}
 
@@ -63,10 +68,12 @@ def test_every_family_gives_the_same_bits(serve, tmp_path, name):
     assert replies[0]["completion_probabilities"] == replies[1]["completion_probabilities"]
 
 
-@pytest.mark.parametrize(("kind", "words"), [("draft-eagle3", "eagle3 is not implemented"), ("gram", "ngram-simple")])
-def test_other_types_are_refused(puna, model, kind, words):
-    done = puna("run", "-m", model, "-dev", "none", "-p", "!", "--spec-type", f"ngram-mod,{kind}", check=False)
-    assert done.returncode == 1 and words in done.err
+def test_a_missing_type_is_passed_over_with_its_file_and_an_unknown_one_refused(puna, model):
+    run = ["run", "-m", model, "-dev", "none", "--raw", "-p", "!", "--temp", 0, "--spec-type"]
+    done = puna(*run, "ngram-mod,draft-eagle3", "-md", "missing.gguf")
+    assert "Hello world" in done.out and done.err.count("ignoring --spec-type draft-eagle3") == 1
+    done = puna(*run, "ngram-mod,gram", check=False)
+    assert done.returncode == 1 and "ngram-simple" in done.err
 
 
 def test_a_draft_model(serve, model):
@@ -116,3 +123,80 @@ def test_a_predictor_in_a_split_model(puna, tmp_path):
         done = puna(*run, "--spec-type", "draft-mtp", "--draft-min", 1)
         assert "going on without" not in done.err
         assert done.stdout == puna(*run, "--spec-type", "none").stdout
+
+
+@pytest.fixture(scope="module")
+def predicting(tmp_path_factory):
+    """A recurrent model."""
+    return write_folder(tmp_path_factory.mktemp("predicting"), *with_a_good_predictor("qwen35"))
+
+
+def test_a_predictor_among_adapters_pauses_shifts_and_cache_files(serve, predicting, tmp_path):
+    config, weights = with_a_good_predictor("qwen35")
+    own = {name: weight for name, weight in weights.items() if not name.startswith("mtp.")}
+    adapter = write_peft(tmp_path / "adapter", seeded_pairs(config, own, 1, strength=0.05))
+    common = {"n_predict": 150, "n_probs": 2, "ignore_eos": True, "temperature": 0}
+    prompts = [[3 + i * step % 250 for i in range(140)] for step in (7, 7, 11, 13)]
+    bodies = [common | {"prompt": prompt, "lora": [{"id": 0, "scale": i % 2}]} for i, prompt in enumerate(prompts)]
+    flags = ["-m", predicting, "--lora", adapter, "-c", 256, "-ub", 32, "--context-shift", "--draft-min", 2]
+    with serve(*flags, "--spec-type", "none") as server:
+        expected = [server.call("/completion", body)["completion_probabilities"] for body in bodies]
+    assert expected[0] != expected[1]
+    for least_cached in 0, 120:
+        with serve(*flags, "--spec-type", "draft-mtp", "--cache-disk", tmp_path / "cache") as server:
+            with ThreadPoolExecutor(len(bodies)) as pool:
+                replies = list(pool.map(lambda body: server.call("/completion", body), bodies))
+            assert "going on without" not in server.log()
+        assert [reply["completion_probabilities"] for reply in replies] == expected
+        assert all(reply["truncated"] and reply["timings"]["cache_n"] >= least_cached for reply in replies)
+        assert sum(reply["timings"].get("draft_n_accepted", 0) for reply in replies) > 0
+
+
+@pytest.mark.parametrize("drafts", [[], ["--spec-type", "draft-mtp"], ["-md"]], ids=["ngrams", "predictor", "model"])
+def test_fit_counts_what_drafts_take(puna, predicting, drafts):
+    flags = ["-m", predicting, "-dev", "none", "-t", 1, "-c", 256]
+    chosen = [*flags, *drafts, *[predicting] * (drafts == ["-md"])]
+    plan = puna("fit", *chosen).out.splitlines()
+    log = puna("run", *chosen, "--raw", "-p", "Hi", "-n", 1).err
+    assert all(line.removesuffix(":") in log for line in plan) and ("the draft model:" in plan) == bool(drafts)
+    assert plan[-2] != puna("fit", *flags, "--spec-type", "none").out.splitlines()[-2]
+
+
+@pytest.fixture(scope="module")
+def predictor_file(puna, predicting):
+    puna("convert", predicting, "--outfile", predicting / "mtp-Tiny-F32.gguf", "--outtype", "f32")
+    return predicting / "mtp-Tiny-F32.gguf"
+
+
+def accepts_guesses(server):
+    body = {"prompt": "Hello", "temperature": 0, "n_predict": 9, "ignore_eos": True}
+    return server.call("/completion", body)["timings"]["draft_n_accepted"] > 0
+
+
+def test_a_predictor_takes_the_keys_that_flags_change(serve, predictor_file, tmp_path):
+    damaged = shutil.copy(predictor_file, tmp_path / "m.gguf")
+    gguf.GGUFReader(damaged, "r+").fields["qwen35.rope.freq_base"].parts[-1][0] = -1
+    with serve("-m", damaged, "--rope-freq-base", 100, "--spec-type", "draft-mtp", "--draft-min", 1) as server:
+        assert accepts_guesses(server)
+
+
+def test_a_predictor_in_a_file_of_its_own_is_found(build, serve, puna, predictor_file, tmp_path, monkeypatch):
+    config, weights = with_a_good_predictor("qwen35")
+    bare = {name: weight for name, weight in weights.items() if not name.startswith("mtp.")}
+    main = tmp_path / "Tiny-F32.gguf"
+    puna("convert", write_folder(tmp_path / "bare", config, bare), "--outfile", main, "--outtype", "f32")
+    with serve("-m", main, "-md", predictor_file, "--draft-min", 1) as server:
+        assert accepts_guesses(server)
+
+    files = {path.name: path.read_bytes() for path in (main, predictor_file)} | {"mtp-Tiny-Q4_0.gguf": b"no"}
+    with Hub(files) as hub, contextlib.ExitStack() as stack:
+        stack.callback(hub.shutdown)
+        monkeypatch.delenv("HF_HUB_OFFLINE")
+        monkeypatch.delenv("MODEL_ENDPOINT", raising=False)
+        for name, value in {"HF_ENDPOINT": hub.url, "HF_TOKEN": "none", "LLAMA_CACHE": tmp_path / "cache"}.items():
+            monkeypatch.setenv(name, str(value))
+        command = [build / "puna", "serve", "-dev", "none", "-t", 1, "--spec-type", "draft-mtp", "--draft-min", 1]
+        for flags in ["-hf", REPO], ["-hf", REPO, "--offline"], ["-m", main, "-hfd", REPO]:
+            with Server([*command, *flags]) as server:
+                assert accepts_guesses(server)
+        assert len(hub.downloads()) == 2
