@@ -24,8 +24,11 @@ static int32_t least_piece(const puna_split *split) {
     const puna_graph *graph = split->first.division.graph;
     for (int s = 0; s < split->n_shares; s++)
         if (split->shares[s].facts.is_gpu) return GPU_PIECE;
+    /* Every piece reads nearly all experts, and the more threads there are, the longer they wait for memory. */
+    const int32_t asked = PUNA_MAX(split->load.load.threads, split->load.load.batch_threads);
+    const int32_t threads = asked ? asked : split->shares->facts.threads;
     for (size_t i = 0; i < graph->n_ops; i++)
-        if (graph->ops[i].kind == PUNA_OP_ROUTE) return CPU_PIECE_WITH_EXPERTS;
+        if (graph->ops[i].kind == PUNA_OP_ROUTE) return PUNA_MIN(CPU_PIECE * threads, CPU_PIECE_WITH_EXPERTS);
     return CPU_PIECE;
 }
 
