@@ -1,20 +1,13 @@
 """llama.cpp on the files that puna convert writes."""
 
-import contextlib
-import json
-import socket
-import subprocess
-import urllib.request
-
 import numpy as np
 import pytest
 from media.models import write_listener
 from media.samples import encoded, sound, sound_file
 from model.vision.conftest import see  # noqa: F401
 from model.vision.towers import FORCED, request
-from server.kit import wait_until
 
-from model import llama_cpp
+from model import llama_server
 
 pytestmark = pytest.mark.full
 
@@ -27,32 +20,12 @@ def convert(puna, folder, name):
     return folder / "m.gguf", folder / "mmproj-m.gguf"
 
 
-@contextlib.contextmanager
-def llama_server(model, mmproj):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def call(path, body=None):
-        asked = urllib.request.Request(f"http://127.0.0.1:{port}{path}", body, {"Content-Type": "application/json"})
-        with contextlib.suppress(OSError), opener.open(asked) as reply:
-            return json.load(reply)
-        assert process.poll() is None, process.stderr.read()[-2000:]
-
-    command = [llama_cpp.prefix() / "bin/llama-server", "-m", model, "--mmproj", mmproj, "--port", str(port)]
-    command += ["-t", "1", "-np", "1", "-lv", "1", "-fa", "off", "--no-warmup"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield wait_until(lambda: call("/props")), lambda body: call("/completion", json.dumps(body).encode())
-        finally:
-            process.kill()
-
-
 def test_qwen2_audio_agrees(puna, see, tmp_path):  # noqa: F811
+    llama_server.skip_before(10470, "b9222 adds a chunk of silence to this sound too")
     model, mmproj = convert(puna, tmp_path, "qwen2-audio")
-    with llama_server(model, mmproj) as (props, complete):
+    with llama_server.serving(model, mmproj, "-fa", "off") as (props, post):
         prompt = {"prompt_string": props["media_marker"] + "\nSo", "multimodal_data": [encoded(SOUND)]}
-        theirs = complete({"prompt": prompt, "n_predict": 1, "n_probs": 100, "logit_bias": [[FORCED, 99]]})
+        theirs = post("/completion", {"prompt": prompt, "n_predict": 1, "n_probs": 100, "logit_bias": [[FORCED, 99]]})
     scores = theirs["completion_probabilities"][0]["top_logprobs"]
     errors = []
     for file in (SOUND, sound_file(sound(29.985, seed=1))):
@@ -60,11 +33,10 @@ def test_qwen2_audio_agrees(puna, see, tmp_path):  # noqa: F811
         assert ours["prompt_tokens"] == theirs["tokens_evaluated"]
         [row] = ours["logits"].values()
         errors.append(np.std([row[score["id"]] - score["logprob"] for score in scores]) / row.std())
-    print(errors)
     assert errors[0] < 0.004 and errors[1] > 5 * errors[0]
 
 
 def test_voxtral_loads(puna, tmp_path):
     """b10470 cannot run it: it averages pairs of rows, unlike transformers, and then aborts at its count of them."""
-    with llama_server(*convert(puna, tmp_path, "voxtral")) as (props, _):
+    with llama_server.serving(*convert(puna, tmp_path, "voxtral")) as (props, _):
         assert props["modalities"]["audio"]

@@ -169,7 +169,7 @@ TOWERS = {
     "gemma4-small": gemma4(
         {"use_clipped_linears": True, "standardize": True},
         {"input-bounds": "k_proj.input_max", "output-bounds": "v_proj.output_min", "standardising": "std_bias"},
-        ((120, 84), (84, 120)),
+        ((120, 84), (120, 84)),  # llama.cpp mistakes two shapes of one area for each other
         layer_types=[SLIDING] * 3 + [FULL],
         hidden_size_per_layer_input=16,
         vocab_size_per_layer_input=TOKENIZER.get_vocab_size(),
