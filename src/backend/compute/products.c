@@ -22,8 +22,6 @@ enum {
     MOST_TILE_ROWS = 128,
     TILE_THREADS = THREADS,
     STAGES = 1,
-    AHEAD = 0,
-    FUSES_GATES = 1,
     BUSY_QUARTERS = 3
 };
 
@@ -124,8 +122,8 @@ static puna_variant tile_variant(const batching *b, int32_t rows, bool has_gates
         const int32_t threads = tall == MOST_TILE_ROWS ? TILE_THREADS : tall >= 128 ? THREADS : THREADS / 2;
         if (!fits_matrices(traits, threads, tall, b->tile_items)) continue;
         const int32_t stages = tile_bytes(threads, tall, b->tile_items, STAGES) <= traits->shared_bytes ? STAGES : 1;
-        variant = (puna_variant){"product_tiles", threads, .second_type = AHEAD,
-                                 .sizes = {tall, b->tile_items, tall / sides, stages}, .uses_matrices = true};
+        variant = (puna_variant){"product_tiles", threads, .sizes = {tall, b->tile_items, tall / sides, stages},
+                                 .uses_matrices = true};
         if (4 * columns * PUNA_CEIL_DIV(sides * rows, tall) >= BUSY_QUARTERS * traits->cores ||
             (b->tile_items == 128 && tall == 64))
             break;
@@ -176,7 +174,7 @@ static void multiply(const batching *b, puna_linear linear, product_args args, b
 /* Returns the `gate` for its partner's arguments. A plain gate of the same kind is left to that launch. */
 static puna_address multiply_gate(const batching *b, puna_linear gate, const puna_tensor *partner, product_args args) {
     const puna_matrix *own = puna_matrix_of(b->task, gate.weight), *other = puna_matrix_of(b->task, partner);
-    const bool can_share = b->is_few || (!b->in_bytes && own->unit == other->unit && FUSES_GATES);
+    const bool can_share = b->is_few || (!b->in_bytes && own->unit == other->unit);
     if (can_share && gate.weight->type == partner->type && !gate.bias && !args.scales && puna_scale_of(gate.scale) == 1)
         return own->rows.address;
     multiply(b, gate, (product_args){.y = args.y, .scales = args.scales, .y_stride = args.y_stride}, false);

@@ -251,8 +251,10 @@ KERNEL {
 
     finish_softmax(here, t, running);
 #if defined(WITH_MATRICES)
-    unrolled_for (int i = 0; i < OWNED; i++) {
-        store_matrix(sums[i], room.scores, own_band * SCORE_STRIDE + own_column(0), SCORE_STRIDE, BY_ROWS);
+    for (int i = 0; i < OWNED; i++) {
+        unrolled_for (int n = 0; n < OWNED; n++) /* as in product_tiles */
+            if (n == i)
+                store_matrix(sums[n], room.scores, own_band * SCORE_STRIDE + own_column(0), SCORE_STRIDE, BY_ROWS);
         synchronize();
         for (int e = thread_id; e < t.count * TEAM_COLUMNS; e += THREADS) {
             const int q = e / TEAM_COLUMNS, column = i * TEAM_COLUMNS + e % TEAM_COLUMNS;
