@@ -106,7 +106,15 @@ static void release(puna_queue *q, puna_buffer buffer) { free_allocation(q, allo
 
 /* ---- Commands ---- */
 
+/* Polls for about as long as a token takes, since a sleeping thread wakes a tenth of a millisecond late. An integrated
+ * GPU would lose more than that to the power which polling draws. */
 static puna_status wait_for(puna_queue *q, uint64_t ticket, puna_error *err) {
+    enum { POLLING_NS = 20 * 1000 * 1000 };
+    for (const int64_t end = puna_now_ns() + POLLING_NS; !q->gpu->is_unified && puna_now_ns() < end;) {
+        uint64_t reached = 0;
+        PUNA_VULKAN_TRY(q->vk->vkGetSemaphoreCounterValue(q->device, q->done, &reached));
+        if (reached >= ticket) break;
+    }
     const VkSemaphoreWaitInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, .semaphoreCount = 1,
                                       .pSemaphores = &q->done, .pValues = &ticket};
     return puna_vulkan_status(q->vk->vkWaitSemaphores(q->device, &info, UINT64_MAX), err);

@@ -7,21 +7,19 @@
 #include "base/system.h"
 #include "base/thread.h"
 
+/* clang-format off */
 #define PUNA_VULKAN_FUNCTIONS(X) \
-    X(vkAllocateCommandBuffers) \
-    X(vkAllocateMemory) \
-    X(vkBeginCommandBuffer) X(vkBindBufferMemory) X(vkCmdBindPipeline) X(vkCmdCopyBuffer) X(vkCmdDispatch) \
-        X(vkCmdPipelineBarrier) X(vkCmdPushConstants) X(vkCreateBuffer) X(vkCreateCommandPool) \
-            X(vkCreateComputePipelines) X(vkCreateDevice) X(vkCreateInstance) X(vkCreatePipelineCache) \
-                X(vkCreatePipelineLayout) X(vkCreateSemaphore) X(vkCreateShaderModule) X(vkDestroyBuffer) \
-                    X(vkDestroyCommandPool) X(vkDestroyInstance) X(vkDestroySemaphore) X(vkDestroyShaderModule) \
-                        X(vkEndCommandBuffer) X(vkEnumerateDeviceExtensionProperties) X(vkEnumeratePhysicalDevices) \
-                            X(vkFreeCommandBuffers) X(vkFreeMemory) X(vkGetBufferDeviceAddress) \
-                                X(vkGetBufferMemoryRequirements) X(vkGetDeviceQueue) X(vkGetInstanceProcAddr) \
-                                    X(vkGetPhysicalDeviceFeatures2) X(vkGetPhysicalDeviceMemoryProperties2) \
-                                        X(vkGetPhysicalDeviceProperties) X(vkGetPhysicalDeviceProperties2) \
-                                            X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkGetPipelineCacheData) \
-                                                X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores)
+    X(vkAllocateCommandBuffers) X(vkAllocateMemory) X(vkBeginCommandBuffer) X(vkBindBufferMemory) X(vkCmdBindPipeline) \
+    X(vkCmdCopyBuffer) X(vkCmdDispatch) X(vkCmdPipelineBarrier) X(vkCmdPushConstants) X(vkCreateBuffer) \
+    X(vkCreateCommandPool) X(vkCreateComputePipelines) X(vkCreateDevice) X(vkCreateInstance) X(vkCreatePipelineCache) \
+    X(vkCreatePipelineLayout) X(vkCreateSemaphore) X(vkCreateShaderModule) X(vkDestroyBuffer) X(vkDestroyCommandPool) \
+    X(vkDestroyInstance) X(vkDestroySemaphore) X(vkDestroyShaderModule) X(vkEndCommandBuffer) \
+    X(vkEnumerateDeviceExtensionProperties) X(vkEnumeratePhysicalDevices) X(vkFreeCommandBuffers) X(vkFreeMemory) \
+    X(vkGetBufferDeviceAddress) X(vkGetBufferMemoryRequirements) X(vkGetDeviceQueue) X(vkGetInstanceProcAddr) \
+    X(vkGetPhysicalDeviceFeatures2) X(vkGetPhysicalDeviceMemoryProperties2) X(vkGetPhysicalDeviceProperties) \
+    X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkGetPipelineCacheData) \
+    X(vkGetSemaphoreCounterValue) X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores)
+/* clang-format on */
 
 #define PUNA_VULKAN_POINTER(name) PFN_##name name;
 typedef struct {

@@ -97,10 +97,12 @@ float gate_by(int act, float limit, float gate, float up) {
 
 /* ---- Norms ---- */
 
+bool is_in_quads(address row, int width) { return ((uint(row) & 15u) | uint(width & 3)) == 0u; }
+
 /* Elements 4 * quad and on of a row, with zeros past its end. */
 vec4 quad_of(address row, int quad, int width) {
     const int i = 4 * quad;
-    if (((uint(row) & 15u) | uint(width & 3)) == 0u) return i < width ? VEC4(row, quad) : vec4(0.0f);
+    if (is_in_quads(row, width)) return i < width ? VEC4(row, quad) : vec4(0.0f);
     vec4 x = vec4(0.0f);
     for (int k = 0; k < 4; k++)
         if (i + k < width) x[k] = F32(row, i + k);
@@ -115,11 +117,16 @@ vec2 measure_row(context here, norm_args norm, address row, int width) {
         for (int i = thread_id; i < width; i += THREADS) mean += F32(row, i);
         mean = block_sum(here, mean) / float(width);
         for (int i = thread_id; i < width; i += THREADS) squares += (F32(row, i) - mean) * (F32(row, i) - mean);
-    } else {
-        for (int quad = thread_id; 4 * quad < width; quad += THREADS) {
-            const vec4 x = quad_of(row, quad, width);
-            squares += dot(x, x);
+    } else if (is_in_quads(row, width)) {
+        for (int first = thread_id; 4 * first < width; first += 4 * THREADS) {
+            unrolled_for (int i = 0; i < 4; i++) { /* without a branch, so that the loads overlap */
+                const int quad = first + i * THREADS;
+                const vec4 x = VEC4(row, min(quad, width / 4 - 1));
+                squares += 4 * quad < width ? dot(x, x) : 0.0f;
+            }
         }
+    } else {
+        for (int i = thread_id; i < width; i += THREADS) squares += F32(row, i) * F32(row, i);
     }
     return vec2(mean, inversesqrt(block_sum(here, squares) / float(width) + norm.eps));
 }
