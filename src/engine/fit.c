@@ -116,5 +116,10 @@ static puna_status fit_host(const puna_fit_problem *p, puna_fit *fit, puna_error
 puna_status puna_fit_solve(const puna_fit_problem *problem, puna_fit *fit, puna_error *err) {
     *fit = problem->wish;
     PUNA_TRY(fit_gpu(problem, fit, err));
-    return fit_host(problem, fit, err);
+    puna_fit_problem rest = *problem;
+    if (problem->gpu_is_integrated) {
+        const uint64_t taken = puna_footprint_total(problem->demand(problem->user, fit).gpu);
+        rest.host_free = PUNA_MIN(rest.host_free, PUNA_MAX(rest.host_free, rest.gpu_free) - taken);
+    }
+    return fit_host(&rest, fit, err);
 }

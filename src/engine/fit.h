@@ -19,7 +19,8 @@ typedef struct {
     puna_fit wish;
     /* What the user left open, and so may be lowered. */
     bool open_context, open_chunk, open_layers, open_experts;
-    bool needs_gpu; /* the user named one, so leaving it unused is an error */
+    bool needs_gpu;         /* the user named one, so leaving it unused is an error */
+    bool gpu_is_integrated; /* the smaller of the two free memories is then part of the other */
     int32_t layers;
     int32_t least_context; /* down to which it gives way first; zero: 4096 */
     bool has_experts;

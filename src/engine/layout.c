@@ -225,6 +225,7 @@ static puna_fit_problem pose_problem(planner *p, const puna_placement_options *p
         .open_layers = may_fit && !placement->has_gpu_layers,
         .open_experts = may_fit && !placement->has_gpu_layers && placement->cpu_expert_layers == 0,
         .needs_gpu = gpu && s->device,
+        .gpu_is_integrated = gpu && gpu->is_integrated,
         .layers = network->layers,
         .least_context = placement->least_context,
         .has_experts = puna_has_experts(&network->graph),

@@ -62,6 +62,16 @@ static void expect_refusal(model m, const char *words) {
     assert_fails(solve(m, &fit, &err), PUNA_ERR_MEMORY, words);
 }
 
+TEST(an_integrated_gpu_takes_its_memory_from_the_host) {
+    const int on_gpu = 100 + 3 * 116 + 64, on_host = 7 * 116 + 64;
+    model m = open_model(on_gpu + 100, on_gpu + on_host - 1, false);
+    expect(m, (puna_fit){4096, 512, 4, 0, false});
+    m.problem.gpu_is_integrated = true;
+    expect(m, (puna_fit){4096, 512, 4, 0, true});
+    m.problem.host_free += MIB(1);
+    expect(m, (puna_fit){4096, 512, 4, 0, false});
+}
+
 TEST(a_gpu_gives_up_context_then_chunk_then_layers) {
     expect(open_model(1100 + 1280 + 512 + 100, 9999, false), (puna_fit){32768, 4096, 11, 0, false});
     expect(open_model(1100 + 1279 + 512 + 100, 9999, false), (puna_fit){32512, 4096, 11, 0, false});
@@ -127,6 +137,7 @@ TEST(what_cannot_be_mapped_and_does_not_fit_is_refused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_integrated_gpu_takes_its_memory_from_the_host),
         cmocka_unit_test(a_gpu_gives_up_context_then_chunk_then_layers),
         cmocka_unit_test(experts_leave_the_gpu_before_anything_else_but_context),
         cmocka_unit_test(the_least_context_can_be_raised),

@@ -70,7 +70,10 @@ static void measure_memory(const puna_vulkan *gpu, puna_device *device) {
         else if (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap.size > device->total_bytes)
             device->total_bytes = heap.size, device->free_bytes = available;
     }
-    if (gpu->is_unified) device->free_bytes = PUNA_MIN(device->free_bytes, puna_host_memory().available);
+    if (!gpu->is_unified) return;
+    /* What passes the host's total was set aside by the firmware. */
+    const uint64_t set_aside = device->total_bytes - PUNA_MIN(puna_host_memory().total, device->total_bytes);
+    device->free_bytes = PUNA_MIN(device->free_bytes, puna_host_memory().available + set_aside);
 }
 
 puna_status puna_vulkan_devices(puna_device *devices, size_t capacity, size_t *count, puna_error *err) {
