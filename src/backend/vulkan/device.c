@@ -122,20 +122,31 @@ static bool choose_family(puna_vulkan *gpu) {
     return found;
 }
 
+/* Intel's GPUs before Xe2, whose subgroups can be narrower than 16, multiply matrices more slowly than tiles. AMD's own
+ * drivers emulate them before RDNA 3, which also brought fast dot products of mixed signs. */
+static bool has_slow_matrices(uint32_t vendor, VkDriverId driver, uint32_t least_subgroup, bool has_mixed_dots) {
+    enum { INTEL = 0x8086, XE2_SUBGROUP = 16 };
+    if (vendor == INTEL) return least_subgroup < XE2_SUBGROUP;
+    return (driver == VK_DRIVER_ID_AMD_PROPRIETARY || driver == VK_DRIVER_ID_AMD_OPEN_SOURCE) && !has_mixed_dots;
+}
+
 static puna_status examine_limits(puna_vulkan *gpu, extension_list offered, puna_error *err) {
     VkPhysicalDeviceProperties2 core = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
     VkPhysicalDeviceVulkan11Properties v11 = {0};
+    VkPhysicalDeviceVulkan12Properties v12 = {0};
     VkPhysicalDeviceMaintenance4PropertiesKHR buffers = {.maxBufferSize = UINT64_MAX};
     VkPhysicalDeviceSubgroupSizeControlPropertiesEXT sizes = {0};
     VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR dots = {0};
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {0};
     VkPhysicalDeviceShaderCoreProperties2AMD amd = {0};
     chain(&core, &v11, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, true);
+    chain(&core, &v12, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, true);
     chain(&core, &buffers, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR,
           offers(offered, VK_KHR_MAINTENANCE_4_EXTENSION_NAME));
     chain(&core, &sizes, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT,
           offers(offered, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME));
-    chain(&core, &dots, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR, gpu->has_dots);
+    chain(&core, &dots, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR,
+          offers(offered, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME));
     chain(&core, &nvidia, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV,
           offers(offered, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME));
     chain(&core, &amd, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD,
@@ -151,7 +162,7 @@ static puna_status examine_limits(puna_vulkan *gpu, extension_list offered, puna
         return puna_fail(err, PUNA_ERR_UNSUPPORTED, "its workgroups lack %d threads or %d KiB", LEAST_THREADS,
                          LEAST_SHARED_BYTES >> 10);
 
-    enum { GUESSED_CORES = 16, SMALLEST_SUBGROUP = 4, LARGEST_SUBGROUP = 64, MATRIX_SUBGROUP = 32 };
+    enum { GUESSED_CORES = 16, SMALLEST_SUBGROUP = 4, LARGEST_SUBGROUP = 64, MATRIX_SUBGROUP = 16 };
     const uint32_t cores = nvidia.shaderSMCount + amd.activeComputeUnitCount;
     const bool is_software = core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     memcpy(gpu->uuid, v11.deviceUUID, sizeof gpu->uuid);
@@ -164,9 +175,11 @@ static puna_status examine_limits(puna_vulkan *gpu, extension_list offered, puna
     gpu->least_subgroup =
         (int32_t)PUNA_MIN(sizes.minSubgroupSize ? sizes.minSubgroupSize : SMALLEST_SUBGROUP, LARGEST_SUBGROUP);
     /* Software takes the faster paths however slowly it runs them, so that it tests them. */
-    gpu->has_dots = dots.integerDotProduct4x8BitPackedSignedAccelerated || (gpu->has_dots && is_software);
+    gpu->has_dots &= dots.integerDotProduct4x8BitPackedSignedAccelerated || is_software;
     if (!(sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
-        gpu->traits.matrix_subgroup > LARGEST_SUBGROUP)
+        gpu->traits.matrix_subgroup > LARGEST_SUBGROUP ||
+        has_slow_matrices(core.properties.vendorID, v12.driverID, sizes.minSubgroupSize,
+                          dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated))
         gpu->matrices = PUNA_SHADER_PLAIN;
     gpu->is_unified = (is_software || core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU) &&
                       !is_disabled("unified");
