@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(not (BUILD / "libpuna-vulkan.so").exists(), reas
 # only some go through each kind of product, and attention runs with some sizes.
 USUAL_CASES = [
     "embed,select_rows,norm,elementwise,gate,pages,head_matmul,candidates/33,candidates/4096,candidates/50257",
-    "matmul/q4_k,matmul/f16,matmul/f32,matmul/mxfp4,matmul/activations,matmul/q6_k/qkv,matmul/iq2_s/qkv",
+    "matmul/q4_k,matmul/f32,matmul/f16/odd-parts,matmul/mxfp4/huge-weights,matmul/q6_k/1003x32",
     "route/selection,route/8-of-128,route/ties-and-nan,experts/q4_k,experts/mixed/gpt-oss,experts/mixed/128,"
     "experts/mixed/streamed,expert_matmul/f16,layer/llama-q4_k,layer/op-by-op",
     "rope_store/f16,layer-norm-on-q,page-edge,f16/mixed-runs,f16/deep,f16/spans,f16/spans-ignored,f16/window-7,"
