@@ -102,8 +102,9 @@ static void examine_extensions(puna_opencl *gpu, const char *offered) {
         gpu->has_ptx = capability >= FIRST_WITH_DP4A && !is_disabled("ptx");
         gpu->traits.subgroup = (int32_t)number(gpu, CL_DEVICE_WARP_SIZE_NV);
     }
+    /* PoCL's go wrong in kernels that are not optimised. */
     gpu->has_subgroups =
-        !is_disabled("subgroups") &&
+        !gpu->is_software && !is_disabled("subgroups") &&
         (offers(offered, "cl_intel_subgroups") || (gpu->version == 2 && offers(offered, "cl_khr_subgroups")) ||
          (gpu->version >= 3 && number(gpu, CL_DEVICE_MAX_NUM_SUB_GROUPS)));
     gpu->has_khr_dots = gpu->version >= 3 && offers(offered, "cl_khr_integer_dot_product") && has_fast_khr_dots(gpu);

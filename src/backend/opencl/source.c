@@ -1,13 +1,42 @@
 /* Writes a variant of a kernel as one text, since drivers differ in how they find headers. */
+#include <ctype.h>
 #include <stdio.h>
 
 #include "backend/opencl/opencl.h"
 
+static size_t name_length(const char *text) {
+    size_t length = 0;
+    while (isalnum((unsigned char)text[length]) || text[length] == '_') length++;
+    return length;
+}
+
 /* Whether the line starts with a type, a name and a parenthesis. */
 static bool starts_function(const char *line) {
-    static const char letters[] = "abcdefghijklmnopqrstuvwxyz0123456789_";
-    const size_t type = strspn(line, letters);
-    return type && line[type] == ' ' && line[type + 1 + strspn(line + type + 1, letters)] == '(';
+    const size_t type = name_length(line);
+    return type && line[type] == ' ' && line[type + 1 + name_length(line + type + 1)] == '(';
+}
+
+static bool starts_vector(const char *text) {
+    if (*text == 'u') text++;
+    return strncmp(text, "vec2(", strlen("vec2(")) == 0 || strncmp(text, "vec4(", strlen("vec4(")) == 0;
+}
+
+/* Turns vec2(a, b) into ((vec2)(a, b)), since OpenCL C has no variadic macros. `open` has a bit for each parenthesis
+ * that is open, which is set for those of vectors. */
+static void add_line(puna_buf *out, const char *line, const char *end, uint64_t *open) {
+    for (size_t length; line < end; line += length) {
+        length = PUNA_MAX(name_length(line), 1);
+        if (starts_vector(line)) {
+            puna_buf_printf(out, "((%.*s)(", (int)length, line);
+            *open = *open << 1 | 1, length++;
+            continue;
+        }
+        puna_buf_add(out, line, length);
+        if (*line == '(') *open <<= 1;
+        if (*line != ')') continue;
+        if (*open & 1) puna_buf_add_text(out, ")");
+        *open >>= 1;
+    }
 }
 
 /* GLSL has no word for a function that is private and inlined, so it is added here. Without it, compilers work on every
@@ -17,6 +46,7 @@ static void add_file(puna_buf *out, const char *name) {
     while (file->name && strcmp(file->name, name) != 0) file++;
     puna_buf_printf(out, file->name ? "#line 1 \"%s\"\n" : "#error there is no %s\n", name);
     int number = 1;
+    uint64_t open = 0;
     for (const char *line = file->text, *end; line && (end = strchr(line, '\n')); line = end + 1, number++) {
         char header[64];
         if (*line == '#' && sscanf(line, "#include \"%63[^\"]", header) == 1) {
@@ -25,7 +55,7 @@ static void add_file(puna_buf *out, const char *name) {
             continue;
         }
         if (starts_function(line)) puna_buf_add_text(out, "HELPER ");
-        puna_buf_add(out, line, (size_t)(end + 1 - line));
+        add_line(out, line, end + 1, &open);
     }
 }
 

@@ -18,16 +18,12 @@ typedef uint2 uvec2;
 typedef uint4 uvec4;
 #define STRUCT(name) typedef struct name name; struct name
 
-/* A type's name is replaced only before a parenthesis. */
+/* A type's name is replaced only before a parenthesis. For vectors, source.c does it. */
 #define int(x) ((int)(x))
 #define uint(x) ((uint)(x))
 #define ushort(x) ((ushort)(x))
 #define ulong(x) ((ulong)(x))
 #define float(x) ((float)(x))
-#define vec2(...) ((float2)(__VA_ARGS__))
-#define vec4(...) ((float4)(__VA_ARGS__))
-#define uvec2(...) ((uint2)(__VA_ARGS__))
-#define uvec4(...) ((uint4)(__VA_ARGS__))
 
 /* Some compilers have these two as macros of their own. */
 #undef abs
@@ -58,13 +54,13 @@ typedef uint4 uvec4;
 #if defined(WITH_PTX)
 uint pack_halves(float a, float b) {
     uint word;
-    asm("{.reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}" : "=r"(word) : "f"(a), "f"(b));
+    __asm__("{.reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}" : "=r"(word) : "f"(a), "f"(b));
     return word;
 }
 
 vec2 unpack_halves(uint word) {
     float a, b;
-    asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}" : "=f"(a), "=f"(b) : "r"(word));
+    __asm__("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}" : "=f"(a), "=f"(b) : "r"(word));
     return vec2(a, b);
 }
 #else
@@ -90,7 +86,7 @@ vec2 unpack_halves(uint word) {
 #if defined(WITH_DOTS)
 int dot_bytes(uint a, uint b, int sum) {
 #if defined(WITH_PTX)
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
 #elif defined(WITH_KHR_DOTS)
     return sum + dot_4x8packed_ss_int(a, b);
@@ -110,7 +106,7 @@ int dot_bytes(uint a, uint b, int sum) {
 #define leads_subgroup ((thread_id & 31) == 0)
 
 float across_warp(float x, int lanes) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(lanes));
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(lanes));
     return x;
 }
 
