@@ -9,6 +9,7 @@ import argparse
 import math
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -71,6 +72,9 @@ TESTS = (
     *(Test(model, "tg32 at depth 4096", 1.05, generated=32, depth=4096) for model in MODELS),
     Test(Q4_K, "tg32, 8 sequences", 1.2, 1.8, prompt=16, generated=32, sequences=8),
 )
+
+# Its floor is a share of Puna's own speed.
+BUSY_NEIGHBOUR = Test(Q4_K, "tg32 beside a busy process", 0.4, generated=32)
 
 # --sixteen-cores, with AMX: the floor and the aim of each model's pp512; then those of all four.
 WIDE_PROMPTS = {Model("llama-8b", "Q4_K_M"): (2, 5), Q4_K: (2, 5), Q4_0: (1.5, 3), Q8_0: (1.5, 3)}
@@ -194,6 +198,23 @@ class Table:
         figures = [f"{speed:.1f}" if speed else "" for speed in speeds]
         self.row(test, figures, f"{ratio:.2f}x{note}", f"{test.floor}x", aim, ratio >= test.floor)
 
+    def beside_busy_process(self, test: Test) -> None:
+        """On two processors, one of them shared. Medians count here, since bad luck is part of what is measured."""
+        command = [*self.engines[0].command(test, 3), "-m", str(self.path(test.model)), "-t", "2"]
+        shared, other = sorted(os.sched_getaffinity(0))[:2]
+        command = ["taskset", "-c", f"{shared},{other}", *command]
+        alone, beside = [], []
+        for _ in range(self.args.rounds):
+            alone.append(tokens_per_second(run(command)))
+            with subprocess.Popen(["taskset", "-c", str(shared), sys.executable, "-c", "while True: pass"]) as busy:
+                try:
+                    beside.append(tokens_per_second(run(command)))
+                finally:
+                    busy.kill()
+        speed, whole = statistics.median(beside), statistics.median(alone)
+        result = f"{speed / whole:.0%} of {whole:.1f}"
+        self.row(test, [f"{speed:.1f}", "", ""], result, f"{test.floor:.0%}", "", speed >= test.floor * whole)
+
     def wide(self, model: Model) -> None:
         """One process of each engine gives both of its figures."""
         path = self.path(model)
@@ -290,6 +311,7 @@ def main() -> int:
         return int(table.missed > 0)
 
     rows = [(table.speed, test) for test in TESTS]
+    rows += [(table.beside_busy_process, BUSY_NEIGHBOUR)]
     rows += [(table.load, Test(model, "load and first token, s", 1, generated=1)) for model in MODELS]
     rows += [(table.memory, Test(model, "peak RSS in pp512, MiB", 1, prompt=512)) for model in MODELS]
     for measure, test in rows:
