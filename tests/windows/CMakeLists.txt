@@ -5,7 +5,7 @@ target_include_directories(windows_system PRIVATE ..)
 target_link_libraries(windows_system PRIVATE puna_internal PkgConfig::CMOCKA)
 add_test(NAME windows_system COMMAND windows_system)
 
-foreach(name logits network jinja_render tokenizer_driver)
+foreach(name logits media_driver network jinja_render tokenizer_driver)
   add_executable(${name} ../tools/${name}.c binary_streams.c ${windows_manifest})
   target_link_libraries(${name} PRIVATE puna_internal)
 endforeach()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import termios
@@ -114,3 +115,9 @@ def test_pull_list_and_remove(puna, monkeypatch, tmp_path):
     assert f"{REPO}:Q4_0" in puna("list").out
     puna("rm", REPO)
     assert not list(tmp_path.glob("caché/models--*"))
+
+
+def test_a_copy_under_the_name_of_a_llama_cpp_program(build, model, tmp_path):
+    copy = shutil.copy(build.parent / "puna.exe", tmp_path / "llama-server.exe")
+    with Server(["wine", on_drive(copy), "-m", on_drive(model), "-t", "2", "--temp", "0"]) as server:
+        assert server.call("/completion", {"prompt": "!"})["content"] == "Hello world"
