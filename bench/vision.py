@@ -9,12 +9,14 @@ the encoder's. No picture is sent twice, and each has a size that neither server
 import argparse
 import base64
 import contextlib
+import http.client
 import io
 import json
 import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +30,7 @@ ROOT = Path(__file__).resolve().parent.parent
 MARKERS = ["<s>", "</s>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<image>"]
 MARKERS += ["<start_of_image>", "<image_soft_token>", "<end_of_image>"]
 WIDTH, VOCAB = 64, 257 + len(MARKERS)
+CHAT = "/v1/chat/completions"
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -127,17 +130,37 @@ def make_pair(puna: Path, model: Path, encoder: Encoder, kind: str) -> Path:
     return projector
 
 
-def show(port: int, side: int, seed: int) -> tuple[float, int]:
-    """The seconds that it takes, and the tokens of its prompt."""
+def request_with_picture(side: int, seed: int) -> dict[str, Any]:
     file = io.BytesIO()
     Image.fromarray(np.random.default_rng(seed).integers(0, 256, (side, side, 3), np.uint8)).save(file, "PNG")
     url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
     content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "?"}]
     # llama.cpp refuses a reply that is no whole character.
-    request = {"messages": [{"role": "user", "content": content}], "max_tokens": 1, "logit_bias": {"64": 100}}
+    return {"messages": [{"role": "user", "content": content}], "max_tokens": 1, "logit_bias": {"64": 100}}
+
+
+def show(port: int, side: int, seed: int) -> tuple[float, int]:
+    """The seconds that it takes, and the tokens of its prompt."""
+    request = request_with_picture(side, seed)
     start = time.perf_counter()
-    reply = post(port, "/v1/chat/completions", request)
+    reply = post(port, CHAT, request)
     return time.perf_counter() - start, json.loads(reply)["usage"]["prompt_tokens"]
+
+
+def longest_pause(port: int, side: int, seed: int) -> float:
+    """Between two tokens of a stream, while another request shows a picture."""
+    request = {"prompt": "a", "stream": True, "n_predict": 3000, "logit_bias": [[64, 100]]}
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as link, ThreadPoolExecutor(1) as pool:
+        picture = request_with_picture(side, seed)
+        link.request("POST", "/completion", json.dumps(request))
+        stream = link.getresponse()
+        shown, times = pool.submit(post, port, CHAT, picture), [time.perf_counter()]
+        while not shown.done():
+            if not stream.readline():
+                raise SystemExit("the stream ended before the picture did")
+            times.append(time.perf_counter())
+        shown.result()
+    return float(np.diff(times).max())
 
 
 def main() -> None:
@@ -149,6 +172,7 @@ def main() -> None:
     parser.add_argument("--type", choices=["f16", "bf16", "q8_0"], default="f16", help="of the weights")
     parser.add_argument("--side", type=int, help="of the picture, where the encoder takes any")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--pause", action="store_true", help="also find how long an image holds up another stream")
     args = parser.parse_intermixed_args()
     encoder, model = ENCODERS[args.encoder](), args.models / f"{args.encoder}-{args.type}.gguf"
     flags = ["-m", str(model), "--mmproj", str(make_pair(args.puna, model, encoder, args.type))]
@@ -158,7 +182,10 @@ def main() -> None:
 
     with contextlib.ExitStack() as stack:
         ports = [stack.enter_context(serve(command, flags, is_ready)) for command in args.servers]
-        rounds = [[show(port, args.side or encoder.side, seed) for port in ports] for seed in range(args.rounds)]
+        side = args.side or encoder.side
+        rounds = [[show(port, side, seed) for port in ports] for seed in range(args.rounds)]
+        for command, port in zip(args.servers, ports, strict=True) if args.pause else ():
+            print(f"longest pause: {longest_pause(port, side, args.rounds):.3f} s  {command}")
     print("seconds: median (least to most); tokens of the prompt")
     for command, results in zip(args.servers, zip(*rounds, strict=True), strict=True):
         times = [seconds for seconds, _ in results]
