@@ -235,6 +235,27 @@ def test_an_early_projector_file(see, tower_pair, tmp_path):
     assert_same(see(model, rounds, mmproj=early)[0][0], see(model, rounds, mmproj=mmproj)[0][0])
 
 
+def test_a_projector_with_an_unknown_half_keeps_the_other(tool, see, tower_pair, tmp_path):
+    """As Gemma 4's small models are published."""
+
+    def edit(keys, tensors):
+        keys["clip.vision.projector_type"] = keys.pop("clip.projector_type")
+        keys |= {"clip.has_audio_encoder": True, "clip.audio.projector_type": "gemma4a"}
+        tensors |= {name: np.ones((4, 4), "f4") for name in ("a.blk.0.ffn_up.weight", "mm.a.input_projection.weight")}
+
+    (model, mmproj), rounds = tower_pair("gemma4-small"), [[request(files_of("gemma4-small"))]]
+    job = {
+        "model": model,
+        "mmproj": rewritten(mmproj, tmp_path / "both.gguf", edit),
+        "device": "none",
+        "rounds": rounds,
+    }
+    done = tool("media_logits")(input=json.dumps(job, default=str).encode())
+    assert "going on without an encoder" in done.err and "the sound encoder 'gemma4a' is not implemented" in done.err
+    [[got]], [[want]] = json.loads(done.out), see(model, rounds, mmproj=mmproj)
+    assert np.array_equal(np.float32(got["logits"][str(max(want["logits"]))]), last_row(want))
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

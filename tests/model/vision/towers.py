@@ -261,7 +261,9 @@ def rewritten(source, target, edit):
     tensors = {tensor.name: tensor.data for tensor in reader.tensors}
     edit(keys, tensors)
     for key, value in keys.items():
-        writer.add_key_value(key, value, *reader.fields[key].types)
+        writer.add_key_value(
+            key, value, *(reader.fields[key].types if key in reader.fields else [gguf.GGUFValueType.get_type(value)])
+        )
     for name, array in tensors.items():
         writer.add_tensor(name, array)
     finish(writer)
