@@ -53,7 +53,8 @@ static puna_status copy_band(const tensor_job *job, puna_slice band, float *floa
 }
 
 static puna_status encode_band(const tensor_job *job, puna_slice band, float *floats, void *blocks, puna_error *err) {
-    const float safe = 1000; /* no type's F16 scales overflow below this */
+    const float safe = 1000;          /* no type's F16 scales overflow below this */
+    const float nvfp4_most = 448 * 6; /* its scales saturate, which leaves no infinity to find */
     const puna_type_info *type = puna_type_of(job->to->type);
     const size_t count = band.rows * band.cols;
     PUNA_TRY(job->as_floats.tensor.read(&job->as_floats.tensor, band, floats, err));
@@ -62,7 +63,7 @@ static puna_status encode_band(const tensor_job *job, puna_slice band, float *fl
     puna_tensor_encoder_run(job->encoder, band.first_row, band.rows, floats, blocks);
     if (most < safe) return PUNA_OK;
     type->decode(floats, blocks, count);
-    if (isfinite(largest(floats, count))) return PUNA_OK;
+    if (isfinite(largest(floats, count)) && (type->type != PUNA_NVFP4 || most <= nvfp4_most)) return PUNA_OK;
     return puna_fail(err, PUNA_ERR_ARGUMENT,
                      "tensor '%s' has a weight of %g, which is too large for %s; use BF16 or F32", job->from->name,
                      (double)most, type->name);

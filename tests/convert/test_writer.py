@@ -43,7 +43,12 @@ def test_a_bad_output(puna, model, tmp_path, target, words):
 
 @pytest.mark.parametrize(
     ("value", "kind", "words"),
-    [(np.nan, "f32", "NaN in row 5"), (-np.inf, "q8_0", "infinite"), (1e6, "f16", "too large for F16")],
+    [
+        (np.nan, "f32", "NaN in row 5"),
+        (-np.inf, "q8_0", "infinite"),
+        (1e6, "f16", "too large for F16"),
+        (-3000, "nvfp4", "too large for NVFP4"),
+    ],
 )
 def test_bad_weights_are_named(puna, tmp_path, value, kind, words):
     config, weights = model_of("llama")
