@@ -86,6 +86,12 @@ def test_weights_trained_for_a_type_pass_unchanged(kind, tool):
     np.testing.assert_array_equal(decode(tool, kind, encode(tool, kind, weights)), weights.ravel())
 
 
+@pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "MXFP4"])
+def test_weights_rounded_by_the_gguf_package_pass_unchanged(kind, tool):
+    weights = gguf.dequantize(gguf.quantize(samples()["heavy tails"][:9], Kind[kind]), Kind[kind])
+    np.testing.assert_array_equal(decode(tool, kind, encode(tool, kind, weights)), weights.ravel())
+
+
 @pytest.mark.parametrize("kind", SEARCHED_TYPES)
 def test_error_suits_the_bits_and_falls_with_importance(kind, tool, tmp_path):
     weights, importance = samples()["bell"][:16], uneven_importance(512)
