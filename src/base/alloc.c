@@ -7,6 +7,8 @@
 #include <malloc.h>
 #endif
 
+#include "base/compiler.h"
+
 static bool too_large(size_t count, size_t size) { return size != 0 && count > PTRDIFF_MAX / size; }
 
 void *puna_malloc(size_t count, size_t size) {
@@ -51,14 +53,10 @@ bool puna_reserve(void *items_address, size_t *capacity, size_t needed, size_t i
     return true;
 }
 
-#if defined(_MSC_VER) && !defined(__clang__)
-typedef double max_align_t; /* its C library lacks it */
-#endif
-
 struct puna_arena_block {
     struct puna_arena_block *next;
     size_t used, capacity;
-    max_align_t data[];
+    puna_most_aligned data[];
 };
 
 enum { SMALLEST_BLOCK = 4096, LARGEST_SHARED_BLOCK = 1 << 20 };
@@ -84,7 +82,7 @@ static void *arena_take(puna_arena *arena, size_t bytes, size_t alignment) {
 }
 
 void *puna_arena_alloc(puna_arena *arena, size_t count, size_t size) {
-    return too_large(count, size) ? NULL : arena_take(arena, count * size, _Alignof(max_align_t));
+    return too_large(count, size) ? NULL : arena_take(arena, count * size, _Alignof(puna_most_aligned));
 }
 
 char *puna_arena_text(puna_arena *arena, const char *text, size_t length) {

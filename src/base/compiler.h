@@ -1,10 +1,13 @@
 /* What compilers spell differently. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #if defined(__GNUC__) || defined(__clang__)
 #define PUNA_ALWAYS_INLINE inline __attribute__((always_inline))
+
+typedef max_align_t puna_most_aligned;
 
 /* The place of the lowest bit that is set, which one must be. */
 static inline int puna_lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
@@ -13,6 +16,8 @@ static inline int puna_lowest_bit64(uint64_t bits) { return __builtin_ctzll(bits
 #include <intrin.h>
 
 #define PUNA_ALWAYS_INLINE __forceinline
+
+typedef double puna_most_aligned; /* its C library names no such type */
 
 static inline int puna_lowest_bit64(uint64_t bits) {
     unsigned long place;

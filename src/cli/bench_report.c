@@ -22,7 +22,7 @@ static bool is_format(const puna_bench_report *report, const char *format) {
 }
 
 /* A field as text, with booleans as 0 and 1. */
-static const char *field_text(const json_t *value, char scratch[static 32]) {
+static const char *field_text(const json_t *value, char scratch[32]) {
     if (json_is_string(value)) return json_string_value(value);
     if (json_is_boolean(value)) return json_is_true(value) ? "1" : "0";
     snprintf(scratch, 32, "%.*f", json_is_real(value) ? 6 : 0, json_number_value(value));

@@ -4,10 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/compiler.h"
+
 struct j_block {
     j_block *older;
     size_t size;
-    max_align_t data[];
+    puna_most_aligned data[];
 };
 
 enum { BLOCK_OVERHEAD = 32, STEPS_PER_BLOCK = 4 };
