@@ -3,10 +3,14 @@ file(GLOB compute_sources CONFIGURE_DEPENDS src/backend/compute/*.c)
 add_library(puna_compute STATIC EXCLUDE_FROM_ALL ${compute_sources})
 target_link_libraries(puna_compute PUBLIC puna_internal)
 
+if(WIN32) # where the library loads no modules
+  return()
+endif()
+
 function(puna_add_compute_module api)
   add_library(puna-${api} MODULE ${ARGN})
   target_link_libraries(puna-${api} PRIVATE puna_compute)
-  if(NOT WIN32 AND NOT APPLE)
+  if(NOT APPLE)
     target_link_options(puna-${api} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
   endif()
   add_dependencies(puna puna-${api})
