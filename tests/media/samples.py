@@ -59,6 +59,7 @@ IMAGES = {
     "jpeg turned": lambda w, h: saved(picture(w, h), "JPEG", exif=turned(6)),
     "png": lambda w, h: saved(picture(w, h)),
     "png alpha": lambda w, h: saved(picture(w, h, 4)),
+    "png transparent colour": lambda w, h: saved(picture(w, h).point(lambda v: v & 128), transparency=(128, 0, 0)),
     "png grey": lambda w, h: saved(picture(w, h, 1)),
     "png grey alpha": lambda w, h: saved(picture(w, h, 2)),
     "png one bit": lambda w, h: saved(picture(w, h).convert("1")),

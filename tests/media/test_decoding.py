@@ -90,7 +90,9 @@ def test_sounds_as_programs_save_them(decode):
         np.testing.assert_array_equal(decode(odd, 16000), decode(plain, 16000))
 
 
-@pytest.mark.parametrize("form", ["jpeg", "jpeg progressive", "png", "webp", "wav", "flac", "mp3", "vorbis", "opus"])
+@pytest.mark.parametrize(
+    "form", ["jpeg", "jpeg progressive", "png", "webp", "wav", "rf64", "flac", "mp3", "vorbis", "opus"]
+)
 def test_truncated_files_are_named_so(decode, form):
     data = IMAGES[form](90, 70) if form in IMAGES else sound_file(sound(3), 16000, *SOUNDS[form])
     for length in (2, 13, 30, len(data) // 3, len(data) * 8 // 9):
@@ -139,6 +141,11 @@ def test_a_damaged_ogg_page_is_not_skipped(decode):
     assert "truncated" in decode(data[: data.index(b"OggS", 1)], 16000)
 
 
+def test_a_chain_of_ogg_streams_is_not_cut_to_the_first(decode):
+    first, second = (sound_file(sound(1, seed=seed), 16000, *SOUNDS["vorbis"]) for seed in (0, 1))
+    assert "a chain of recordings" in str(decode(first + second, 16000))
+
+
 def test_limits_come_before_decoding(decode):
     """None of these files has the data that it announces."""
     jpeg, webp = IMAGES["jpeg"](8, 8), IMAGES["webp"](8, 8)
@@ -148,6 +155,16 @@ def test_limits_come_before_decoding(decode):
     assert "70000 by 70000 pixels, and the limit is 100 million" in decode(png(70000, 70000, 8, 2, []))
     flac = sound_file(sound(0.1), 16000, *SOUNDS["flac"])
     assert "limit of 40 minutes" in decode(flac[:22] + struct.pack(">I", 16000 * 60 * 41) + flac[26:], 16000)
+    flac = sound_file(sound(0.01, 384000, 8), 384000, *SOUNDS["flac"])
+    assert "more than 921 million samples" in decode(flac[:22] + struct.pack(">I", 384000 * 301) + flac[26:], 16000)
+
+
+def test_a_jpeg_may_have_any_number_of_markers(decode):
+    """A list that is walked for each would take hours over these."""
+    data = IMAGES["jpeg turned"](20, 11)
+    np.testing.assert_array_equal(decode(data[:2] + b"\xff\xe1\0\2" * 4_000_000 + data[2:]), as_pillow_sees(data))
+    for length in range(data.index(b"\xff\xe1") + 2, data.index(b"Exif") + 2):
+        assert decode(data[:length]) == "the JPEG file is truncated"
 
 
 def test_a_jpeg_of_endless_scans_is_refused(decode):

@@ -22,6 +22,7 @@ typedef struct {
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
     bool ran_out;
+    int orientation;
 } jpeg_reader;
 
 static void escape(j_common_ptr common) { longjmp(((jpeg_reader *)common)->escape, 1); }
@@ -37,6 +38,19 @@ static void count_scans(j_common_ptr common) {
     if (((j_decompress_ptr)common)->input_scan_number > MOST_SCANS) escape(common);
 }
 
+/* In place of libjpeg's list of saved markers, whose time before version 3.0.4 is quadratic in their number. The source
+ * has the whole file in its buffer. */
+static boolean read_exif(j_decompress_ptr info) {
+    jpeg_reader *r = (jpeg_reader *)info;
+    const JOCTET *marker = info->src->next_input_byte;
+    const size_t left = info->src->bytes_in_buffer;
+    const size_t length = left < 2 ? 2 : PUNA_MAX((size_t)marker[0] << 8 | marker[1], 2); /* counts its own bytes */
+    if ((r->ran_out |= length > left)) escape((j_common_ptr)info);
+    if (!r->orientation) r->orientation = puna_exif_orientation((puna_str){(const char *)marker + 2, length - 2});
+    info->src->skip_input_data(info, (long)length);
+    return TRUE;
+}
+
 /* As Photoshop writes it, and everyone after: 255 is no ink. */
 static void inks_to_rgb(const uint8_t *cmyk, size_t count, uint8_t *rgb) {
     for (; count > 0; count--, cmyk += 4)
@@ -48,10 +62,9 @@ static puna_status read_jpeg(jpeg_reader *r, puna_str bytes, puna_image *out, in
     jpeg_create_decompress(info);
     info->progress = &r->progress;
     jpeg_mem_src(info, (const unsigned char *)bytes.data, (unsigned long)bytes.length);
-    jpeg_save_markers(info, JPEG_APP0 + 1, 0xffff);
+    jpeg_set_marker_processor(info, JPEG_APP0 + 1, read_exif);
     jpeg_read_header(info, TRUE);
-    for (jpeg_saved_marker_ptr marker = info->marker_list; marker && !*orientation; marker = marker->next)
-        *orientation = puna_exif_orientation((puna_str){(const char *)marker->data, marker->data_length});
+    *orientation = r->orientation;
     PUNA_TRY(puna_image_create(info->image_width, info->image_height, out, err));
 
     /* A single Huffman scan warns if it lacks data, so there the end marker alone may be missing. */
@@ -105,6 +118,20 @@ static puna_status check_png(int code, puna_error *err) {
     return puna_fail_damaged(err, PUNA_FILE_PNG, spng_strerror(code));
 }
 
+/* Gives libspng's code. */
+static int read_png_pixels(spng_ctx *context, const struct spng_ihdr *header, puna_image *out) {
+    enum { HAS_ALPHA = 4 };
+    const size_t pixels = (size_t)header->width * header->height;
+    int code = header->color_type & HAS_ALPHA ? SPNG_OK : spng_get_trns(context, &(struct spng_trns){0});
+    if (code == SPNG_ECHUNKAVAIL) return spng_decode_image(context, out->rgb, pixels * 3, SPNG_FMT_RGB8, 0);
+    if (code != SPNG_OK) return code;
+    uint8_t *rgba = puna_malloc(pixels, 4);
+    code = rgba ? spng_decode_image(context, rgba, pixels * 4, SPNG_FMT_RGBA8, SPNG_DECODE_TRNS) : SPNG_EMEM;
+    if (code == SPNG_OK) puna_image_fill_over_white(out, rgba);
+    puna_free(rgba);
+    return code;
+}
+
 static puna_status read_png(spng_ctx *context, puna_str bytes, puna_image *out, int *orientation, puna_error *err) {
     enum { MOST_METADATA = 64 << 20 }; /* once inflated */
     struct spng_ihdr header;
@@ -112,11 +139,7 @@ static puna_status read_png(spng_ctx *context, puna_str bytes, puna_image *out, 
     PUNA_TRY(check_png(spng_set_png_buffer(context, bytes.data, bytes.length), err));
     PUNA_TRY(check_png(spng_get_ihdr(context, &header), err));
     PUNA_TRY(puna_image_create(header.width, header.height, out, err));
-    const size_t size = (size_t)header.width * header.height * 4;
-    uint8_t *rgba = puna_malloc(size, 1);
-    const int code = rgba ? spng_decode_image(context, rgba, size, SPNG_FMT_RGBA8, SPNG_DECODE_TRNS) : SPNG_EMEM;
-    if (code == SPNG_OK) puna_image_fill_over_white(out, rgba);
-    puna_free(rgba);
+    const int code = read_png_pixels(context, &header, out);
     struct spng_exif exif;
     if (code == SPNG_OK && spng_get_exif(context, &exif) == SPNG_OK)
         *orientation = puna_exif_orientation((puna_str){exif.data, exif.length});

@@ -9,6 +9,9 @@
 #include "media/codecs.h"
 
 enum { BLOCK = 16384, LOWEST_RATE = 1000, HIGHEST_RATE = 768000 };
+/* Silence takes next to no bytes at any rate and on any number of channels, but each sample takes its time. This is
+ * the longest sound at 48 kHz on eight channels. */
+enum { MOST_SAMPLES = PUNA_MAX_AUDIO_MINUTES * 60 * 48000 * 8 };
 
 /* ---- From blocks of frames to the result ---- */
 
@@ -24,9 +27,13 @@ typedef struct {
 } mixer;
 
 static puna_status check_duration(const mixer *m, int64_t frames, puna_error *err) {
-    if (frames <= m->rate * 60 * PUNA_MAX_AUDIO_MINUTES) return PUNA_OK;
-    return puna_fail(err, PUNA_ERR_LIMIT, "the audio is longer than the limit of %d minutes; cut it into parts",
-                     PUNA_MAX_AUDIO_MINUTES);
+    if (frames > m->rate * 60 * PUNA_MAX_AUDIO_MINUTES)
+        return puna_fail(err, PUNA_ERR_LIMIT, "the audio is longer than the limit of %d minutes; cut it into parts",
+                         PUNA_MAX_AUDIO_MINUTES);
+    if (frames <= MOST_SAMPLES / (int64_t)m->channels) return PUNA_OK;
+    return puna_fail(err, PUNA_ERR_LIMIT,
+                     "the audio's %zu channels have more than %d million samples; save it as mono at 16 kHz",
+                     m->channels, MOST_SAMPLES / 1000000);
 }
 
 /* `frames` is zero if the file does not say. */
@@ -174,13 +181,16 @@ static puna_status decode_wav(mixer *m, puna_str bytes, puna_error *err) {
     /* A program that writes to a pipe cannot go back to put in the size, and leaves a huge one. */
     enum { CHUNK_HEADER = 8, FORMAT_MP3 = 0x55, UNKNOWN_SIZE = 0x7fff0000 };
     bool is_mpeg = false;
+    uint64_t long_size = 0; /* of RF64's data; only its low half matters */
     for (uint64_t at = 12; at + CHUNK_HEADER <= bytes.length;) {
         const char *chunk = bytes.data + at;
         const uint64_t size = puna_little_endian32(chunk + 4), left = bytes.length - at - CHUNK_HEADER;
         if (memcmp(chunk, "fmt ", 4) == 0 && left >= 4)
             is_mpeg |= (puna_little_endian32(chunk + 8) & 0xffff) == FORMAT_MP3;
+        if (memcmp(chunk, "ds64", 4) == 0 && left >= 12) long_size = puna_little_endian32(chunk + 16);
         if (memcmp(chunk, "data", 4) == 0) {
-            if (size > left && size < UNKNOWN_SIZE) break;
+            const uint64_t promised = size == UINT32_MAX ? long_size : size;
+            if (promised > left && promised < UNKNOWN_SIZE) break;
             return is_mpeg ? decode_mpeg(m, (puna_str){chunk + CHUNK_HEADER, (size_t)PUNA_MIN(size, left)}, err)
                            : decode_sound(m, bytes, err);
         }
@@ -189,7 +199,7 @@ static puna_status decode_wav(mixer *m, puna_str bytes, puna_error *err) {
     return puna_fail_truncated(err, m->kind);
 }
 
-enum { PAGE_HEADER = 27, PAGE_POSITION = 6, PAGE_CHECKSUM = 22 };
+enum { PAGE_HEADER = 27, PAGE_FLAGS = 5, PAGE_POSITION = 6, PAGE_CHECKSUM = 22, BEGINS_STREAM = 2 };
 
 static bool is_intact(const uint8_t *page, size_t size) {
     uint32_t sum = 0;
@@ -200,7 +210,8 @@ static bool is_intact(const uint8_t *page, size_t size) {
     return sum == puna_little_endian32((const char *)page + PAGE_CHECKSUM);
 }
 
-/* It would also skip a damaged page in silence, and leak memory if that is a header. */
+/* It would also skip a damaged page in silence, leak memory if that is a header, and stop after the first of a chain of
+ * streams. */
 static puna_status decode_ogg(mixer *m, puna_str bytes, puna_error *err) {
     bool has_samples = false;
     for (size_t at = 0; at < bytes.length && memcmp(bytes.data + at, "OggS", PUNA_MIN(4, bytes.length - at)) == 0;) {
@@ -210,6 +221,8 @@ static puna_status decode_ogg(mixer *m, puna_str bytes, puna_error *err) {
         for (size_t i = 0; i < segments && size <= left; i++) size += page[PAGE_HEADER + i];
         if (size > left) return puna_fail_truncated(err, m->kind);
         if (!is_intact(page, size)) return puna_fail_damaged(err, m->kind, "a checksum is wrong");
+        if (has_samples && page[PAGE_FLAGS] & BEGINS_STREAM)
+            return puna_fail(err, PUNA_ERR_UNSUPPORTED, "the Ogg file is a chain of recordings; save them as one");
         const uint32_t position = puna_little_endian32(bytes.data + at + PAGE_POSITION);
         has_samples |= position != 0 && position != UINT32_MAX;
         at += size;
