@@ -35,6 +35,7 @@ endforeach()
 
 # Parts of the program that are tested on their own.
 target_link_libraries(backend_check PRIVATE puna_check)
+target_link_libraries(server_admission PRIVATE puna_server)
 target_link_libraries(accepted PRIVATE puna_check)
 target_link_libraries(hub_driver PRIVATE puna_hub test_support)
 

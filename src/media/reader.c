@@ -88,6 +88,7 @@ puna_status puna_media_read_bytes(puna_media_reader *reader, puna_media_kind kin
     reader->tokens += tokens_in(file);
     reader->bytes += bytes_in(file);
     if (status == PUNA_OK) status = check_totals(reader, err);
+    if (status == PUNA_OK && reader->admit) status = reader->admit(reader->user, bytes_in(file), err);
     if (status != PUNA_OK) puna_media_reader_keep(reader, list->count - 1);
     return status;
 }

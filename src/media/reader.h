@@ -14,6 +14,8 @@ typedef struct {
     size_t context;                      /* reading stops once the files alone have more tokens */
     /* Appends the bytes that a URL names. If NULL, only data: URIs and base64 are taken. */
     puna_status (*fetch)(void *user, puna_str url, puna_buf *out, puna_error *err);
+    /* Is told the bytes of each file once it is prepared, and may refuse it. May be NULL. */
+    puna_status (*admit)(void *user, size_t bytes, puna_error *err);
     void *user;
 
     puna_attachments files;

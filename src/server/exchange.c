@@ -147,6 +147,11 @@ void puna_exchange_finish(puna_exchange *x) {
 
 void puna_exchange_free(puna_exchange *x) {
     puna_job_free(x->job);
+    if (x->media_bytes) {
+        puna_mutex_lock(x->server->lock);
+        x->server->media_bytes -= x->media_bytes;
+        puna_mutex_unlock(x->server->lock);
+    }
     puna_buf_free(&x->body);
     puna_buf_free(&x->pending);
     puna_buf_free(&x->ignored);

@@ -68,6 +68,7 @@ struct puna_exchange {
     /* Under the server's lock. */
     puna_exchange *next[PUNA_LINKS];
     puna_buf outbox;
+    uint64_t media_bytes; /* of its images and audio, once prepared */
     bool is_queued, is_finished, client_left;
 
     struct puna_connection *connection; /* the HTTP thread's */

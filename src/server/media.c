@@ -7,6 +7,30 @@
 #include "hub/lookup.h"
 #include "server/parts.h"
 
+/* ---- Admission ---- */
+
+static puna_status check_wanted(puna_exchange *x, puna_error *err) {
+    puna_mutex_lock(x->server->lock);
+    const bool is_unwanted = x->client_left || x->server->is_stopping;
+    puna_mutex_unlock(x->server->lock);
+    return is_unwanted ? puna_fail(err, PUNA_ERR_CANCELLED, "the request was cancelled") : PUNA_OK;
+}
+
+/* A file of a few bytes can take seconds to decode and become megabytes, which its request holds while it waits. A
+ * request that is alone has only its own limit, since trying again would not help it. */
+static puna_status admit(void *user, size_t bytes, puna_error *err) {
+    puna_exchange *x = ((puna_request_media *)user)->exchange;
+    puna_server *server = x->server;
+    PUNA_TRY(check_wanted(x, err));
+    puna_mutex_lock(server->lock);
+    const bool fits = server->media_bytes == x->media_bytes || server->media_bytes + bytes <= server->most_media_bytes;
+    if (fits) server->media_bytes += bytes, x->media_bytes += bytes;
+    puna_mutex_unlock(server->lock);
+    if (fits) return PUNA_OK;
+    return puna_fail_with(x, 503, err, "the queue is full with %s of images and audio; try again later",
+                          puna_size(server->most_media_bytes).text);
+}
+
 /* ---- URLs ---- */
 
 typedef struct {
@@ -17,11 +41,7 @@ typedef struct {
 
 static puna_status receive(void *user, const puna_http_reply *reply, puna_str piece) {
     const download *d = user;
-    puna_exchange *x = d->media->exchange;
-    puna_mutex_lock(x->server->lock);
-    const bool is_unwanted = x->client_left || x->server->is_stopping;
-    puna_mutex_unlock(x->server->lock);
-    if (is_unwanted) return puna_fail(d->err, PUNA_ERR_CANCELLED, "the request was cancelled");
+    PUNA_TRY(check_wanted(d->media->exchange, d->err));
     if (puna_now_ns() > d->media->deadline_ns)
         return puna_fail(d->err, PUNA_ERR_LIMIT, "fetching took more than %d seconds", PUNA_FETCH_SECONDS);
     const uint64_t announced = reply->size == PUNA_HTTP_NO_SIZE ? 0 : reply->size;
@@ -75,7 +95,7 @@ static puna_status fetch(void *user, puna_str url, puna_buf *out, puna_error *er
 }
 
 void puna_request_media_begin(puna_exchange *x, puna_request_media *out) {
-    *out = (puna_request_media){{x->server->served.model->media, (size_t)x->server->context, fetch, out},
+    *out = (puna_request_media){{x->server->served.model->media, (size_t)x->server->context, fetch, admit, out},
                                 x,
                                 puna_now_ns() + PUNA_FETCH_SECONDS * INT64_C(1000000000)};
 }

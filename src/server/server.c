@@ -120,6 +120,7 @@ puna_status puna_server_run(const puna_server_config *config, bool *is_stuck, pu
                             .reporter = {.log = log_in_turn, .user = server},
                             .log_lock = puna_mutex_create(),
                             .started = time(NULL),
+                            .most_media_bytes = puna_host_memory().total / 4,
                             .lock = puna_mutex_create(),
                             .work_came = puna_condition_create(),
                             .engine_news = puna_condition_create(),

@@ -49,6 +49,7 @@ struct puna_server {
     puna_mutex *log_lock;
     struct puna_httpd *http;
     int64_t started; /* seconds since 1970 */
+    uint64_t most_media_bytes;
 
     /* Constant once `is_ready`. */
     puna_served served;
@@ -65,6 +66,7 @@ struct puna_server {
     int64_t waiting_since_ns; /* for the engine's next event; zero while it is idle */
     puna_slot *slots;
     puna_totals totals;
+    uint64_t media_bytes;    /* of all exchanges */
     bool has_adapter_scales; /* in place of those that the model was loaded with */
     float adapter_scales[PUNA_MAX_ADAPTERS];
 };
