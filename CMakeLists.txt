@@ -51,7 +51,8 @@ set(cpu_sources ${library_sources})
 list(FILTER cpu_sources INCLUDE REGEX "/src/backend/cpu/")
 if(NOT PUNA_SANITIZE AND NOT MSVC)
   # The plain loops around the kernels count on being vectorised.
-  set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_FLAGS "-O3 -fno-math-errno")
+  set_source_files_properties(${cpu_sources} src/media/resize.c src/model/patches.c
+                              PROPERTIES COMPILE_FLAGS "-O3 -fno-math-errno")
 endif()
 # Only an instruction set's own folder is compiled for it.
 set(avx2_flags -mavx2 -mfma -mf16c)

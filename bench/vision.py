@@ -2,8 +2,9 @@
 
     bench/vision.py qwen3-vl "build/puna serve -t 2" "llama-server -t 2"
 
-The encoder has a published shape and random weights. Its language model is next to nothing, so a request's time is
-the encoder's. No picture is sent twice, and each has a size that neither server changes.
+The encoder has a published shape and random weights. Its language model is next to nothing, so the engine's time is
+the encoder's; the rest of a request's goes on sending and decoding a PNG of noise. No picture is sent twice, and
+each has a size that neither server changes.
 """
 
 import argparse
@@ -139,12 +140,12 @@ def request_with_picture(side: int, seed: int) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": content}], "max_tokens": 1, "logit_bias": {"64": 100}}
 
 
-def show(port: int, side: int, seed: int) -> tuple[float, int]:
-    """The seconds that it takes, and the tokens of its prompt."""
+def show(port: int, side: int, seed: int) -> tuple[float, float, int]:
+    """The seconds that it takes, those of them that the server gives for reading the prompt, and its tokens."""
     request = request_with_picture(side, seed)
     start = time.perf_counter()
-    reply = post(port, CHAT, request)
-    return time.perf_counter() - start, json.loads(reply)["usage"]["prompt_tokens"]
+    reply = json.loads(post(port, CHAT, request))
+    return time.perf_counter() - start, reply["timings"]["prompt_ms"] / 1000, reply["usage"]["prompt_tokens"]
 
 
 def longest_pause(port: int, side: int, seed: int) -> float:
@@ -186,10 +187,11 @@ def main() -> None:
         rounds = [[show(port, side, seed) for port in ports] for seed in range(args.rounds)]
         for command, port in zip(args.servers, ports, strict=True) if args.pause else ():
             print(f"longest pause: {longest_pause(port, side, args.rounds):.3f} s  {command}")
-    print("seconds: median (least to most); tokens of the prompt")
+    print("seconds: median (least to most), and of that in the engine; tokens of the prompt")
     for command, results in zip(args.servers, zip(*rounds, strict=True), strict=True):
-        times = [seconds for seconds, _ in results]
-        print(f"{statistics.median(times):7.3f} ({min(times):.3f} to {max(times):.3f}) {results[0][1]:5}  {command}")
+        times, in_engine, tokens = zip(*results, strict=True)
+        spread = f"{statistics.median(times):7.3f} ({min(times):.3f} to {max(times):.3f})"
+        print(f"{spread} {statistics.median(in_engine):7.3f} {tokens[0]:5}  {command}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -89,13 +90,67 @@ static bool parse(puna_str text, json_t **out, json_error_t *problem) {
     return false;
 }
 
+/* ---- Long strings ---- */
+
+/* Jansson takes far longer over a picture's base64 than decoding it does. So a long string that needs no decoding
+ * passes through it as U+0000, its offset and its length. */
+enum { LONG_STRING = 4096 };
+
+/* False if there is none, or if the text may have such a stand-in of its own. */
+static bool lift_long_strings(puna_str text, puna_buf *out) {
+    size_t done = 0;
+    for (size_t at = 0; at < text.length; at++) {
+        if (text.data[at] != '"') continue;
+        const size_t start = ++at;
+        if (puna_str_starts((puna_str){text.data + start, text.length - start}, "\\u0000")) return false;
+        while (at < text.length && (int8_t)text.data[at] >= ' ' && text.data[at] != '"' && text.data[at] != '\\') at++;
+        if (at - start >= LONG_STRING && at < text.length && text.data[at] == '"') {
+            puna_buf_add(out, text.data + done, start - done);
+            puna_buf_printf(out, "\\u0000%zu %zu", start, at - start);
+            done = at;
+        }
+        while (at < text.length && text.data[at] != '"') at += text.data[at] == '\\' ? 2 : 1;
+    }
+    if (done) puna_buf_add(out, text.data + done, text.length - done);
+    return done > 0;
+}
+
+/* False when out of memory. */
+static bool restore_long_strings(puna_str text, json_t *node) {
+    if (json_string_length(node) > 0 && json_string_value(node)[0] == '\0') {
+        char *rest;
+        const size_t start = (size_t)strtoull(json_string_value(node) + 1, &rest, 10);
+        return json_string_setn_nocheck(node, text.data + start, (size_t)strtoull(rest, NULL, 10)) == 0;
+    }
+    for (size_t i = 0; i < json_array_size(node); i++)
+        if (!restore_long_strings(text, json_array_get(node, i))) return false;
+    for (void *member = json_object_iter(node); member; member = json_object_iter_next(node, member))
+        if (!restore_long_strings(text, json_object_iter_value(member))) return false;
+    return true;
+}
+
+/* Leaves `*out` NULL for all that is unusual, mistakes included. False when out of memory. */
+static bool parse_around_long_strings(puna_str text, json_t **out) {
+    puna_buf rest = {0};
+    if (text.length > LONG_STRING && lift_long_strings(text, &rest) && !rest.failed)
+        *out = json_loadb(rest.data, rest.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
+    const bool had_memory = !rest.failed && restore_long_strings(text, *out);
+    puna_buf_free(&rest);
+    if (had_memory) return true;
+    json_decref(*out);
+    *out = NULL;
+    return false;
+}
+
+/* ---- Texts and files ---- */
+
 puna_status puna_json_parse(puna_str text, const char *name, json_t **out, puna_error *err) {
     text = puna_str_without_bom(text);
     *out = NULL;
     if (puna_str_starts(text, "\xff\xfe") || puna_str_starts(text, "\xfe\xff"))
         return puna_fail(err, PUNA_ERR_FORMAT, "%s: the text is UTF-16, but must be saved as UTF-8", name);
     json_error_t problem;
-    const bool had_memory = parse(text, out, &problem);
+    const bool had_memory = parse_around_long_strings(text, out) && (*out || parse(text, out, &problem));
     if (*out) return PUNA_OK;
     const enum json_error_code code = had_memory ? json_error_code(&problem) : json_error_out_of_memory;
     if (code == json_error_out_of_memory) return puna_fail(err, PUNA_ERR_MEMORY, "out of memory reading %s", name);

@@ -57,6 +57,7 @@ static puna_status add_part(const work *w, const puna_image *image, puna_window 
 
 static puna_status add_window(const work *w, const puna_image *image, extent size, puna_window window,
                               const char *row_break) {
+    if (size.width == image->width && size.height == image->height) return add_part(w, image, window, row_break);
     puna_image resized;
     PUNA_TRY(puna_image_resize(image, size.width, size.height, w->filter, window, &resized, w->err));
     const puna_status status = add_part(w, &resized, all_of((extent){window.width, window.height}), row_break);

@@ -44,6 +44,7 @@ static double share_of(const axis *a, const taps *t, size_t k) {
 }
 
 static taps taps_of(const axis *a, int32_t pixel) {
+    if (a->from == a->to) return (taps){(size_t)pixel, 1, .centre = pixel + 0.5, .stretch = 1, .total = 1};
     const double step = (double)a->from / a->to;
     taps t = {.centre = (pixel + 0.5) * step, .stretch = fmax(step, 1), .total = 1};
     const double reach = radius_of(a->filter) * t.stretch;

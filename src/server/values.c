@@ -21,15 +21,15 @@ static surrogate surrogate_at(const char *text) {
 }
 
 static void replace_lone_surrogates(puna_buf *body) {
-    for (size_t at = 0; at < body->length; at++) {
-        char *text = body->data + at;
-        if (*text != '\\') continue;
+    for (size_t at = 0; at < body->length; at += 2) {
+        char *text = memchr(body->data + at, '\\', body->length - at);
+        if (!text) return;
+        at = (size_t)(text - body->data);
         const surrogate half = surrogate_at(text);
         if (half == FIRST_HALF && surrogate_at(text + ESCAPE_BYTES) == SECOND_HALF)
             at += ESCAPE_BYTES;
         else if (half != NO_HALF)
             for (int i = 2; i < ESCAPE_BYTES; i++) text[i] = "\\ufffd"[i];
-        at++;
     }
 }
 

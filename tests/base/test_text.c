@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -82,6 +83,42 @@ static puna_status parse_unusual_json(void *user) {
 
 TEST(json_takes_what_python_writes) { test_each_allocation_failing(parse_unusual_json, NULL); }
 
+/* Each @ stands for a long run of letters. */
+static puna_buf with_long_strings(const char *outline) {
+    puna_buf text = {0};
+    for (const char *c = outline; *c; c++)
+        for (size_t i = 0; i < (*c == '@' ? 5000 + (size_t)(c - outline) : 1); i++)
+            puna_buf_add(&text, *c == '@' ? &"abcdefg"[i % 7] : c, 1);
+    return text;
+}
+
+TEST(long_strings_are_read_as_jansson_reads_them) {
+    static const char *const outlines[] = {
+        "\"@\"",
+        "[\"\", \"@\", {\"a\": [\"@\", 1], \"b\": \"\\\"\", \"c\": \"\\\\\", \"d\": \"@\", \"d\": \"x@\"}]",
+        "[\"@\\n\", \"\\\"@\", \"@\\\"\", \"\xc3\xa9@\", \"@\xc3\xa9\", \"@\", \"a\\u00002 1\"]",
+        "[\"@\", \"\\u00002 1\"]",
+        "{\"@\": \"@\"}",
+        "[\"@\", \"@\xff\"]",
+        "[\"@\n\"]",
+        "[\"@\" \"@\"]",
+        "[\"@\", \"@",
+        "[\"@\", \"\\"};
+    for (size_t i = 0; i < PUNA_COUNT(outlines); i++) {
+        puna_buf text = with_long_strings(outlines[i]);
+        json_error_t problem;
+        json_t *expected = json_loadb(text.data, text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem), *json;
+        puna_error err;
+        const puna_status status = puna_json_parse(puna_buf_str(&text), "f", &json, &err);
+        char place[32];
+        snprintf(place, sizeof place, "column %d:", problem.column);
+        assert_true(expected ? json_equal(json, expected) : status == PUNA_ERR_FORMAT && strstr(err.message, place));
+        json_decref(expected);
+        json_decref(json);
+        puna_buf_free(&text);
+    }
+}
+
 TEST(json_errors_give_the_place) {
     puna_error err;
     json_t *json;
@@ -100,6 +137,7 @@ int main(void) {
         cmocka_unit_test(an_error_gains_a_context_and_a_cure),
         cmocka_unit_test(an_error_is_valid_utf8_whatever_it_quotes),
         cmocka_unit_test(json_takes_what_python_writes),
+        cmocka_unit_test(long_strings_are_read_as_jansson_reads_them),
         cmocka_unit_test(json_errors_give_the_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
