@@ -77,7 +77,12 @@ TESTS = (
 BUSY_NEIGHBOUR = Test(Q4_K, "tg32 beside a busy process", 0.4, generated=32)
 
 # --sixteen-cores, with AMX: the floor and the aim of each model's pp512; then those of all four.
-WIDE_PROMPTS = {Model("llama-8b", "Q4_K_M"): (2, 5), Q4_K: (2, 5), Q4_0: (1.5, 3), Q8_0: (1.5, 3)}
+WIDE_PROMPTS: dict[Model, tuple[float, float]] = {
+    Model("llama-8b", "Q4_K_M"): (2, 5),
+    Q4_K: (2, 5),
+    Q4_0: (1.5, 3),
+    Q8_0: (1.5, 3),
+}
 WIDE_GENERATION = 1.15, 0.9  # the aim is a share of the bandwidth
 WIDE_WITHOUT_AMX = 1.3, 2  # of ik_llama.cpp
 MOST_REPEATED_BYTES = 2 << 30  # the peers take seconds over a larger model's prompt
