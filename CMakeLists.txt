@@ -70,7 +70,7 @@ if(CMAKE_C_COMPILER_ID STREQUAL "MSVC")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(built_levels ${x86_levels})
   if(WIN32)
-    list(REMOVE_ITEM built_levels amx) # GCC 12 keeps the stride of a tile in a long, which is too narrow there
+    list(REMOVE_ITEM built_levels amx) # only Linux is asked for the tile registers
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
   set(built_levels ${arm_levels})

@@ -21,7 +21,7 @@ enum {
     LEAF1_F16C = 1 << 29,
     LEAF7_AVX2 = 1 << 5,
     LEAF7_AVX512_VNNI = 1 << 11,
-    LEAF7_AMX = 1 << 24 | 1 << 25, /* tiles, and their products of bytes */
+    LEAF7_AMX = 1 << 24 | 1 << 25 | 1 << 22, /* tiles, and their products of bytes and of BF16 */
     LEAF7_1_AVX_VNNI = 1 << 4,
     STATE_AVX = 3 << 1,
     STATE_AVX512 = 7 << 5,

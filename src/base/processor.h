@@ -8,7 +8,7 @@ enum {
     PUNA_CPU_AVX2 = 1 << 0, /* with FMA and F16C. The others imply it */
     PUNA_CPU_AVX_VNNI = 1 << 1,
     PUNA_CPU_AVX512 = 1 << 2, /* F, DQ, BW, VL and VNNI */
-    PUNA_CPU_AMX = 1 << 3,    /* for bytes. Implies AVX512, and needs puna_cpu_enable */
+    PUNA_CPU_AMX = 1 << 3,    /* for bytes and BF16. Implies AVX512, and needs puna_cpu_enable */
 
     PUNA_CPU_NEON = 1 << 4,
     PUNA_CPU_DOTPROD = 1 << 5,

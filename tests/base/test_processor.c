@@ -23,11 +23,13 @@ TEST(registers_that_the_system_does_not_save_are_not_used) {
 }
 
 TEST(a_level_needs_all_its_parts) {
-    puna_x86_report skylake_server = everything, no_f16c = everything;
+    puna_x86_report skylake_server = everything, no_f16c = everything, no_bf16_tiles = everything;
     skylake_server.leaf7_ecx = skylake_server.leaf7_1_eax = 0;
     assert_int_equal(puna_x86_features(skylake_server), PUNA_CPU_AVX2);
     no_f16c.leaf1_ecx ^= 1 << 29;
     assert_int_equal(puna_x86_features(no_f16c), 0);
+    no_bf16_tiles.leaf7_edx ^= 1 << 22;
+    assert_int_equal(puna_x86_features(no_bf16_tiles), ALL - PUNA_CPU_AMX);
 }
 
 TEST(features_agree_with_the_kernel) {
@@ -39,7 +41,7 @@ TEST(features_agree_with_the_kernel) {
     const unsigned features = puna_cpu_features();
     assert_int_equal(!(features & PUNA_CPU_AVX2), !strstr(line, " avx2"));
     assert_int_equal(!(features & PUNA_CPU_AVX512), !strstr(line, " avx512_vnni"));
-    assert_int_equal(!(features & PUNA_CPU_AMX), !strstr(line, " amx_int8"));
+    assert_int_equal(!(features & PUNA_CPU_AMX), !strstr(line, " amx_int8") || !strstr(line, " amx_bf16"));
 }
 
 TEST(tiles_are_left_alone_if_the_system_refuses_them) {

@@ -20,9 +20,9 @@ PUNA_INLINE vint add_word_dots(vint sums, vint weights, vint x) { return _mm256_
 #endif
 
 /* Adds the columns of a small block that have scale number `line`. */
-PUNA_INLINE vfloat add_small_part(const puna_form *form, vfloat out, vint dots, const uint8_t *header, int line,
+PUNA_INLINE vfloat add_small_part(const puna_form *form, vfloat out, vfloat dots, const uint8_t *header, int line,
                                   const puna_input_tail *tail) {
-    out = V(fmadd_ps)(V(cvtepi32_ps)(dots), V(mul_ps)(line_floats(header, line), V(set1_ps)(tail->scale)), out);
+    out = V(fmadd_ps)(dots, V(mul_ps)(line_floats(header, line), V(set1_ps)(tail->scale)), out);
     return form->offsets ? V(fmadd_ps)(line_floats(header, 1), V(set1_ps)(tail->terms->sum), out) : out;
 }
 

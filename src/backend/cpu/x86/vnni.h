@@ -74,7 +74,7 @@ PUNA_INLINE void multiply_block(const puna_form *form, int tokens, tile_state *s
                 const vint twice = line_integers(header + scale * LINE_BYTES, puna_float_lines(form));
                 dots[c] = V(add_epi32)(dots[c], V(mullo_epi32)(sums[c], V(srai_epi32)(twice, 16)));
             } else {
-                out[c] = add_small_part(form, out[c], sums[c], header, (int)scale,
+                out[c] = add_small_part(form, out[c], V(cvtepi32_ps)(sums[c]), header, (int)scale,
                                         puna_tail_of(form, cell_inputs(state, c, at)));
             }
         }
