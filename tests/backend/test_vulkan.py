@@ -1,12 +1,7 @@
 """The Vulkan back end from outside. Without a GPU, it runs on Mesa's lavapipe."""
 
-import os
-import re
-
 import pytest
-from conftest import BUILD, SOFTWARE_GPUS
-
-pytestmark = pytest.mark.skipif(not (BUILD / "libpuna-vulkan.so").exists(), reason="this build has no Vulkan module")
+from backend.drivers import check
 
 # Software spends most of its time compiling a kernel for each type and size. So every type is decoded, by `embed`, but
 # only some go through each kind of product, and attention runs with some sizes.
@@ -22,58 +17,16 @@ USUAL_CASES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def device(puna):
-    listing = puna("devices", env=SOFTWARE_GPUS).out
-    if not (found := re.search(r"^  (Vulkan0): (.*)", listing, re.M)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(listing)
-    return found
-
-
-def check(puna, *flags, env=None):
-    report = puna("check", "--device", "Vulkan0", *flags, env=env, timeout=3600).out
-    assert re.search(r"^Vulkan0 +[1-9]\d* +0 +0 ", report, re.M), report  # passed, failed, declined
-
-
 @pytest.mark.parametrize("cases", USUAL_CASES, ids=lambda cases: cases.split(",")[0])
-def test_ops_match_the_reference(cases, puna, device):
-    check(puna, "--filter", cases)
+def test_ops_match_the_reference(cases, puna):
+    check(puna, "Vulkan", cases)
 
 
-def test_a_device_without_the_optional_features(puna, device):
+def test_a_device_without_the_optional_features(puna):
     env = {"PUNA_VULKAN_DISABLE": "dots,matrices,unified"}
-    check(puna, "--filter", "matmul/q4_k/qkv,matmul/q4_k/streamed,pages/f16", env=env)
+    check(puna, "Vulkan", "matmul/q4_k/qkv,matmul/q4_k/streamed,pages/f16", env)
 
 
 @pytest.mark.full
-def test_every_case_matches_the_reference(puna, device):
-    check(puna)
-
-
-def test_software_is_used_only_when_asked_for(puna, device):
-    assert ("Vulkan0" in puna("devices", env={"PUNA_SOFTWARE_GPUS": ""}).out) == ("llvmpipe" not in device[2])
-
-
-def test_pipelines_are_kept_on_disk_and_a_damaged_file_is_replaced(puna, device, tmp_path):
-    env = {"XDG_CACHE_HOME": str(tmp_path)}
-    check(puna, "--filter", "select_rows/7", env=env)
-    (kept,) = (tmp_path / "puna/kernels").iterdir()
-    damaged = kept.read_bytes()[:-1]
-    kept.write_bytes(damaged)
-    check(puna, "--filter", "select_rows/7", env=env)
-    assert kept.read_bytes() != damaged
-
-
-@pytest.mark.parametrize("message", ["cannot load libvulkan.so.1", "no Vulkan driver is installed"])
-def test_a_missing_loader_or_driver_is_named(message, puna, device, tmp_path):
-    if "load" in message:
-        (tmp_path / "libvulkan.so.1").touch()
-    env = {
-        "LD_LIBRARY_PATH": str(tmp_path),
-        "VK_ICD_FILENAMES": str(tmp_path / "none.json"),
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-    env["VK_DRIVER_FILES"] = env["VK_ICD_FILENAMES"]
-    listing = puna("devices", env=env).out
-    assert re.search(r"^  CPU: ", listing, re.M) and "Vulkan0" not in listing
-    assert message in listing or "OpenCL0" in listing
+def test_every_case_matches_the_reference(puna):
+    check(puna, "Vulkan")

@@ -1,6 +1,7 @@
 /* What an API such as Vulkan gives to the portable GPU back end, which is the rest of this folder. */
 #pragma once
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "backend/backend.h"
@@ -89,6 +90,24 @@ puna_status puna_compute_export_page(puna_program *program, puna_cache_layer lay
                                      puna_error *err);
 puna_status puna_compute_import_page(puna_program *program, puna_cache_layer layer, int32_t page, const void *bytes,
                                      puna_error *err);
+
+/* Runs a module's search for its GPUs the first time, and returns once that has ended. */
+static inline void puna_search_once(puna_status (*search)(puna_error *err), puna_error *err) {
+    enum { UNTRIED, UNDER_WAY, DONE };
+    static atomic_int state = UNTRIED;
+    if (atomic_compare_exchange_strong(&state, &(int){UNTRIED}, UNDER_WAY)) {
+        search(err);
+        state = DONE;
+    }
+    while (state != DONE) continue;
+}
+
+/* For `submit`: reports the failure that a queue has kept, if any, and clears it. */
+static inline puna_status puna_take_failure(puna_error *kept, puna_error *err) {
+    const puna_status status = kept->status;
+    kept->status = PUNA_OK;
+    return status == PUNA_OK ? status : puna_fail(err, status, "%s", kept->message);
+}
 
 /* The `backend` of a driver. */
 #define PUNA_COMPUTE_BACKEND(api, list_devices) \

@@ -1,5 +1,4 @@
 /* Loads OpenCL, and lists the GPUs of its platforms. */
-#include <stdatomic.h>
 #include <stdio.h>
 
 #include "backend/opencl/opencl.h"
@@ -64,14 +63,7 @@ static puna_status find_gpus(puna_error *err) {
 }
 
 puna_status puna_opencl_devices(puna_device *devices, size_t capacity, size_t *count, puna_error *err) {
-    enum { UNTRIED, UNDER_WAY, DONE };
-    static atomic_int search = UNTRIED;
-    if (atomic_compare_exchange_strong(&search, &(int){UNTRIED}, UNDER_WAY)) {
-        find_gpus(&found.why_none);
-        search = DONE;
-    }
-    while (search != DONE) continue;
-
+    puna_search_once(find_gpus, &found.why_none);
     *count = PUNA_MIN(found.n_gpus, capacity);
     for (size_t i = 0; i < *count; i++) {
         const puna_opencl *gpu = &found.gpus[i];

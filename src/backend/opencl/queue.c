@@ -184,9 +184,7 @@ static void add_marker(puna_queue *q) {
 static puna_status submit(puna_queue *q, uint64_t *ticket, puna_error *err) {
     if (q->has_unsent) add_marker(q);
     *ticket = q->ticket;
-    const puna_status status = q->failure.status;
-    q->failure.status = PUNA_OK;
-    return status == PUNA_OK ? status : puna_fail(err, status, "%s", q->failure.message);
+    return puna_take_failure(&q->failure, err);
 }
 
 /* An old ticket's place has a later one's event, which covers it. */

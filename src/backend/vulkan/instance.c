@@ -1,5 +1,4 @@
 /* Loads Vulkan, and lists its GPUs. */
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -77,14 +76,7 @@ static void measure_memory(const puna_vulkan *gpu, puna_device *device) {
 }
 
 puna_status puna_vulkan_devices(puna_device *devices, size_t capacity, size_t *count, puna_error *err) {
-    enum { UNTRIED, UNDER_WAY, DONE };
-    static atomic_int search = UNTRIED;
-    if (atomic_compare_exchange_strong(&search, &(int){UNTRIED}, UNDER_WAY)) {
-        find_gpus(&found.why_none);
-        search = DONE;
-    }
-    while (search != DONE) continue;
-
+    puna_search_once(find_gpus, &found.why_none);
     *count = PUNA_MIN(found.n_gpus, capacity);
     for (size_t i = 0; i < *count; i++) {
         const puna_vulkan *gpu = &found.gpus[i];

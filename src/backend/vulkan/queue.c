@@ -216,9 +216,7 @@ static void send(puna_queue *q, VkCommandBuffer recorded) {
 static puna_status submit(puna_queue *q, uint64_t *ticket, puna_error *err) {
     send(q, NULL);
     *ticket = q->ticket;
-    const puna_status status = q->failure.status;
-    q->failure.status = PUNA_OK;
-    return status == PUNA_OK ? status : puna_fail(err, status, "%s", q->failure.message);
+    return puna_take_failure(&q->failure, err);
 }
 
 /* ---- Recordings, which are command buffers ---- */
