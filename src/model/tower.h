@@ -74,6 +74,6 @@ puna_value puna_tower_mlp(puna_tower *t, puna_value x, puna_norm norm, const cha
 /* The object of that name, which must be there. */
 puna_config puna_config_tower(puna_config model, const char *name);
 /* Sets the keys for the layers from the usual settings, which must be there or assumed. */
-void puna_config_layers(puna_config tower, const char *usual_activation);
+void puna_config_layers(puna_config c, const char *usual_activation);
 /* Sets a key under "clip." itself. */
 void puna_set_clip_flag(puna_builder *b, const char *name, bool value);

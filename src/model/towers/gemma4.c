@@ -46,7 +46,7 @@ static void read_tables(puna_tower *t) {
     const puna_tensor_name name = {PUNA_NO_LAYER, "v.position_embd", "weight"};
     PUNA_BUILD(b, puna_source_matrix(b->source, name, &shape, puna_type_of(PUNA_F32), &both, b->err));
     tables *own = puna_new(b, sizeof *own);
-    for (size_t axis = 0; own && axis < 2; axis++) {
+    for (size_t axis = 0; own && both && axis < 2; axis++) {
         const puna_slice start = {.first_row = (1 - axis) * shape.rows, .rows = (size_t)reach, .cols = shape.cols};
         float *rows = puna_new(b, start.rows * start.cols * sizeof *rows);
         PUNA_BUILD(b, both->read(both, start, rows, b->err));
