@@ -70,8 +70,7 @@ struct puna_encoder {
     float *embeddings;
     const puna_tower_stage *stage;
     size_t n_rows, next_row, next_window; /* of that stage */
-    bool has_started;
-    float *results; /* between stages NULL, or to be used again while in the step */
+    float *results;                       /* the state's spare rows; NULL until the stage starts */
     float *queries;
 };
 
@@ -113,12 +112,9 @@ static puna_status end_step(puna_encoder *e, puna_error *err) {
 
 void puna_encoder_start(puna_encoder *e, const puna_media_item *item, float *embeddings) {
     if (e->is_in_step) (void)end_step(e, NULL);
-    puna_item_rows_free(&e->state);
-    puna_free(e->results);
+    puna_item_rows_begin(&e->state, item);
     puna_free(e->queries);
     e->results = e->queries = NULL;
-    e->has_started = false;
-    e->state.item = item;
     e->embeddings = embeddings;
     e->stage = e->projector->stages;
 }
@@ -126,6 +122,7 @@ void puna_encoder_start(puna_encoder *e, const puna_media_item *item, float *emb
 void puna_encoder_free(puna_encoder *e) {
     if (!e) return;
     puna_encoder_start(e, NULL, NULL);
+    puna_item_rows_free(&e->state);
     e->backend->destroy(e->program);
     puna_free(e->runs);
     puna_free(e->tokens);
@@ -194,11 +191,6 @@ static double slice_cost(const puna_encoder *e) {
 
 /* ---- Stages ---- */
 
-static void drop_results(puna_encoder *e) {
-    puna_free(e->results);
-    e->results = NULL;
-}
-
 static puna_status start_stage(puna_encoder *e, puna_error *err) {
     const puna_tower_stage *stage = e->stage;
     if (stage->arrange && !stage->arrange(e->projector, &e->state)) return puna_fail_memory(err);
@@ -207,9 +199,7 @@ static puna_status start_stage(puna_encoder *e, puna_error *err) {
     if (e->n_rows < needed || (stage->reach && e->n_rows > (size_t)e->limits->context))
         return puna_fail(err, PUNA_ERR_ARGUMENT, "an image or sound was prepared for another model");
     e->next_row = e->next_window = 0;
-    e->has_started = true;
-    if (e->results && width_of(e, stage->out) != width_of(e, stage->in)) drop_results(e);
-    if (!e->results) e->results = puna_malloc(e->n_rows, width_of(e, stage->out) * sizeof *e->results);
+    e->results = puna_item_rows_spare(&e->state, e->n_rows * width_of(e, stage->out));
     if (stage->queries_out && !e->queries)
         e->queries = puna_malloc(e->n_rows, width_of(e, stage->queries_out) * sizeof *e->queries);
     return e->results && (e->queries || !stage->queries_out) ? PUNA_OK : puna_fail_memory(err);
@@ -223,13 +213,8 @@ static void end_stage(puna_encoder *e) {
         memcpy(e->embeddings + ((size_t)stage->part * tokens + token) * width, e->results + i * width,
                width * sizeof(float));
     }
-    e->has_started = false;
-    if (stage->is_result) {
-        drop_results(e);
-    } else if (!e->is_in_step) {
-        puna_item_rows_replace(&e->state, e->results, e->n_rows * width);
-        e->results = NULL;
-    }
+    if (!stage->is_result && !e->is_in_step) puna_item_rows_advance(&e->state, e->n_rows * width);
+    e->results = NULL;
 }
 
 static bool is_done(const puna_encoder *e) { return e->stage == e->projector->stages + e->projector->n_stages; }
@@ -275,7 +260,7 @@ static puna_status run_slice(puna_encoder *e, puna_error *err) {
 
 puna_status puna_encoder_work(puna_encoder *e, double budget, bool *done, puna_error *err) {
     for (double spent = 0, last = 0; !is_done(e) && spent + last <= budget; spent += last) {
-        if (!e->has_started) PUNA_TRY(start_stage(e, err));
+        if (!e->results) PUNA_TRY(start_stage(e, err));
         PUNA_TRY(run_slice(e, err));
         last = slice_cost(e);
         if (e->next_row == e->n_rows) end_stage(e);

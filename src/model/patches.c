@@ -95,8 +95,8 @@ static bool cut_patches(const puna_projector *p, puna_item_rows *e) {
     e->order = puna_calloc(tokens, sizeof *e->order);
     e->window_ends = puna_malloc(tokens, sizeof *e->window_ends);
     e->positions = puna_malloc(patches, sizeof *e->positions);
-    if (!e->order || !e->window_ends || !e->positions) return false;
-    if (!puna_item_rows_replace(e, puna_malloc(floats, sizeof(float)), floats)) return false;
+    if (!e->order || !e->window_ends || !e->positions || !puna_item_rows_spare(e, floats)) return false;
+    puna_item_rows_advance(e, floats);
 
     order_embeddings(p, e);
     float *row = e->rows;
@@ -151,10 +151,13 @@ bool puna_add_patch_positions(const puna_projector *p, puna_item_rows *e) {
 
 bool puna_average_patches(const puna_projector *p, puna_item_rows *e) {
     const size_t width = (size_t)p->hidden, count = (size_t)p->spec.merge * (size_t)p->spec.merge;
-    float *means = puna_calloc(e->n_floats / count, sizeof *means);
-    for (size_t i = 0; means && i < e->n_floats / width; i++)
+    float *means = puna_item_rows_spare(e, e->n_floats / count);
+    if (!means) return false;
+    memset(means, 0, e->n_floats / count * sizeof *means);
+    for (size_t i = 0; i < e->n_floats / width; i++)
         puna_add_scaled(means + i / count * width, e->rows + i * width, 1 / (float)count, width);
-    return puna_item_rows_replace(e, means, e->n_floats / count);
+    puna_item_rows_advance(e, e->n_floats / count);
+    return true;
 }
 
 /* ---- Rotation ---- */

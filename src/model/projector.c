@@ -224,18 +224,34 @@ puna_status puna_projector_check_item(const puna_projector *projector, const pun
 
 /* ---- Items on their way ---- */
 
-bool puna_item_rows_replace(puna_item_rows *state, float *rows, size_t n_floats) {
-    if (!rows) return false;
-    puna_free(state->rows);
-    state->rows = rows;
-    state->n_floats = n_floats;
-    return true;
-}
-
-void puna_item_rows_free(puna_item_rows *state) {
-    puna_free(state->rows);
+void puna_item_rows_begin(puna_item_rows *state, const puna_media_item *item) {
     puna_free(state->positions);
     puna_free(state->window_ends);
     puna_free(state->order);
+    *state = (puna_item_rows){.item = item,
+                              .rows = state->rows,
+                              .spare = state->spare,
+                              .capacity = state->capacity,
+                              .spare_capacity = state->spare_capacity};
+}
+
+float *puna_item_rows_spare(puna_item_rows *state, size_t n_floats) {
+    if (state->spare && n_floats <= state->spare_capacity) return state->spare;
+    puna_free(state->spare);
+    state->spare_capacity = n_floats;
+    return state->spare = puna_malloc(n_floats, sizeof *state->spare);
+}
+
+void puna_item_rows_advance(puna_item_rows *state, size_t n_floats) {
+    const puna_item_rows before = *state;
+    state->rows = before.spare, state->capacity = before.spare_capacity;
+    state->spare = before.rows, state->spare_capacity = before.capacity;
+    state->n_floats = n_floats;
+}
+
+void puna_item_rows_free(puna_item_rows *state) {
+    puna_item_rows_begin(state, NULL);
+    puna_free(state->rows);
+    puna_free(state->spare);
     *state = (puna_item_rows){0};
 }

@@ -18,6 +18,10 @@ typedef struct {
     puna_position *positions; /* by row of the layers that rotate */
     int32_t *window_ends;     /* the row after each window */
     int32_t *order;           /* which embedding each of the last stage's rows is; NULL: they are in order */
+    /* `rows` and `spare` change places, and outlast the item: fresh memory takes longer to touch than a GPU takes over
+     * the layers. */
+    float *spare;
+    size_t capacity, spare_capacity;
 } puna_item_rows;
 
 /* Changes the rows on the host. False when out of memory. */
@@ -68,6 +72,10 @@ puna_status puna_projector_check_network(const puna_projector *projector, const 
 /* Fails unless the item has a size that the encoder takes. */
 puna_status puna_projector_check_item(const puna_projector *projector, const puna_media_item *item, puna_error *err);
 
-/* Takes over `rows`, in place of the present ones. False, with nothing changed, if they are NULL. */
-bool puna_item_rows_replace(puna_item_rows *state, float *rows, size_t n_floats);
+/* Starts on another item, which may be NULL. */
+void puna_item_rows_begin(puna_item_rows *state, const puna_media_item *item);
+/* Room for the next rows, with undefined values. NULL when out of memory. */
+float *puna_item_rows_spare(puna_item_rows *state, size_t n_floats);
+/* Makes that room the rows. */
+void puna_item_rows_advance(puna_item_rows *state, size_t n_floats);
 void puna_item_rows_free(puna_item_rows *state);

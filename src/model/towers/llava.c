@@ -8,13 +8,14 @@
 static bool add_class_token(const puna_projector *p, puna_item_rows *e) {
     const size_t width = (size_t)p->hidden, before = e->n_floats;
     puna_add_patch_positions(p, e);
-    float *rows = puna_malloc(before + width, sizeof *rows);
+    float *rows = puna_item_rows_spare(e, before + width);
     if (!rows) return false;
     memcpy(rows, e->rows, before * sizeof *rows);
     memcpy(rows + before, (const float *)p->own + before, width * sizeof *rows);
     puna_free(e->positions);
     e->positions = NULL;
-    return puna_item_rows_replace(e, rows, before + width);
+    puna_item_rows_advance(e, before + width);
+    return true;
 }
 
 static const float *read_positions(puna_tower *t, int patches) {

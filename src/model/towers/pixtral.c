@@ -5,12 +5,14 @@
 /* The merging matrix takes a square's patches element by element. */
 static bool interleave_patches(const puna_projector *p, puna_item_rows *e) {
     const size_t width = (size_t)p->hidden, count = (size_t)p->spec.merge * (size_t)p->spec.merge;
-    float *rows = puna_malloc(e->n_floats, sizeof *rows);
-    for (size_t patch = 0; rows && patch < e->n_floats / width; patch++) {
+    float *rows = puna_item_rows_spare(e, e->n_floats);
+    if (!rows) return false;
+    for (size_t patch = 0; patch < e->n_floats / width; patch++) {
         float *to = rows + patch / count * count * width + patch % count;
         for (size_t i = 0; i < width; i++) to[i * count] = e->rows[patch * width + i];
     }
-    return puna_item_rows_replace(e, rows, e->n_floats);
+    puna_item_rows_advance(e, e->n_floats);
+    return true;
 }
 
 static void read_sizes(puna_tower *t) {

@@ -16,13 +16,15 @@ typedef struct {
 /* A row for every `stride`th frame, which has each channel's value before, at and after it. */
 static bool gather_taps(sequence in, size_t stride, size_t n_rows, puna_item_rows *e) {
     const size_t count = n_rows * in.channels * TAPS;
-    float *rows = puna_malloc(count, sizeof *rows), *to = rows;
-    for (size_t row = 0; rows && row < n_rows; row++)
+    float *to = puna_item_rows_spare(e, count);
+    if (!to) return false;
+    for (size_t row = 0; row < n_rows; row++)
         for (size_t c = 0; c < in.channels; c++)
             for (size_t after = row * stride; after < row * stride + TAPS; after++) /* one past the frame */
                 *to++ =
                     after > 0 && after <= in.frames ? in.values[c * in.channel_step + (after - 1) * in.frame_step] : 0;
-    return puna_item_rows_replace(e, rows, count);
+    puna_item_rows_advance(e, count);
+    return true;
 }
 
 static bool gather_frames(const puna_projector *p, puna_item_rows *e) {
