@@ -9,7 +9,6 @@ enum {
 };
 enum {
     PREFER_BYTES = 0,
-    GATED_ROWS = 2,
     BYTE_ITEMS = 128,
     BYTE_ROWS = 128,
     BYTE_THREADS = 256,
@@ -17,8 +16,6 @@ enum {
     MOST_TILE_ITEMS = 128,
     LONG_ROW_THREADS = 128,
     ROW_THREADS = 32,
-    LONG_ROWS = 2,
-    ROWS = 2,
     MOST_TILE_ROWS = 128,
     TILE_THREADS = THREADS,
     STAGES = 1,
@@ -105,8 +102,10 @@ static batching batch_items(const puna_task *task, int32_t matrices, int32_t cou
 
 static puna_variant few_variant(const batching *b, int32_t groups, bool has_gates) {
     const int32_t items = b->matrices == MATRIX_BY_ROUTE || b->task->rows == 1 ? 1 : 4;
-    const int32_t threads = groups > 128 ? LONG_ROW_THREADS : PUNA_MAX(ROW_THREADS, b->task->gpu->traits.subgroup);
-    const int32_t rows = items > 1 ? 4 : has_gates ? GATED_ROWS : groups > 128 ? LONG_ROWS : ROWS;
+    const bool is_long = groups > 128;
+    const int32_t threads =
+        is_long && items > 1 ? LONG_ROW_THREADS : PUNA_MAX(ROW_THREADS, b->task->gpu->traits.subgroup);
+    const int32_t rows = items > 1 ? 4 : is_long && !has_gates ? 1 : 2;
     return (puna_variant){"product_few", threads, .sizes = {rows, items, has_gates ? rows / 2 : rows}};
 }
 

@@ -57,7 +57,8 @@ STRUCT(gate_args) {
 /* Norms rows and rounds them for a product.
  * For few rows, each becomes FEW_PIECES arrays that have 16 bytes for each group: the high bytes of 16-bit integers;
  * their scale and the sums of the group's halves; the low bytes; and the floats themselves. Tiles of bytes need only
- * the first BYTE_PIECES. For other tiles, each becomes F16 numbers, and then 16 bytes that start with their unit. */
+ * the first BYTE_PIECES. For other tiles, each becomes F16 numbers, and then 16 bytes that start with their unit. Each
+ * four are in the order 0, 2, 1, 3, in which a word of weights is quickest to widen. */
 #define FEW_PIECES 13
 #define BYTE_PIECES 3
 STRUCT(prepare_args) {

@@ -64,7 +64,7 @@ void load_tile(context here, query_tile t, bool is_value, int start, int first, 
     for (int i = thread_id; i < KEYS * groups; i += THREADS) {
         const address row = row_in_place(here, t, is_value, clamp(start + i / groups, first, last));
         const group_halves h =
-            decode_halves(is_value ? SECOND_TYPE : TYPE, make_row(row, args.tables, OCTETS / 4), i % groups, 1.0f);
+            decode_halves(is_value ? SECOND_TYPE : TYPE, make_row(row, args.tables, OCTETS / 4), i % groups);
         unrolled_for (int k = 0; k < 4; k++) room.tile[i / groups * STRIDE + i % groups * 4 + k] = h.octets[k];
     }
 }

@@ -425,17 +425,14 @@ group_floats decode_floats(int type, row_ref row, int group, float factor) {
     return f;
 }
 
-group_halves narrow_group(group_floats f) {
+group_halves decode_halves(int type, row_ref row, int group) {
     group_halves h;
+    if (type == TYPE_F16) {
+        unrolled_for (int i = 0; i < 4; i++) h.octets[i] = UVEC4(row.start, 4 * group + i);
+        return h;
+    }
+    const group_floats f = decode_floats(type, row, group, 1.0f);
     unrolled_for (int i = 0; i < 4; i++) h.octets[i] = narrow_to_halves(f.quads[2 * i], f.quads[2 * i + 1]);
-    return h;
-}
-
-/* `factor` must be one for F16. */
-group_halves decode_halves(int type, row_ref row, int group, float factor) {
-    if (type != TYPE_F16) return narrow_group(decode_floats(type, row, group, factor));
-    group_halves h;
-    unrolled_for (int i = 0; i < 4; i++) h.octets[i] = UVEC4(row.start, 4 * group + i);
     return h;
 }
 

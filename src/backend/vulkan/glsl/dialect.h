@@ -10,6 +10,11 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #define WITH_MATRICES
+/* (x - zero) * scale + offset, on pairs of F16. Only so is the difference exact. */
+uint scale_halves(uint x, uint zero, uint scale, uint offset) {
+    precise f16vec2 level = unpackFloat2x16(x) - unpackFloat2x16(zero);
+    return packFloat2x16(fma(level, unpackFloat2x16(scale), unpackFloat2x16(offset)));
+}
 #endif
 #if defined(WITH_KHR_MATRICES)
 #extension GL_KHR_cooperative_matrix : require
