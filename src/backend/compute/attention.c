@@ -1,17 +1,7 @@
 /* Storing keys and values, and attending to all of them or to the best. */
 #include "backend/compute/program.h"
 
-enum { HEAD_THREADS = 64, THREADS = 128, MOST_SPLITS = 64 };
-enum {
-    LEAST_MATRIX_QUERIES = 16,
-    MATRIX_THREADS = THREADS,
-    MATRIX_QUERIES = 64,
-    MATRIX_KEYS = 32,
-    KEYS = 32,
-    PLAIN_THREADS = THREADS,
-    BLOCKS_PER_CORE = 4,
-    LEAST_SPLIT_TILES = 1
-};
+enum { HEAD_THREADS = 64, THREADS = 128, LEAST_MATRIX_QUERIES = 16, MOST_SPLITS = 64, BLOCKS_PER_CORE = 4 };
 
 void puna_launch_rope_store(const puna_task *task) {
     const puna_compute *gpu = task->gpu;
@@ -78,15 +68,13 @@ static bool fits(const puna_traits *traits, int32_t head_size, tiling t) {
 /* `queries` is how many a run has for each KV head, on average. */
 static tiling choose_tiling(const puna_traits *traits, int32_t head_size, int32_t queries) {
     if (traits->matrix_m && queries >= LEAST_MATRIX_QUERIES) {
-        const int32_t threads = PUNA_MAX(MATRIX_THREADS, 4 * traits->matrix_subgroup);
-        const tiling tilings[] = {{MATRIX_QUERIES, MATRIX_KEYS, threads, true},
-                                  {32, 32, threads, true},
-                                  {16, 64, threads, true},
-                                  {16, 16, threads, true}};
+        const int32_t threads = PUNA_MAX(THREADS, 4 * traits->matrix_subgroup);
+        const tiling tilings[] = {
+            {64, 32, threads, true}, {32, 32, threads, true}, {16, 64, threads, true}, {16, 16, threads, true}};
         for (const tiling *t = tilings; t < tilings + PUNA_COUNT(tilings); t++)
             if ((t->queries <= queries || t->queries == 16) && fits(traits, head_size, *t)) return *t;
     }
-    tiling t = {queries <= 4 ? 4 : queries <= 8 ? 8 : 16, KEYS, PLAIN_THREADS};
+    tiling t = {queries <= 4 ? 4 : queries <= 8 ? 8 : 16, 32, THREADS};
     if (!fits(traits, head_size, t)) t.keys = 16;
     if (!fits(traits, head_size, t)) t.queries = 8;
     return t;
@@ -101,8 +89,7 @@ static int32_t most_seen(const puna_compute *gpu, const puna_cache_group *group)
 /* Divides the keys until every core has a few blocks. */
 static int32_t choose_splits(const puna_task *task, int32_t seen, int32_t heads, tiling t, int32_t blocks) {
     const int64_t split_bytes = (int64_t)task->rows * (task->y_width + 2 * heads) * (int64_t)sizeof(float);
-    const int32_t useful =
-        PUNA_MIN(BLOCKS_PER_CORE * task->gpu->traits.cores / blocks, seen / t.keys / LEAST_SPLIT_TILES);
+    const int32_t useful = PUNA_MIN(BLOCKS_PER_CORE * task->gpu->traits.cores / blocks, seen / t.keys);
     const int32_t possible = (int32_t)PUNA_MIN(PUNA_PARTIAL_BYTES / split_bytes, MOST_SPLITS);
     return PUNA_MAX(PUNA_MIN(useful, possible), 1);
 }

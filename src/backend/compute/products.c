@@ -5,23 +5,10 @@ enum {
     THREADS = 256,
     FEW_ITEMS = 8,        /* for each matrix. More are multiplied in tiles */
     FEW_EXPERT_ITEMS = 2, /* likewise. Each of these reads its matrix anew */
-    LEAST_TILE_ITEMS = 32
+    LEAST_TILE_ITEMS = 32,
+    LARGEST_TILE = 128, /* in rows, and in items */
+    BYTE_ROWS_EACH = 8
 };
-enum {
-    PREFER_BYTES = 0,
-    BYTE_ITEMS = 128,
-    BYTE_ROWS = 128,
-    BYTE_THREADS = 256,
-    BYTE_ROWS_EACH = 8,
-    MOST_TILE_ITEMS = 128,
-    LONG_ROW_THREADS = 128,
-    ROW_THREADS = 32,
-    MOST_TILE_ROWS = 128,
-    TILE_THREADS = THREADS,
-    STAGES = 1,
-    BUSY_QUARTERS = 3
-};
-
 /* What the products on one input have in common. */
 typedef struct {
     const puna_task *task;
@@ -62,22 +49,18 @@ void puna_product_work(const puna_op *op, size_t rows, size_t work[PUNA_WORK_ARE
 
 /* ---- Choosing kernels ---- */
 
-static int32_t tile_bytes(int32_t threads, int32_t rows, int32_t items, int32_t stages) {
-    return (PUNA_MAX(stages * (rows + items) * (4 * threads / rows + 1), 8 * rows + 32) + items) * 16;
-}
-
 static bool fits_matrices(const puna_traits *t, int32_t threads, int32_t rows, int32_t items) {
     if (!t->matrix_m || threads % (2 * t->matrix_subgroup)) return false;
-    const int32_t row_teams = threads / t->matrix_subgroup / 2;
-    return items % (2 * t->matrix_m) == 0 && rows % (row_teams * t->matrix_n) == 0 &&
-           tile_bytes(threads, rows, items, 1) <= t->shared_bytes;
+    const int32_t row_teams = threads / t->matrix_subgroup / 2, stride = 4 * threads / rows + 1;
+    const int32_t octets = PUNA_MAX((rows + items) * stride, 8 * rows + 32) + items;
+    return items % (2 * t->matrix_m) == 0 && rows % (row_teams * t->matrix_n) == 0 && 16 * octets <= t->shared_bytes;
 }
 
 static bool prefers_bytes(const puna_task *task) {
     const puna_traits *traits = &task->gpu->traits;
     for (const puna_matrix *m = task->placed->matrices; m < task->placed->matrices + PUNA_MAX_PARTS && m->tensor; m++)
         if (puna_type_of(m->tensor->type)->block_weights == 1) return false;
-    return traits->has_dots && (!traits->matrix_m || PREFER_BYTES);
+    return traits->has_dots && !traits->matrix_m;
 }
 
 static batching batch_items(const puna_task *task, int32_t matrices, int32_t count, const puna_tensor *weights) {
@@ -90,9 +73,8 @@ static batching batch_items(const puna_task *task, int32_t matrices, int32_t cou
                   .tile_items = LEAST_TILE_ITEMS};
     b.is_few = are_few((size_t)b.items, weights->count, matrices == MATRIX_BY_ROUTE);
     b.in_bytes = !b.is_few && prefers_bytes(task);
-    const int32_t most = b.in_bytes                                             ? BYTE_ITEMS
-                         : fits_matrices(&task->gpu->traits, THREADS, 128, 128) ? MOST_TILE_ITEMS
-                                                                                : 64;
+    const bool may_be_largest = b.in_bytes || fits_matrices(&task->gpu->traits, THREADS, LARGEST_TILE, LARGEST_TILE);
+    const int32_t most = may_be_largest ? LARGEST_TILE : LARGEST_TILE / 2;
     while (b.tile_items < most && b.tile_items < b.items / b.n_matrices) b.tile_items *= 2;
     b.tiles = matrices == MATRIX_BY_ROUTE
                   ? (int32_t)most_expert_tiles((size_t)b.items, weights->count, (size_t)b.tile_items)
@@ -103,28 +85,26 @@ static batching batch_items(const puna_task *task, int32_t matrices, int32_t cou
 static puna_variant few_variant(const batching *b, int32_t groups, bool has_gates) {
     const int32_t items = b->matrices == MATRIX_BY_ROUTE || b->task->rows == 1 ? 1 : 4;
     const bool is_long = groups > 128;
-    const int32_t threads =
-        is_long && items > 1 ? LONG_ROW_THREADS : PUNA_MAX(ROW_THREADS, b->task->gpu->traits.subgroup);
+    const int32_t threads = is_long && items > 1 ? THREADS / 2 : PUNA_MAX(32, b->task->gpu->traits.subgroup);
     const int32_t rows = items > 1 ? 4 : is_long && !has_gates ? 1 : 2;
     return (puna_variant){"product_few", threads, .sizes = {rows, items, has_gates ? rows / 2 : rows}};
 }
 
-/* The tallest tile that still gives every core a block. */
+/* The tallest tile that still gives most cores a block. */
 static puna_variant tile_variant(const batching *b, int32_t rows, bool has_gates) {
     const int32_t sides = has_gates ? 2 : 1;
     const puna_traits *traits = &b->task->gpu->traits;
     if (b->in_bytes)
-        return (puna_variant){"product_bytes", BYTE_THREADS, .sizes = {BYTE_ROWS, b->tile_items, BYTE_ROWS_EACH}};
-    puna_variant variant = {"product_tiles", THREADS / 2, .sizes = {64, b->tile_items, 64 / sides, 1}};
+        return (puna_variant){"product_bytes", THREADS, .sizes = {LARGEST_TILE, b->tile_items, BYTE_ROWS_EACH}};
+    puna_variant variant = {"product_tiles", THREADS / 2, .sizes = {64, b->tile_items, 64 / sides}};
     const int32_t columns = b->tiles * (b->matrices == MATRIX_BY_HEAD ? b->count : 1);
-    for (int32_t tall = MOST_TILE_ROWS; tall >= 32; tall /= 2) {
-        const int32_t threads = tall == MOST_TILE_ROWS ? TILE_THREADS : tall >= 128 ? THREADS : THREADS / 2;
+    for (int32_t tall = LARGEST_TILE; tall >= 32; tall /= 2) {
+        const int32_t threads = tall == LARGEST_TILE ? THREADS : THREADS / 2;
         if (!fits_matrices(traits, threads, tall, b->tile_items)) continue;
-        const int32_t stages = tile_bytes(threads, tall, b->tile_items, STAGES) <= traits->shared_bytes ? STAGES : 1;
-        variant = (puna_variant){"product_tiles", threads, .sizes = {tall, b->tile_items, tall / sides, stages},
+        variant = (puna_variant){"product_tiles", threads, .sizes = {tall, b->tile_items, tall / sides},
                                  .uses_matrices = true};
-        if (4 * columns * PUNA_CEIL_DIV(sides * rows, tall) >= BUSY_QUARTERS * traits->cores ||
-            (b->tile_items == 128 && tall == 64))
+        if (4 * columns * PUNA_CEIL_DIV(sides * rows, tall) >= 3 * traits->cores ||
+            (b->tile_items == LARGEST_TILE && tall == 64))
             break;
     }
     return variant;
