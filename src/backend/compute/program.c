@@ -4,8 +4,8 @@
 #include <string.h>
 
 /* Above this, the device takes longer over a kernel than the host takes to launch the next. Longer steps are sent a few
- * ops at a time, since systems reset a GPU that spends seconds on one submission. */
-enum { MOST_REPLAYED_TOKENS = 32, OPS_AT_ONCE = 8 };
+ * ops at a time, and the longest op by op, since systems reset a GPU that spends seconds on one submission. */
+enum { MOST_REPLAYED_TOKENS = 32, OPS_AT_ONCE = 8, MOST_TOKENS_AT_ONCE = 512 };
 
 static puna_compute *gpu_of(puna_program *program) { return (puna_compute *)program; }
 
@@ -148,9 +148,10 @@ puna_status puna_compute_run(puna_program *program, size_t first_op, size_t n_op
         if (replay->launches) gpu->driver->replay(gpu->queue, replay->launches);
         return gpu->driver->submit(gpu->queue, &ticket, err);
     }
+    const size_t at_once = gpu->packed.shape.tokens > MOST_TOKENS_AT_ONCE ? 1 : OPS_AT_ONCE;
     for (size_t done = 1; done <= n_ops; done++) {
         PUNA_TRY(puna_launch_op(gpu, first_op + done - 1, err));
-        if (done % OPS_AT_ONCE == 0 || done == n_ops) PUNA_TRY(gpu->driver->submit(gpu->queue, &ticket, err));
+        if (done % at_once == 0 || done == n_ops) PUNA_TRY(gpu->driver->submit(gpu->queue, &ticket, err));
     }
     return PUNA_OK;
 }
