@@ -7,7 +7,9 @@ enum {
     FEW_EXPERT_ITEMS = 2, /* likewise. Each of these reads its matrix anew */
     LEAST_TILE_ITEMS = 32,
     LARGEST_TILE = 128, /* in rows, and in items */
-    BYTE_ROWS_EACH = 8
+    BYTE_ROWS = 64,
+    BYTE_ROWS_EACH = 4,
+    LARGEST_BYTE_TILE_BYTES = 40 << 10
 };
 /* What the products on one input have in common. */
 typedef struct {
@@ -73,7 +75,8 @@ static batching batch_items(const puna_task *task, int32_t matrices, int32_t cou
                   .tile_items = LEAST_TILE_ITEMS};
     b.is_few = are_few((size_t)b.items, weights->count, matrices == MATRIX_BY_ROUTE);
     b.in_bytes = !b.is_few && prefers_bytes(task);
-    const bool may_be_largest = b.in_bytes || fits_matrices(&task->gpu->traits, THREADS, LARGEST_TILE, LARGEST_TILE);
+    const bool may_be_largest = b.in_bytes ? task->gpu->traits.shared_bytes >= LARGEST_BYTE_TILE_BYTES
+                                           : fits_matrices(&task->gpu->traits, THREADS, LARGEST_TILE, LARGEST_TILE);
     const int32_t most = may_be_largest ? LARGEST_TILE : LARGEST_TILE / 2;
     while (b.tile_items < most && b.tile_items < b.items / b.n_matrices) b.tile_items *= 2;
     b.tiles = matrices == MATRIX_BY_ROUTE
@@ -95,7 +98,7 @@ static puna_variant tile_variant(const batching *b, int32_t rows, bool has_gates
     const int32_t sides = has_gates ? 2 : 1;
     const puna_traits *traits = &b->task->gpu->traits;
     if (b->in_bytes)
-        return (puna_variant){"product_bytes", THREADS, .sizes = {LARGEST_TILE, b->tile_items, BYTE_ROWS_EACH}};
+        return (puna_variant){"product_bytes", THREADS, .sizes = {BYTE_ROWS, b->tile_items, BYTE_ROWS_EACH}};
     puna_variant variant = {"product_tiles", THREADS / 2, .sizes = {64, b->tile_items, 64 / sides}};
     const int32_t columns = b->tiles * (b->matrices == MATRIX_BY_HEAD ? b->count : 1);
     for (int32_t tall = LARGEST_TILE; tall >= 32; tall /= 2) {
