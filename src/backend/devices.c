@@ -30,10 +30,12 @@ static bool describes(const puna_device *a, const puna_device *b) {
     return strncmp(a->description, b->description, length) == 0 && (!*rest || strncmp(rest, " (", 2) == 0);
 }
 
-/* Where an API gives no UUID, only the model's name can tell. */
+/* A machine has one integrated GPU, whatever its drivers call it. Of others, only the model's name can tell where an
+ * API gives no UUID. */
 static bool is_same_gpu(const puna_device *a, const puna_device *b) {
     static const uint8_t unknown[sizeof a->uuid];
     if (a->backend == b->backend) return false;
+    if (a->is_integrated && b->is_integrated) return true;
     if (memcmp(a->uuid, unknown, sizeof unknown) == 0 || memcmp(b->uuid, unknown, sizeof unknown) == 0)
         return describes(a, b) || describes(b, a);
     return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;

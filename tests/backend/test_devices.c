@@ -40,6 +40,15 @@ TEST(a_gpu_without_a_uuid_is_known_by_its_model) {
     assert_string_equal(list.devices[2].same_as, "");
 }
 
+TEST(an_integrated_gpu_is_known_under_any_name) {
+    puna_device_list list = {
+        {{&apis[1], 0, "Vulkan0", "chip 7", true, .free_bytes = 5, .uuid = {1}, .is_integrated = true},
+         {&apis[2], 0, "OpenCL0", "maker's chip", true, .free_bytes = 7, .is_integrated = true}},
+        2};
+    assert_string_equal(default_of(&list), "Vulkan0");
+    assert_string_equal(list.devices[1].same_as, "Vulkan0");
+}
+
 TEST(a_card_is_preferred_to_an_integrated_gpu_with_more_memory) {
     puna_device_list list = {{{&apis[1], 0, "Vulkan0", "chip", true, .free_bytes = 9, .is_integrated = true},
                               {&apis[1], 1, "Vulkan1", "card", true, .free_bytes = 2},
@@ -79,6 +88,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_gpu_is_used_through_its_first_api),
         cmocka_unit_test(a_gpu_without_a_uuid_is_known_by_its_model),
+        cmocka_unit_test(an_integrated_gpu_is_known_under_any_name),
         cmocka_unit_test(a_card_is_preferred_to_an_integrated_gpu_with_more_memory),
         cmocka_unit_test(only_a_whole_cache_of_kernels_is_read),
     };
