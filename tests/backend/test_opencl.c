@@ -66,6 +66,19 @@ TEST(a_kernel_that_does_not_compile_falls_back_to_the_cpu) {
     refuses_binaries = false;
 }
 
+static cl_int CL_API_CALL allow_few_threads(cl_kernel kernel, cl_device_id id, cl_kernel_work_group_info what,
+                                            size_t room, void *answer, size_t *needed) {
+    const cl_int result = real.clGetKernelWorkGroupInfo(kernel, id, what, room, answer, needed);
+    if (what == CL_KERNEL_WORK_GROUP_SIZE) *(size_t *)answer = 128;
+    return result;
+}
+
+TEST(a_kernel_with_too_many_threads_falls_back_to_the_cpu) {
+    gpu->n_kernels = 0, faulty.clGetKernelWorkGroupInfo = allow_few_threads;
+    assert_false(answers(NULL, "it needs 256 threads, and the GPU has room for 128"));
+    faulty.clGetKernelWorkGroupInfo = real.clGetKernelWorkGroupInfo;
+}
+
 TEST(binaries_from_the_disk_give_the_same_bits) {
     gpu->n_kernels = 0, sources_compiled = 0;
     assert_true(answers(GPU_NAME, ""));
@@ -78,6 +91,7 @@ static struct {
     const char *version, *extensions;
     uint64_t threads, subgroups;
     cl_bool dots_are_fast;
+    char driver_version[256];
 } made_up;
 
 static cl_int give(const void *value, size_t bytes, size_t room, void *answer, size_t *needed) {
@@ -95,6 +109,7 @@ static cl_int CL_API_CALL describe(cl_device_id id, cl_device_info what, size_t 
     case CL_DEVICE_NAME: text = "chip"; break;
     case CL_DEVICE_BOARD_NAME_AMD: text = "board"; break;
     case CL_DEVICE_VERSION: text = made_up.version; break;
+    case CL_DRIVER_VERSION: text = made_up.driver_version; break;
     case CL_DEVICE_EXTENSIONS: text = made_up.extensions; break;
     case CL_DEVICE_TYPE: number = CL_DEVICE_TYPE_GPU; break;
     case CL_DEVICE_LOCAL_MEM_SIZE: number = 32 << 10; break;
@@ -121,9 +136,11 @@ TEST(a_device_is_refused_for_what_it_lacks_and_uses_what_it_offers) {
     made_up.version = "OpenCL 1.2 ";
     assert_fails(examine(&device, &err), PUNA_ERR_UNSUPPORTED, "256 threads");
     made_up.threads = 256;
+    memset(made_up.driver_version, 'v', sizeof made_up.driver_version - 1);
     assert_ok(examine(&device, &err));
     assert_false(device.has_subgroups || device.traits.has_dots || device.has_ptx);
     assert_string_equal(device.name, "chip");
+    assert_string_equal(device.driver_version, made_up.driver_version);
 
     made_up.version = "OpenCL 3.0 ", made_up.subgroups = 8;
     made_up.extensions = "cl_amd_device_attribute_query cl_khr_integer_dot_product";
@@ -160,6 +177,7 @@ int main(void) {
         DRIVER_FAULT_TESTS,
         cmocka_unit_test(memory_that_runs_out_at_its_first_use_falls_back_to_the_cpu),
         cmocka_unit_test(a_kernel_that_does_not_compile_falls_back_to_the_cpu),
+        cmocka_unit_test(a_kernel_with_too_many_threads_falls_back_to_the_cpu),
         cmocka_unit_test(binaries_from_the_disk_give_the_same_bits),
         cmocka_unit_test(a_device_is_refused_for_what_it_lacks_and_uses_what_it_offers),
     };

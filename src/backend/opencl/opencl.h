@@ -19,7 +19,7 @@
     X(clEnqueueMarkerWithWaitList) X(clEnqueueNDRangeKernel) X(clEnqueueReadBuffer) X(clEnqueueUnmapMemObject) \
     X(clEnqueueWriteBuffer) X(clFinish) X(clFlush) X(clGetDeviceIDs) X(clGetDeviceInfo) X(clGetPlatformIDs) \
     X(clGetProgramBuildInfo) X(clGetProgramInfo) X(clReleaseCommandQueue) X(clReleaseEvent) X(clReleaseMemObject) \
-    X(clReleaseProgram) X(clSetKernelArg) X(clWaitForEvents)
+    X(clGetKernelWorkGroupInfo) X(clReleaseKernel) X(clReleaseProgram) X(clSetKernelArg) X(clWaitForEvents)
 /* clang-format on */
 
 typedef struct {
@@ -44,7 +44,7 @@ typedef struct {
     const puna_opencl_functions *cl;
     cl_platform_id platform;
     cl_device_id id;
-    char name[128], driver_version[128];
+    char name[128], driver_version[512]; /* Qualcomm's versions have some 200 characters */
     uint8_t uuid[16];
     int version; /* the major one */
     puna_traits traits;

@@ -107,6 +107,15 @@ static puna_status load_or_compile(const puna_opencl *gpu, const puna_variant *v
     return status;
 }
 
+/* Mobile GPUs allow a kernel fewer threads the more registers it takes, and would say so only when it is launched. */
+static puna_status keep_if_runnable(const puna_opencl *gpu, cl_kernel kernel, int32_t threads, puna_error *err) {
+    size_t most = SIZE_MAX;
+    gpu->cl->clGetKernelWorkGroupInfo(kernel, gpu->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most, NULL);
+    if (most >= (size_t)threads) return PUNA_OK;
+    gpu->cl->clReleaseKernel(kernel);
+    return puna_fail(err, PUNA_ERR_DEVICE, "it needs %d threads, and the GPU has room for %zu", threads, most);
+}
+
 static puna_status find_or_add(puna_opencl *gpu, const puna_variant *variant, size_t words, cl_kernel *out,
                                puna_error *err) {
     for (const puna_opencl_kernel *k = gpu->kernels; k && k < gpu->kernels + gpu->n_kernels; k++) {
@@ -116,9 +125,10 @@ static puna_status find_or_add(puna_opencl *gpu, const puna_variant *variant, si
     if (!PUNA_RESERVE(gpu->kernels, gpu->kernel_capacity, gpu->n_kernels + 1)) return puna_fail_memory(err);
     puna_buf source = {0};
     puna_opencl_write_source(gpu, variant, words, &source);
-    const puna_status status =
+    puna_status status =
         source.failed ? puna_fail_memory(err) : load_or_compile(gpu, variant, puna_buf_str(&source), out, err);
     puna_buf_free(&source);
+    if (status == PUNA_OK) status = keep_if_runnable(gpu, *out, variant->threads, err);
     if (status == PUNA_OK)
         gpu->kernels[gpu->n_kernels++] = (puna_opencl_kernel){*variant, *out};
     else
