@@ -52,6 +52,18 @@ TEST(weights_go_through_staging_or_straight_to_shared_memory) {
     gpu->is_unified = !gpu->is_unified;
 }
 
+static VKAPI_ATTR VkResult VKAPI_CALL refuse_saved(VkDevice device, const VkPipelineCacheCreateInfo *info,
+                                                   const VkAllocationCallbacks *hooks, VkPipelineCache *out) {
+    return info->pInitialData ? VK_ERROR_INITIALIZATION_FAILED : real.vkCreatePipelineCache(device, info, hooks, out);
+}
+
+TEST(a_cache_that_the_driver_refuses_is_replaced) {
+    gpu->layout = VK_NULL_HANDLE, faulty.vkCreatePipelineCache = refuse_saved;
+    assert_true(answers("Vulkan0", ""));
+    assert_true(gpu->cache != VK_NULL_HANDLE && gpu->saved_bytes);
+    faulty.vkCreatePipelineCache = real.vkCreatePipelineCache;
+}
+
 static int load(void **state) {
     (void)state;
     gpu = puna_vulkan_of(machine.devices.devices);
@@ -75,6 +87,7 @@ int main(void) {
         DRIVER_FAULT_TESTS,
         cmocka_unit_test(a_shader_that_does_not_compile_falls_back_to_the_cpu),
         cmocka_unit_test(weights_go_through_staging_or_straight_to_shared_memory),
+        cmocka_unit_test(a_cache_that_the_driver_refuses_is_replaced),
     };
     return cmocka_run_group_tests(tests, load, free_model);
 }

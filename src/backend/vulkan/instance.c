@@ -6,6 +6,8 @@
 
 #if defined(_WIN32)
 #define LOADER "vulkan-1.dll"
+#elif defined(__ANDROID__)
+#define LOADER "libvulkan.so"
 #else
 #define LOADER PUNA_LIBRARY_FILE("vulkan", "1")
 #endif

@@ -18,16 +18,20 @@ static void name_cache(const puna_vulkan *gpu, char name[64]) {
     snprintf(name, 64, "vulkan-%04x-%04x", gpu->properties.vendorID, gpu->properties.deviceID);
 }
 
+static bool create_cache(puna_vulkan *gpu, const void *data, size_t bytes) {
+    const VkPipelineCacheCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, .initialDataSize = bytes,
+                                            .pInitialData = data};
+    gpu->saved_bytes = bytes;
+    return gpu->vk->vkCreatePipelineCache(gpu->device, &info, NULL, &gpu->cache) == VK_SUCCESS;
+}
+
 puna_status puna_vulkan_load_pipelines(puna_vulkan *gpu, puna_error *err) {
     char name[64];
     name_cache(gpu, name);
     puna_buf saved = {0};
     puna_kernel_cache_read(name, &saved);
-    const VkPipelineCacheCreateInfo cache = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
-                                             .initialDataSize = saved.length, .pInitialData = saved.data};
-    if (gpu->vk->vkCreatePipelineCache(gpu->device, &cache, NULL, &gpu->cache) != VK_SUCCESS)
-        gpu->cache = VK_NULL_HANDLE;
-    gpu->saved_bytes = saved.length;
+    /* Without an empty cache in its place, a file that the driver refuses would never be replaced. */
+    if (!create_cache(gpu, saved.data, saved.length) && !create_cache(gpu, NULL, 0)) gpu->cache = VK_NULL_HANDLE;
     puna_buf_free(&saved);
 
     const VkPushConstantRange constants = {VK_SHADER_STAGE_COMPUTE_BIT, 0, PUNA_VULKAN_CONSTANT_BYTES};
