@@ -73,12 +73,15 @@ static const puna_shader *find_shader(const puna_vulkan *gpu, const puna_variant
 }
 
 static VkResult compile(const puna_vulkan *gpu, const puna_variant *v, VkPipeline *out) {
+    enum { NVIDIA = 0x10de };
     const puna_traits *t = &gpu->traits;
+    const bool may_truncate = gpu->properties.vendorID != NVIDIA;
     const int32_t values[] = {
         v->threads,     v->threads,  v->type,
         v->second_type, v->sizes[0], v->sizes[1],
         v->sizes[2],    v->sizes[3], v->uses_matrices ? t->matrix_subgroup : PUNA_MIN(gpu->least_subgroup, v->threads),
-        t->matrix_m,    t->matrix_n, t->matrix_k};
+        t->matrix_m,    t->matrix_n, t->matrix_k,
+        may_truncate};
     VkSpecializationMapEntry entries[PUNA_COUNT(values)];
     for (uint32_t i = 0; i < PUNA_COUNT(values); i++)
         entries[i] = (VkSpecializationMapEntry){i, i * (uint32_t)sizeof *values, sizeof *values};

@@ -52,7 +52,6 @@ int packed_dot(uint a, uint b, spirv_literal int format);
 #define unrolled_for [[unroll]] for
 #define as_float uintBitsToFloat
 #define as_uint floatBitsToUint
-#define pack_halves(a, b) packHalf2x16(vec2(a, b))
 #define unpack_halves unpackHalf2x16
 #define count_bits bitCount
 
@@ -85,6 +84,15 @@ layout(constant_id = 8) const int LEAST_SUBGROUP = 32;
 layout(constant_id = 9) const int MATRIX_M = 16;
 layout(constant_id = 10) const int MATRIX_N = 16;
 layout(constant_id = 11) const int MATRIX_K = 16;
+layout(constant_id = 12) const int MAY_TRUNCATE = 0;
+
+/* Vulkan leaves the rounding open, and AMD's drivers truncate. Adding half a step and cutting rounds to the nearest. */
+uint pack_halves(float a, float b) {
+    const vec2 x = vec2(a, b);
+    if (MAY_TRUNCATE == 0) return packHalf2x16(x);
+    const vec2 raised = x + as_float(as_uint(x) & 0xff800000u) * (1.0f / 2048.0f);
+    return packHalf2x16(as_float(as_uint(raised) & 0xffffe000u));
+}
 
 #include "arguments.h"
 
