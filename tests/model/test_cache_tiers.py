@@ -28,7 +28,7 @@ def test_a_conversation_resumes_from_each_tier(name, cache_type, device, is_gpu,
     environment = {key: value for key, value in os.environ.items() if not key.startswith("LLAMA_")}
 
     def serve(*flags):
-        return Server([*command, *flags], environment | {"XDG_CONFIG_HOME": str(tmp_path)})
+        return Server([*command, *flags], environment | {"XDG_CONFIG_HOME": str(tmp_path), "PUNA_SOFTWARE_GPUS": "1"})
 
     with serve("--cache-ram", 0) as server:
         longer = follow_up(PROMPT, ask(server, PROMPT))

@@ -29,5 +29,8 @@ def test_generation_repeats_and_matches_the_reference(shape, mix, device, is_gpu
     assert np.array_equal(got, logits(model, PROMPT, device, new_tokens=NEW_TOKENS))
 
     generated = got[len(PROMPT) - 1 : -1].argmax(axis=1)
-    errors = row_errors(got, logits(model, [*PROMPT, *generated], "ref"))
-    assert errors.max() < 0.02
+    expected = logits(model, [*PROMPT, *generated], "ref")
+    tolerance = 0.02
+    if not device.startswith("CUDA"):  # without matrix units, a prompt's activations have 8 bits, as on the CPU
+        tolerance = max(tolerance, 1.25 * row_errors(logits(model, [*PROMPT, *generated], "CPU"), expected).max())
+    assert row_errors(got, expected).max() < tolerance

@@ -336,7 +336,8 @@ def test_memory_stays_flat(serve):
     def resident_kib():
         return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
 
-    with serve("-c", "2048", "--temp", "0") as server:
+    # The cache in RAM grows up to its limit, which it must reach while warming up.
+    with serve("-c", "2048", "--temp", "0", "--cache-ram", "16") as server:
         if "libasan" in Path(f"/proc/{server.process.pid}/maps").read_text():
             pytest.skip("AddressSanitizer holds on to freed memory")
         send_mixed(server, range(2000))
