@@ -101,6 +101,8 @@ def test_kinds(puna, tool, tmp_path, kind):
 @pytest.mark.full
 @pytest.mark.parametrize("kind", KINDS)
 def test_kinds_in_llama_cpp(puna, tmp_path, kind):
+    if kind == "bert default":
+        llama_cpp.need_b10470()
     reference, program = KINDS[kind](), llama_cpp.prefix() / "bin" / "llama-tokenize"
     if not program.exists():
         pytest.skip(f"needs {program}")

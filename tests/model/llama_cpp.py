@@ -5,6 +5,7 @@ As a script, MODEL ADAPTER SCALE TOKEN... writes its logits. That keeps its thre
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 from ctypes import POINTER, c_float, c_int8, c_int32, c_void_p
@@ -21,6 +22,14 @@ def prefix():
     if not os.environ.get("LLAMA_CPP"):
         pytest.skip("set LLAMA_CPP to a llama.cpp installation, such as conda-forge's")
     return Path(os.environ["LLAMA_CPP"])
+
+
+def need_b10470():
+    """For what conda-forge's b9222 reads wrongly or not at all. That one reports no build number."""
+    done = subprocess.run([prefix() / "bin" / "llama-perplexity", "--version"], capture_output=True, text=True)
+    found = re.search(r"build (\d+)", done.stdout + done.stderr)
+    if not found or int(found[1]) < 10470:
+        pytest.skip("needs llama.cpp b10470 or later")
 
 
 def library(name):

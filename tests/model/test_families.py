@@ -127,5 +127,7 @@ def test_gguf_with_fused_qkv(error_of, tmp_path):
 @pytest.mark.parametrize("name", [name for name, variant in VARIANTS.items() if variant.in_llama_cpp])
 def test_llama_cpp_reads_the_converted_file_the_same_way(name, converted):
     """Shows that Puna's writing and its reading do not share a mistake about GGUF's conventions."""
+    if name.startswith(("deepseek32", "glm-dsa", "deepseek4", "mamba2", "qwen3next", "qwen35-irregular", "qwen35moe")):
+        llama_cpp.need_b10470()
     got = llama_cpp.logits(converted(name), reference_of(name).prompt)[PROMPT_ROWS]
     assert row_errors(got, reference_of(name).logits[: len(PROMPT_ROWS)]).max() < GPU_TOLERANCE

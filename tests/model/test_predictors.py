@@ -82,6 +82,8 @@ def test_a_model_without_one_is_refused(tool, folder_of, published):
 @pytest.mark.full
 @pytest.mark.parametrize("name", NAMES)
 def test_llama_cpp_loads_a_converted_layer(published, converted, puna, tmp_path, name):
+    if name not in ("qwen35", "glm4moe"):
+        llama_cpp.need_b10470()
     prompt = reference_of(name).prompt[:8]
     without = llama_cpp.logits(converted(name), prompt)
     puna("convert", published(name), "--outfile", tmp_path / "m.gguf", "--outtype", "f32")
