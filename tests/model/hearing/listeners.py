@@ -4,12 +4,11 @@ make_reference.py stores their tensors' shapes and transformers' logits in liste
 """
 
 import functools
-import json
 from pathlib import Path
 
-import numpy as np
 from media.samples import sound, sound_file
 from model.variants import seeded
+from model.vision import towers
 from model.vision.towers import ID, MARKER, Tower, text
 
 REFERENCES = Path(__file__).with_suffix(".npz")
@@ -64,11 +63,8 @@ def seeded_for(tensors):
     return seeded(tensors, {r"conv\d\.weight": lambda values: 2 * values * values[0].size ** -0.5})
 
 
-@functools.cache
 def reference_of(name):
-    """The tensors' shapes, the positions of the rows of logits that are kept, and those rows."""
-    with np.load(REFERENCES) as stored:
-        return json.loads(stored[f"{name}.tensors"].item()), stored[f"{name}.positions"], stored[f"{name}.logits"]
+    return towers.reference_of(name, REFERENCES)
 
 
 @functools.cache

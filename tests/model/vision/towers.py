@@ -243,9 +243,9 @@ def seeded_for(tower, tensors):
 
 
 @functools.cache
-def reference_of(name):
+def reference_of(name, references=REFERENCES):
     """The tensors' shapes, the positions of the rows of logits that are kept, and those rows."""
-    with np.load(REFERENCES) as stored:
+    with np.load(references) as stored:
         return json.loads(stored[f"{name}.tensors"].item()), stored[f"{name}.positions"], stored[f"{name}.logits"]
 
 
